@@ -1,0 +1,117 @@
+"""The interface of a two-player game of perfect information."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from math import prod
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.games.notation import IllegalMove, draw_board
+from workers.games.states import PlainStateArray, StateArray
+from workers.games.symmetry import Symmetry, numbered
+
+State = TypeVar("State")
+
+
+class Game(ABC, Generic[State]):
+    """The rules of a game, as pure functions of an immutable state.
+
+    A subclass declares `policy_shape` and `max_moves` and writes the six abstract methods.
+    Everything else has a default. An action is a flat index into the policy.
+    """
+
+    policy_shape: tuple[int, ...]
+    max_moves: int
+    """Self-play calls a game drawn after this many moves."""
+    name: str
+    """Defaults to the class's name in lower case."""
+    sides: tuple[str, str] = ("first", "second")
+    actions_per_square: int | None = None
+    """Set it if action = square * actions_per_square + kind; None if the policy is not spatial."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__.lower()
+
+    @abstractmethod
+    def initial(self) -> State:
+        """The state before the first move."""
+
+    @abstractmethod
+    def to_move(self, state: State) -> int:
+        """0 for the side that moves first, 1 for the other. A side may move twice in a row."""
+
+    @abstractmethod
+    def legal(self, state: State) -> Sequence[int]:
+        """The actions allowed: at least one, unless the game is over."""
+
+    @abstractmethod
+    def play(self, state: State, action: int) -> State:
+        """The state after a legal action. `state` itself stays as it is."""
+
+    @abstractmethod
+    def outcome(self, state: State) -> int | None:
+        """None while the game goes on, then 1, 0 or -1 for the first player."""
+
+    @abstractmethod
+    def planes(self, state: State) -> NDArray[np.uint8]:
+        """What the network sees: (planes, rows, columns)."""
+
+    @cached_property
+    def board_shape(self) -> tuple[int, int, int]:
+        planes, rows, columns = np.shape(self.planes(self.initial()))
+        return planes, rows, columns
+
+    @cached_property
+    def policy_size(self) -> int:
+        return prod(self.policy_shape)
+
+    def terrain(self) -> NDArray[np.uint8]:
+        """Constant planes (k, rows, columns) that the network adds to its input itself."""
+        return np.zeros((0, *self.board_shape[1:]), np.uint8)
+
+    def symmetries(self) -> Sequence[Symmetry]:
+        """The turns of the board that leave the rules unchanged, identity first."""
+        return [Symmetry(np.arange(prod(self.board_shape)), np.arange(self.policy_size))]
+
+    def with_mirror(self, mirror_action: Callable[[int], int]) -> Sequence[Symmetry]:
+        """The identity and the left-right mirror, for `symmetries` to return."""
+        board, actions = numbered(self.board_shape), np.arange(self.policy_size)
+        mirrored = np.array([mirror_action(action) for action in actions.tolist()])
+        return [Symmetry(board.ravel(), actions), Symmetry(board[:, :, ::-1].ravel(), mirrored)]
+
+    def material(self, state: State) -> float:
+        """The first player's lead, which the alpha-beta anchors play for."""
+        return 0
+
+    def format_move(self, state: State, action: int) -> str:
+        """A move as people write it."""
+        return str(action)
+
+    def parse_move(self, state: State, text: str) -> int:
+        """The legal action that `text` names. Raises `IllegalMove`, saying why, if none."""
+        self._require_unfinished(state)
+        moves = {self.format_move(state, action): int(action) for action in self.legal(state)}
+        for name, action in moves.items():
+            if name.lower() == text.strip().lower():
+                return action
+        choices = ", ".join(list(moves)[:20]) + (", ..." if len(moves) > 20 else "")
+        raise IllegalMove(f"{text.strip()[:40]!r} is not a legal move; choose from {choices}")
+
+    def render(self, state: State) -> str:
+        """The board as text. By default a square shows the number of its first set plane."""
+        planes = np.asarray(self.planes(state)) != 0
+        symbols = np.where(planes.any(axis=0), (planes.argmax(axis=0) + 1).astype(str), ".")
+        return draw_board(symbols.tolist())
+
+    def state_array(self, roots: Sequence[State], capacity: int) -> StateArray:
+        """Slots for `capacity` states, `roots` first. Override it to step them in compiled code."""
+        return PlainStateArray(self, roots)
+
+    def _require_unfinished(self, state: State) -> None:
+        if self.outcome(state) is not None:
+            raise IllegalMove("the game is over")

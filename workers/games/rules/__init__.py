@@ -1,0 +1,1 @@
+"""The built-in games' rules as compiled kernels, each over one position's `Cells`."""

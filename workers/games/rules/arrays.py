@@ -1,0 +1,124 @@
+"""Kernels that step and observe many positions of a built-in game in one call.
+
+Positions are rows of `cells`. Each has a hash in `keys`, and in `links` the index of the
+position before it, or -1. The chain runs up the search tree and on through the game so far.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.games.jit import jit
+from workers.games.rules import kernels
+from workers.games.rules.cells import MAX_LEGAL, MOVER, OUTCOME, Actions, Cells
+from workers.games.states import ONGOING, Slots
+
+Keys = NDArray[np.int64]
+Verdicts = NDArray[np.int8]
+
+
+class Table(NamedTuple):
+    """cells: (capacity, squares + 2). keys, links: (capacity + the roots' earlier positions,)."""
+
+    cells: Cells
+    keys: Keys
+    links: Slots
+
+
+@jit
+def _repeats(keys: Keys, links: Slots, key: int, latest: int) -> bool:
+    while latest >= 0 and keys[latest] != key:
+        latest = links[latest]
+    return latest >= 0
+
+
+@jit
+def step(rules: int, table: Table, parents: Slots, actions: Actions, children: Slots) -> None:
+    cells, keys, links = table
+    for n in range(len(parents)):
+        parent, child = parents[n], children[n]
+        kernels.play(rules, cells[parent], actions[n], cells[child])
+        if kernels.draws_on_repetition(rules) and cells[child, OUTCOME] == ONGOING:
+            keys[child], links[child] = kernels.position_key(cells[child]), parent
+            if _repeats(keys, links, keys[child], parent):
+                cells[child, OUTCOME] = 0
+
+
+@jit
+def list_moves(rules: int, cells: Cells, slots: Slots) -> tuple[NDArray[np.int32], Actions]:
+    """The offsets and the actions of an `Observation`."""
+    offsets = np.zeros(len(slots) + 1, np.int32)
+    actions = np.empty(len(slots) * MAX_LEGAL, np.int32)
+    for n in range(len(slots)):
+        offsets[n + 1] = offsets[n] + kernels.legal(rules, cells[slots[n]], actions[offsets[n] :])
+    return offsets, actions[: offsets[-1]].copy()
+
+
+@jit
+def write_planes(rules: int, cells: Cells, slots: Slots, planes: NDArray[np.uint8]) -> None:
+    for n in range(len(slots)):
+        kernels.write_planes(rules, cells[slots[n]], planes[n])
+
+
+@jit
+def _mark_wins(
+    rules: int, cells: Cells, actions: Actions, verdicts: Verdicts, scratch: Cells
+) -> bool:
+    """Set the verdict of each move that wins in a usual way. True if there is one."""
+    found = False
+    for n in range(len(actions)):
+        action = actions[n]
+        if kernels.may_win(rules, cells, action):
+            kernels.play(rules, cells, action, scratch)
+            if scratch[OUTCOME] == 1 - 2 * cells[MOVER]:
+                verdicts[n], found = 1, True
+    return found
+
+
+@jit
+def _judge_root(rules: int, table: Table, root: int, actions: Actions, verdicts: Verdicts) -> None:
+    """Play every move, and look for a winning reply to each."""
+    cells = table.cells[root]
+    after, scratch = np.empty_like(cells), np.empty_like(cells)
+    replies, unused = np.empty(MAX_LEGAL, np.int32), np.empty(MAX_LEGAL, np.int8)
+    for n in range(len(actions)):
+        kernels.play(rules, cells, actions[n], after)
+        if after[OUTCOME] != ONGOING:
+            verdicts[n] = after[OUTCOME] * (1 - 2 * cells[MOVER])
+        elif after[MOVER] != cells[MOVER]:
+            count = kernels.legal(rules, after, replies)
+            if _mark_wins(rules, after, replies[:count], unused, scratch):
+                drawn = kernels.draws_on_repetition(rules) and _repeats(
+                    table.keys, table.links, kernels.position_key(after), root
+                )
+                verdicts[n] = 0 if drawn else -1
+
+
+@jit
+def judge_moves(
+    rules: int, table: Table, roots: int, slots: Slots, offsets: NDArray[np.int32], actions: Actions
+) -> Verdicts:
+    """The verdicts of an `Observation`: two plies deep for the first `roots` slots, else one."""
+    verdicts = np.zeros(len(actions), np.int8)
+    scratch = np.empty_like(table.cells[0])
+    for n in range(len(slots)):
+        slot, start, end = slots[n], offsets[n], offsets[n + 1]
+        if slot < roots:
+            _judge_root(rules, table, slot, actions[start:end], verdicts[start:end])
+        else:
+            _mark_wins(rules, table.cells[slot], actions[start:end], verdicts[start:end], scratch)
+    return verdicts
+
+
+@jit
+def link_roots(table: Table, lengths: NDArray[np.int64]) -> None:
+    """Chain each root to its `lengths[root]` earlier keys, which lie in order after the slots."""
+    cells, keys, links = table
+    index = len(cells)
+    for root in range(len(lengths)):
+        latest = -1
+        for _ in range(lengths[root]):
+            links[index], latest = latest, index
+            index += 1
+        keys[root], links[root] = kernels.position_key(cells[root]), latest
