@@ -1,0 +1,1 @@
+"""What every role needs of its process: signals, logs, patience, and a supervisor."""
