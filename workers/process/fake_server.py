@@ -5,31 +5,51 @@ Run it as `python -m workers.process.fake_server PORT`.
 
 import signal
 import sys
+import threading
+from contextlib import suppress
+from socketserver import StreamRequestHandler
+from typing import Any
 
-from fakeredis import TcpFakeServer
-from fakeredis._clients._tcp_server import TCPFakeRequestHandler
+from fakeredis import FakeRedisConnection, TcpFakeServer
+from fakeredis._clients._tcp_server import encode_reply
 
-_WRITE_SECONDS = 60
+_CLOSED = object()
 
 
-class _Handler(TCPFakeRequestHandler):
+class _Handler(StreamRequestHandler):
+    """Takes the place of fakeredis's own handler, which polls for replies, cuts large ones short,
+    and takes quadratic time over a large command such as a chunk of weights."""
+
+    server: TcpFakeServer
     disable_nagle_algorithm = True  # with it, a round trip takes 44 ms
 
-    def setup(self) -> None:
-        super().setup()
-        # fakeredis makes the socket non-blocking, so a reply that fills its buffer would be cut
-        # short. A twin of the socket that has a timeout waits for room instead.
-        with self.connection.dup() as twin:
-            twin.settimeout(_WRITE_SECONDS)
-            self.wfile = self.writer.writer = twin.makefile("wb")
+    def handle(self) -> None:
+        connection = FakeRedisConnection(server=self.server.fake_server, protocol=2)
+        fake: Any = connection.get_socket()
+        sender = threading.Thread(target=self._send_replies, args=(fake,), daemon=True)
+        sender.start()
+        with suppress(OSError, ValueError):  # the client hung up, or does not speak RESP
+            while command := self._read_command():
+                fake.sendall(command)
+        fake.responses.put(_CLOSED)
+        sender.join()
+        connection.disconnect()  # type: ignore[no-untyped-call]
+
+    def _read_command(self) -> bytes:
+        parts = [self.rfile.readline()]
+        for _ in range(int(parts[0][1:] or 0)):
+            size = self.rfile.readline()
+            parts += size, self.rfile.read(int(size[1:]) + 2)
+        return b"".join(parts)
+
+    def _send_replies(self, fake: Any) -> None:
+        with suppress(OSError):
+            while (reply := fake.responses.get()) is not _CLOSED:
+                self.wfile.write(encode_reply(reply, fake._client_info.protocol_version))
 
 
 class _Server(TcpFakeServer):
     request_queue_size = 512
-
-    def handle_error(self, request: object, client_address: object) -> None:
-        if not isinstance(sys.exception(), OSError):  # a client that hangs up is no news
-            super().handle_error(request, client_address)  # type: ignore[arg-type]
 
 
 def serve(port: int) -> None:
