@@ -1,0 +1,1 @@
+"""Search, and the roles that play games with it."""
