@@ -1,0 +1,1 @@
+"""The trainer: episodes in, versions out. Importing this package loads no TensorFlow."""

@@ -1,0 +1,75 @@
+"""The trainer's state after a round, as one safetensors file that is replaced atomically."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from broker.catalog import check_format
+from broker.errors import Unavailable
+from broker.tensors import Array
+from workers.training.durable import write_atomically
+
+CHECKPOINT_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Steps taken, the episodes and positions that rounds have had, and the last round's losses."""
+
+    steps: int = 0
+    episodes: int = 0
+    positions: int = 0
+    losses: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """
+    weights: as a version holds them. digest: of the version that they are, or will be.
+    parent: the digest of the version that they were trained from.
+    optimizer: its variables in order, which only the same `algorithm` can use.
+    """
+
+    weights: bytes
+    digest: str
+    parent: str
+    algorithm: str
+    optimizer: list[Array]
+    progress: Progress
+
+    def write(self, path: Path) -> None:
+        tensors = {f"optimizer/{i}": np.asarray(v, order="C") for i, v in enumerate(self.optimizer)}
+        tensors["weights"] = np.frombuffer(self.weights, np.uint8)
+        described = {
+            "format": CHECKPOINT_FORMAT,
+            "digest": self.digest,
+            "parent": self.parent,
+            "algorithm": self.algorithm,
+            "progress": asdict(self.progress),
+        }
+        write_atomically(path, save(tensors, {"plyfleet": json.dumps(described)}))
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint | None":
+        if not path.exists():
+            return None
+        try:
+            with safe_open(path, "numpy") as file:
+                described = json.loads(file.metadata()["plyfleet"])
+                check_format(described["format"], str(path), CHECKPOINT_FORMAT)
+                return cls(
+                    file.get_tensor("weights").tobytes(),
+                    described["digest"],
+                    described["parent"],
+                    described["algorithm"],
+                    [file.get_tensor(f"optimizer/{i}") for i in range(len(file.keys()) - 1)],
+                    Progress(**described["progress"]),
+                )
+        except (SafetensorError, ValueError, KeyError, TypeError) as error:
+            raise Unavailable(
+                f"{path} is damaged ({error}); move it away to go on from the latest version"
+            ) from None

@@ -1,0 +1,123 @@
+"""A model's folder: the copy of its versions that outlives Redis, and the trainer's files."""
+
+import logging
+import shutil
+import tempfile
+import time
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from broker.catalog import Catalog, Version
+from broker.errors import BadRequest, ModelError, UnknownVersion
+from broker.keys import check_name
+from broker.registry import Registry
+from workers.training.durable import locked, write_atomically
+
+log = logging.getLogger(__name__)
+
+
+class ModelFolder:
+    """DATA_DIR/MODEL. Nothing in it names a path, so it can be copied to another machine."""
+
+    def __init__(self, data_dir: Path | str, model: str) -> None:
+        self.model = model
+        self.path = Path(data_dir) / check_name(model)
+        self.replay = self.path / "replay.sqlite3"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.tensorboard = self.path / "tensorboard"
+        self._catalog = self.path / "catalog.json"
+        self._versions = self.path / "versions"
+        self._seen: tuple[bytes, Catalog | None] = (b"", None)
+
+    def catalog(self) -> Catalog | None:
+        try:
+            text = self._catalog.read_bytes()
+        except FileNotFoundError:
+            return None
+        seen = self._seen
+        if seen[1] is None or text != seen[0]:
+            seen = self._seen = (text, Catalog.from_json(text, str(self._catalog)))
+        return seen[1]
+
+    def weights(self, version: Version) -> bytes | None:
+        """A version's weights, if they are here and match its digest."""
+        path = self._weights_file(version)
+        try:
+            weights = path.read_bytes()
+        except FileNotFoundError:
+            return None
+        if version.holds(weights):
+            return weights
+        log.warning("%s is damaged: it does not match the digest of its version", path)
+        return None
+
+    def restore(self, registry: Registry) -> Catalog | None:
+        """Give Redis back what it lacks, and return the catalog as it then stands there."""
+        known = self.catalog()
+        if known is None:
+            return registry.find()
+        try:
+            return registry.restore(known, self.weights)
+        except BadRequest as error:
+            raise BadRequest(
+                f"{self.path} holds another model than Redis's {self.model!r}; move the folder "
+                f"away, or choose another --data-dir ({error})"
+            ) from None
+
+    def mirror(self, registry: Registry) -> Catalog | None:
+        """Copy Redis's catalog and weights in, and return that catalog.
+
+        It restores first, so that a Redis that has lost something cannot erase it here too.
+        """
+        catalog = self.restore(registry)
+        if catalog is None or catalog == self.catalog():
+            return catalog
+        self._versions.mkdir(parents=True, exist_ok=True)
+        with locked(self.path / ".mirror.lock", wait=True):
+            while catalog := self.restore(registry):
+                with suppress(UnknownVersion):  # pruned while we copied: start again
+                    self._copy_in(catalog, registry)
+                    break
+        return catalog
+
+    def claim(self) -> AbstractContextManager[bool]:
+        """Try for the lock that keeps a second trainer out."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        return locked(self.path / ".trainer.lock", wait=False)
+
+    def set_aside(self) -> Path:
+        """Move the folder to where no role looks for it, and say where that is."""
+        removed = self.path.parent / "_removed"
+        removed.mkdir(exist_ok=True)
+        data_dir = tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=removed)
+        return Path(shutil.move(self.path, data_dir))
+
+    def _copy_in(self, catalog: Catalog, registry: Registry) -> None:
+        """Weights first and deletions last, so the catalog here never names a missing file."""
+        for version in catalog.versions.values():
+            if not (path := self._weights_file(version)).exists():
+                try:
+                    write_atomically(path, registry.weights(version))
+                except ModelError as error:
+                    log.warning("%s; they are not copied to %s", error, self.path)
+        self._keep_displaced(catalog)
+        write_atomically(self._catalog, catalog.to_json().encode())
+        kept = {self._weights_file(version) for version in catalog.versions.values()}
+        for path in {*self._versions.glob("*.weights"), *self._versions.glob(".*.draft")} - kept:
+            path.unlink()
+
+    def _keep_displaced(self, catalog: Catalog) -> None:
+        """Where Redis gives our numbers to other weights, ours may be the only copy: keep them."""
+        known = self.catalog()
+        if known is None or known.revision == 0:
+            return
+        ours = known.versions
+        if any(n in ours and ours[n].digest != v.digest for n, v in catalog.versions.items()):
+            copy = self.path.parent / "_displaced" / known.latest.digest[:12] / self.model
+            shutil.copytree(self._versions, copy / self._versions.name, dirs_exist_ok=True)
+            shutil.copy(self._catalog, copy)
+            log.warning("Redis has other versions under the same numbers; ours are now in %s", copy)
+
+    def _weights_file(self, version: Version) -> Path:
+        # The catalog may come from Redis, so only numbers go into the name.
+        return self._versions / f"{version.number:06d}-{int(version.digest[:12], 16):012x}.weights"

@@ -1,0 +1,138 @@
+"""The durable replay store: the newest episodes as they came, and the ids of many more."""
+
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from broker.catalog import check_format
+from broker.errors import Unavailable
+
+REPLAY_FORMAT = 1
+
+# `positions` and `bytes` are running totals, so that eviction is one range to delete.
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE ids (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE);
+CREATE TABLE episodes (
+    positions INTEGER PRIMARY KEY,
+    bytes INTEGER NOT NULL UNIQUE,
+    steps INTEGER NOT NULL,
+    body BLOB NOT NULL
+);
+PRAGMA user_version = {REPLAY_FORMAT};
+COMMIT;
+"""
+_TOTALS = """
+SELECT
+    (SELECT max(number) FROM ids), positions, bytes,
+    positions - (SELECT positions - steps FROM episodes ORDER BY positions LIMIT 1)
+FROM episodes ORDER BY positions DESC LIMIT 1
+"""
+_READ = """
+SELECT positions, body FROM episodes WHERE positions > ? AND positions <= ?
+ORDER BY positions LIMIT 64
+"""
+
+
+@dataclass(frozen=True)
+class ReplayLimits:
+    """Past `positions` or `bytes` the oldest episodes go; their ids stay until past `ids`."""
+
+    positions: int = 250_000
+    bytes: int = 1 << 30
+    ids: int = 1_000_000
+
+
+class Arrival(NamedTuple):
+    id: str
+    steps: int
+    body: bytes
+
+
+class Totals(NamedTuple):
+    """All that was ever stored, evicted or not; and the positions still held."""
+
+    episodes: int = 0
+    positions: int = 0
+    bytes: int = 0
+    held: int = 0
+
+
+class ReplayStore:
+    """Safe across threads. A full or failing disk raises OSError, and changes nothing."""
+
+    def __init__(self, path: Path, limits: ReplayLimits) -> None:
+        self._path = path
+        self._limits = limits
+        self._lock = threading.Lock()
+        with self._using():
+            self._db = sqlite3.connect(path, check_same_thread=False)
+            try:
+                self._prepare()
+                self.totals = self._count()
+            except BaseException:
+                self._db.close()
+                raise
+
+    def add(self, arrivals: Iterable[Arrival]) -> None:
+        """Store those whose ids are new, all or none. They are on disk when this returns."""
+        with self._using():
+            with self._db:
+                episodes, positions, size, _ = self._count()
+                for id, steps, body in arrivals:
+                    remember = "INSERT OR IGNORE INTO ids VALUES (?, ?)"
+                    if self._db.execute(remember, (episodes + 1, id)).rowcount:
+                        episodes, positions = episodes + 1, positions + steps
+                        size += len(body)
+                        row = (positions, size, steps, body)
+                        self._db.execute("INSERT INTO episodes VALUES (?, ?, ?, ?)", row)
+                self._evict(episodes, positions, size)
+            self.totals = self._count()
+
+    def bodies(self, after: int, until: int) -> Iterator[bytes]:
+        """The held episodes that end after one running total of positions, up to another."""
+        while True:
+            with self._using():  # a few at a time, so that storing is never held up
+                rows = self._db.execute(_READ, (after, until)).fetchall()
+            if not rows:
+                return
+            yield from (body for _, body in rows)
+            after = rows[-1][0]
+
+    def close(self) -> None:
+        with self._using():
+            self._db.close()
+
+    def _prepare(self) -> None:
+        (found,) = self._db.execute("PRAGMA user_version").fetchone()
+        check_format(found, str(self._path), REPLAY_FORMAT)
+        self._db.execute("PRAGMA journal_mode = WAL")
+        self._db.execute("PRAGMA synchronous = FULL")
+        self._db.execute(f"PRAGMA journal_size_limit = {8 << 20}")
+        if not found:
+            self._db.executescript(_SCHEMA)
+
+    def _count(self) -> Totals:
+        return Totals(*self._db.execute(_TOTALS).fetchone() or ())
+
+    def _evict(self, episodes: int, positions: int, size: int) -> None:
+        limits, execute = self._limits, self._db.execute
+        execute("DELETE FROM episodes WHERE positions <= ?", (positions - limits.positions,))
+        execute("DELETE FROM episodes WHERE bytes <= ?", (size - limits.bytes,))
+        execute("DELETE FROM ids WHERE number <= ?", (episodes - limits.ids,))
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except sqlite3.OperationalError as error:
+            raise OSError(f"{self._path}: {error}") from error
+        except sqlite3.DatabaseError as error:
+            raise Unavailable(
+                f"{self._path} is damaged ({error}); move it away to go on with an empty replay"
+            ) from error

@@ -1,0 +1,138 @@
+"""The newest positions, in memory, laid out so that a batch costs the same however many."""
+
+import logging
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from broker.episodes import CheckedEpisode
+from broker.signature import Signature
+from broker.tensors import Array, Sparse
+from workers.training.algorithm import Batch
+from workers.training.augment import Symmetries
+from workers.training.tape import Tape
+
+log = logging.getLogger(__name__)
+
+_STEP = np.dtype(
+    [
+        ("action", np.int32),
+        ("return", np.float32),
+        ("first_move", np.int64),
+        ("move_count", np.int32),
+        ("all_legal", bool),
+    ]
+)
+
+
+class Window:
+    def __init__(
+        self,
+        signature: Signature,
+        extras: Mapping[str, tuple[int, ...]],
+        symmetries: Symmetries | None,
+    ) -> None:
+        policy = signature.policy_output
+        self._policy_size = signature.outputs[policy].size if policy else None
+        self._symmetries = symmetries
+        self._extra_shapes = {name: tuple(shape) for name, shape in extras.items()}
+        self._misshapen: set[str] = set()
+        self._steps = Tape(_STEP)
+        self._inputs = {name: Tape(s.dtype, s.shape) for name, s in signature.inputs.items()}
+        self._extras = {name: Tape(np.float32, s) for name, s in self._extra_shapes.items()}
+        self._moves = Tape(np.int32)
+        self._policies = Tape(np.float32)
+
+    def __len__(self) -> int:
+        return self._steps.end - self._steps.start
+
+    def append(self, episode: CheckedEpisode) -> None:
+        moves = _moves_with_targets(episode)
+        steps = np.empty(len(episode.actions), _STEP)
+        steps["action"], steps["return"] = episode.actions, episode.returns
+        steps["first_move"] = self._moves.end + moves.offsets[:-1]
+        steps["move_count"] = np.diff(moves.offsets)
+        steps["all_legal"] = episode.legal is None
+        self._steps.append(steps)
+        self._moves.append(moves.indices)
+        self._policies.append(np.asarray(moves.values))
+        for name, tape in self._inputs.items():
+            tape.append(episode.observations[name])
+        for name, tape in self._extras.items():
+            tape.append(self._extra(episode, name))
+
+    def keep_newest(self, count: int) -> None:
+        if count >= len(self):
+            return
+        start = self._steps.end - count
+        first_move = int(self._steps[start]["first_move"]) if count else self._moves.end
+        self._moves.start = self._policies.start = first_move
+        for tape in (self._steps, *self._inputs.values(), *self._extras.values()):
+            tape.start = start
+
+    def sample(self, rows: int, random: np.random.Generator) -> Batch:
+        chosen = random.integers(self._steps.start, self._steps.end, rows)
+        steps = self._steps[chosen]
+        observations = {name: tape[chosen] for name, tape in self._inputs.items()}
+        actions = steps["action"][:, None]
+        columns = np.arange(steps["move_count"].max())
+        legal = columns < steps["move_count"][:, None]
+        places = steps["first_move"][:, None] + columns * legal
+        moves, policies = self._moves[places], self._policies[places] * legal
+        if symmetries := self._symmetries:
+            turns = random.integers(len(symmetries), size=rows)
+            observations = {n: symmetries.turn_boards(b, turns) for n, b in observations.items()}
+            actions, moves = (symmetries.turn_actions(a, turns) for a in (actions, moves))
+        if self._policy_size and steps["all_legal"].any():
+            moves, legal, policies = _over_every_action(moves, legal, policies, self._policy_size)
+            legal[steps["all_legal"]] = True
+        played = ((moves == actions) & legal).astype(np.float32)
+        extras = {name: tape[chosen] for name, tape in self._extras.items()}
+        return Batch(
+            observations, actions[:, 0], steps["return"], moves, legal, played, policies, extras
+        )
+
+    def _extra(self, episode: CheckedEpisode, name: str) -> Array:
+        """(steps, ...), from a row for each step or one for the whole episode; else NaN."""
+        shape = (len(episode.actions), *self._extra_shapes[name])
+        extra = episode.extras.get(name)
+        if extra is not None:
+            if extra.size == math.prod(shape):
+                return extra.reshape(shape)
+            if extra.size == math.prod(shape[1:]):
+                return np.broadcast_to(extra.reshape(shape[1:]), shape)
+            if name not in self._misshapen:
+                self._misshapen.add(name)
+                log.warning("extra %r is ignored: expected %s, got %s", name, shape, extra.shape)
+        return np.full(shape, np.nan)
+
+
+def _moves_with_targets(episode: CheckedEpisode) -> Sparse:
+    """Each step's known moves, once each, with the probabilities that they should get."""
+    steps = len(episode.actions)
+    played = Sparse(np.arange(steps + 1), episode.actions, np.ones(steps))
+    target = episode.policies or played
+    weights = np.asarray(target.values)
+    wanted, weights = _keys(target)[weights > 0], weights[weights > 0]
+    keys = np.union1d(_keys(episode.legal or played), wanted)
+    rows = keys >> 32
+    spread = np.bincount(np.searchsorted(keys, wanted), weights, len(keys))
+    offsets = np.searchsorted(rows, np.arange(steps + 1))
+    return Sparse(offsets, keys & 0xFFFFFFFF, spread / np.bincount(rows, spread)[rows])
+
+
+def _keys(sparse: Sparse) -> Array:
+    """A number for each (row, index) pair, which sorts as the pairs do."""
+    keys: Array = sparse.row_numbers() << 32 | sparse.indices
+    return keys
+
+
+def _over_every_action(
+    moves: Array, legal: Array, policies: Array, size: int
+) -> tuple[Array, Array, Array]:
+    places = legal.nonzero()[0], moves[legal]
+    shape = (len(moves), size)
+    wide_legal, wide_policies = np.zeros(shape, bool), np.zeros(shape, np.float32)
+    wide_legal[places], wide_policies[places] = True, policies[legal]
+    return np.broadcast_to(np.arange(size, dtype=np.int32), shape), wide_legal, wide_policies
