@@ -1,0 +1,26 @@
+"""What a user subclasses to bring a model, a game or a training algorithm of their own."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from broker.signature import TensorSpec
+    from workers.games.game import Game
+    from workers.models.model import Model
+    from workers.training.algorithm import Algorithm
+
+__all__ = ["Algorithm", "Game", "Model", "TensorSpec"]
+
+_HOMES = {
+    "Algorithm": "workers.training.algorithm",
+    "Game": "workers.games.game",
+    "Model": "workers.models.model",
+    "TensorSpec": "broker.signature",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import each name on first use, because every command imports this package."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,48 @@
+"""Running an exported file by itself, with no Redis. A .tflite file needs only LiteRT."""
+
+from pathlib import Path
+
+from ai_edge_litert import schema_py_generated as schema
+
+from broker.catalog import Version
+from broker.errors import BadRequest
+from workers.models.failures import blaming
+from workers.models.litert import LiteRTModel
+from workers.models.model import Model
+from workers.models.runtime import RuntimeOptions
+from workers.models.stamps import read_stamp
+
+
+def load_exported(path: str | Path, threads: int = 1) -> Model:
+    """The model in a file, ready to predict. Its `game` is the name that the file carries."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise BadRequest(f"there is no file {path}")
+    if path.suffix != ".tflite":
+        return _load_publishable(path, threads)
+    with blaming(f"cannot load {path}", BadRequest):
+        content = path.read_bytes()
+        is_litert = schema.Model.ModelBufferHasIdentifier(content, 0)
+        stamp = schema.Model.GetRootAs(content).Description() if is_litert else None
+        if not stamp or not stamp.startswith(b"{"):
+            raise BadRequest("it was not written by `plyfleet export`")
+        manifest = read_stamp(stamp)
+        model = LiteRTModel(content, manifest.signature, threads)
+    model.game = manifest.game
+    return model
+
+
+def _load_publishable(path: Path, threads: int) -> Model:
+    from workers.models.files import read_model_file
+    from workers.models.specs import ModelSpec
+    from workers.models.stored import FileSource
+
+    manifest, weights = read_model_file(path)
+    spec, options = ModelSpec("exported", str(path)), RuntimeOptions(threads=threads)
+    source = FileSource(spec, options, path.read_bytes(), path.suffix)
+    try:
+        model = source.load(Version(0, "", manifest, len(weights), 0), weights)
+    finally:
+        source.close()
+    model.game = manifest.game
+    return model

@@ -1,0 +1,32 @@
+"""The one interface between the batcher and whatever computes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from broker.signature import TensorSpec
+from broker.tensors import Array
+
+
+class Model:
+    """Subclass this to serve anything: declare `inputs` and `outputs`, and write `predict`."""
+
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
+    sample: Mapping[str, Any] | None = None
+    """One row of each input. It warms the model up, and the gateway's API page shows it."""
+    max_batch: int = 64
+    """The most rows that `predict` gets at once, unless `--max-batch` says otherwise."""
+    runtime: str = "python"
+    """What computes it, as logs and `status` name it."""
+    game: str | None = None
+    """The name of the game that an exported file plays."""
+
+    def setup(self) -> None:
+        """Load what `predict` needs. Each worker calls this once, before it reads requests."""
+
+    def predict(self, batch: dict[str, Array]) -> Mapping[str, Array]:
+        """Every output for the rows of `batch`. All arrays are (rows, ...)."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release what `setup` took. Called when a version is no longer served."""

@@ -1,0 +1,132 @@
+"""The residual network written straight into LiteRT's file format.
+
+TensorFlow's converter needs most of a second for each version, and leaks. This needs a few
+milliseconds, and the result is checked against Keras all the same.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from broker.tensors import Array
+from workers.models.residual import NORM_EPSILON, Residual, Shape
+
+_Op, _Options = schema.BuiltinOperator, schema.BuiltinOptions
+_TYPES = {
+    "float32": schema.TensorType.FLOAT32,
+    "int32": schema.TensorType.INT32,
+    "uint8": schema.TensorType.UINT8,
+}
+
+
+def build_litert(network: Residual, weights: Mapping[str, Array]) -> bytes:
+    builder = _LiteRTBuilder(weights)
+    builder.graph.outputs = list(network.wire(builder))
+    return serialize(builder.model)
+
+
+def serialize(model: Any) -> bytes:
+    builder = flatbuffers.Builder(
+        1024 + sum(len(b.data) for b in model.buffers if b.data is not None)
+    )
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+class _LiteRTBuilder:
+    """Its tensors are indices into the graph's table of them."""
+
+    def __init__(self, weights: Mapping[str, Array]) -> None:
+        self._weights = weights
+        self._codes: list[int] = []
+        self.graph = schema.SubGraphT(tensors=[], operators=[])
+        self.model = schema.ModelT(
+            version=3, subgraphs=[self.graph], operatorCodes=[], buffers=[schema.BufferT()]
+        )
+
+    def board(self, shape: Shape, terrain: Array) -> int:
+        planes, rows, columns = shape
+        self.graph.inputs = [self._tensor("board", shape, "uint8")]
+        x = self._op(_Op.CAST, self.graph.inputs, shape)
+        order = self._constant(np.array([0, 2, 3, 1], np.int32))
+        x = self._op(_Op.TRANSPOSE, [x, order], (rows, columns, planes))
+        if not terrain.size:
+            return x
+        padding = self._constant(np.array([(0, 0)] * 3 + [(0, terrain.shape[-1])], np.int32))
+        constant = np.pad(terrain, [(0, 0), (0, 0), (planes, 0)]).astype(np.float32)
+        return self.add(self._op(_Op.PAD, [x, padding], constant.shape), self._constant(constant))
+
+    def conv(self, name: str, x: int, planes: int, size: int, *, hidden: bool = True) -> int:
+        options = schema.Conv2DOptionsT(padding=schema.Padding.SAME, strideW=1, strideH=1)
+        inputs = [x, *self._kernel_and_bias(name, hidden)]
+        return self._op(_Op.CONV_2D, inputs, (*self._shape(x)[:2], planes), options)
+
+    def dense(self, name: str, x: int, units: int, *, hidden: bool = True) -> int:
+        inputs = [x, *self._kernel_and_bias(name, hidden)]
+        return self._op(_Op.FULLY_CONNECTED, inputs, (units,), schema.FullyConnectedOptionsT())
+
+    def add(self, x: int, y: int) -> int:
+        return self._op(_Op.ADD, [x, y], self._shape(x), schema.AddOptionsT())
+
+    def relu(self, x: int) -> int:
+        """Fused into the operator that has just made `x`."""
+        options = self.graph.operators[-1].builtinOptions
+        options.fusedActivationFunction = schema.ActivationFunctionType.RELU
+        return x
+
+    def tanh(self, x: int, name: str) -> int:
+        return self._op(_Op.TANH, [x], self._shape(x), name=name)
+
+    def reshape(self, x: int, shape: Shape, name: str) -> int:
+        target = self._constant(np.array([-1, *shape], np.int32))
+        return self._op(_Op.RESHAPE, [x, target], shape, name=name)
+
+    def _kernel_and_bias(self, name: str, hidden: bool) -> list[int]:
+        """With the batch norm folded in, and the kernel's output axis first."""
+        kernel = self._weights[f"{name}/kernel"].astype(np.float64)
+        if hidden:
+            gamma, beta, mean, variance = (
+                self._weights[f"{name}_norm/{part}"].astype(np.float64)
+                for part in ("gamma", "beta", "moving_mean", "moving_variance")
+            )
+            scale = gamma / np.sqrt(variance + NORM_EPSILON)
+            kernel, bias = kernel * scale, beta - mean * scale
+        else:
+            bias = self._weights[f"{name}/bias"]
+        return [self._constant(a.astype(np.float32)) for a in (np.moveaxis(kernel, -1, 0), bias)]
+
+    def _op(
+        self, code: int, inputs: Sequence[int], shape: Shape, options: Any = None, name: str = ""
+    ) -> int:
+        if code not in self._codes:
+            self._codes.append(code)
+            self.model.operatorCodes.append(
+                schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=code)
+            )
+        output = self._tensor(name, shape)
+        operator = schema.OperatorT(self._codes.index(code), list(inputs), [output])
+        if options:
+            operator.builtinOptions = options
+            operator.builtinOptionsType = getattr(_Options, type(options).__name__[:-1])
+        self.graph.operators.append(operator)
+        return output
+
+    def _tensor(self, name: str, row: Shape, dtype: str = "float32") -> int:
+        return self._enter(
+            schema.TensorT([1, *row], _TYPES[dtype], name=name, shapeSignature=[-1, *row])
+        )
+
+    def _constant(self, array: Array) -> int:
+        self.model.buffers.append(schema.BufferT(np.frombuffer(array.tobytes(), np.uint8)))
+        buffer = len(self.model.buffers) - 1
+        return self._enter(schema.TensorT(list(array.shape), _TYPES[array.dtype.name], buffer))
+
+    def _enter(self, tensor: Any) -> int:
+        self.graph.tensors.append(tensor)
+        return len(self.graph.tensors) - 1
+
+    def _shape(self, x: int) -> Shape:
+        return tuple(self.graph.tensors[x].shape[1:])

@@ -1,0 +1,30 @@
+"""Made-up inputs, for warming a model and for comparing two runtimes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from broker.signature import TensorSpec
+from broker.tensors import NUMERIC, Array
+
+
+def sample_row(inputs: Mapping[str, TensorSpec]) -> dict[str, Array] | None:
+    """A row for `Model.sample`, unless the model might fairly refuse anything that we invent."""
+    if not is_plain(inputs):
+        return None
+    return {name: rows[0] for name, rows in sample_batch(inputs, 1).items()}
+
+
+def is_plain(specs: Mapping[str, TensorSpec]) -> bool:
+    """Whether these are all numbers of a fixed shape."""
+    return all(spec.size and spec.dtype in NUMERIC for spec in specs.values())
+
+
+def sample_batch(inputs: Mapping[str, TensorSpec], rows: int) -> dict[str, Array]:
+    """Distinct rows of plain inputs, with values from 0 to 1: fit for planes, masks and ids."""
+    random = np.random.default_rng(0)
+    batch: dict[str, Array] = {}
+    for name, spec in inputs.items():
+        values = random.random((rows, *spec.shape))
+        batch[name] = (values if "float" in spec.dtype else values < 0.3).astype(spec.dtype)
+    return batch

@@ -1,0 +1,61 @@
+"""Finding the `Source` for what follows `--model NAME=`."""
+
+from pathlib import Path
+
+from broker.errors import BadRequest, brief
+from workers.games import BUILT_IN
+from workers.models.backend import load_tensorflow
+from workers.models.code import ClassSource, SavedModelSource, SplitOnnxSource
+from workers.models.failures import blaming
+from workers.models.runtime import RuntimeOptions
+from workers.models.source import Source
+from workers.models.specs import ModelSpec
+from workers.models.stored import FileSource, NetworkSource
+
+
+def open_source(spec: ModelSpec, options: RuntimeOptions = RuntimeOptions()) -> Source:  # noqa: B008
+    """A bad name, a missing file or a missing GPU fails here, before Redis is needed."""
+    source = spec.source
+    if source is None or source in BUILT_IN:
+        _require_device(options)
+        return NetworkSource(spec, options)
+    if source.startswith("hf://"):
+        from workers.models.hub import download
+
+        return _open_path(spec, options, download(source))
+    path = Path(source).expanduser()
+    if not path.exists() and ":" in source and source.rpartition(":")[2].isidentifier():
+        return ClassSource(spec, options, source)
+    return _open_path(spec, options, path)
+
+
+def _open_path(spec: ModelSpec, options: RuntimeOptions, path: Path) -> Source:
+    if (path / "saved_model.pb").is_file():
+        if options.runtime == "litert":
+            raise BadRequest(f"{path} is a SavedModel, which runs on TensorFlow and not on LiteRT")
+        _require_device(options)
+        return SavedModelSource(spec, options, path)
+    if path.suffix not in (".keras", ".onnx"):
+        raise BadRequest(
+            f"{brief(spec.source)} is not a source; use one of {', '.join(BUILT_IN)}, a .keras or "
+            ".onnx file, a SavedModel folder, hf://owner/repo, module:Class or file.py:Class"
+        )
+    if not path.is_file():
+        raise BadRequest(f"there is no file {path}")
+    with blaming(f"cannot read {path}", BadRequest):
+        content = path.read_bytes()
+    if path.suffix == ".keras":
+        _require_device(options)
+        return FileSource(spec, options, content, path.suffix)
+    from workers.models.onnx import external_files
+
+    with blaming(f"{path} is not an ONNX file", BadRequest):
+        others = [path.parent / name for name in external_files(content)]
+    if others:
+        return SplitOnnxSource(spec, options, [path, *others])
+    return FileSource(spec, options, content, path.suffix)
+
+
+def _require_device(options: RuntimeOptions) -> None:
+    if options.device == "gpu":
+        load_tensorflow(options.threads, options.device)
