@@ -1,0 +1,68 @@
+"""`plyfleet selfplay`: one actor."""
+
+from typing import Annotated
+
+import typer
+
+from workers.commands import options
+from workers.commands.options import option
+
+app = typer.Typer()
+
+
+@app.command()
+def selfplay(
+    model: options.ModelName,
+    game: options.Game = None,
+    simulations: Annotated[
+        int, option("--simulations", "Simulations for each move.", min=1, max=10_000)
+    ] = 32,
+    games: Annotated[int | None, option("--games", "Stop after this many games.", min=1)] = None,
+    games_at_once: Annotated[
+        int, option("--games-at-once", "Games in progress.", min=1, max=4096)
+    ] = 64,
+    in_flight: Annotated[
+        int, option("--in-flight", "Requests to keep unanswered.", min=1, max=64)
+    ] = 2,
+    past_share: Annotated[
+        float, option("--past-share", "Share of games against a past version.", min=0, max=1)
+    ] = 0.1,
+    opening_moves: Annotated[
+        int | None,
+        option("--opening-moves", "Half the games open with up to so many random moves.", min=0),
+    ] = None,
+    algorithm: Annotated[
+        str | None,
+        option("--algorithm", "Play for this algorithm. By default the model's trainer's."),
+    ] = None,
+    seed: Annotated[int | None, option("--seed", "Seed for openings and noise.", min=0)] = None,
+    timeout: Annotated[float, option("--timeout", "Seconds to wait for a reply.", min=0.1)] = 10,
+    redis: options.Redis = None,
+    namespace: options.Namespace = options.DEFAULT_NAMESPACE,
+) -> None:
+    """Play a model against itself, and send the games to its trainer."""
+    from workers.process.stopping import stop_on_signals
+
+    stop = stop_on_signals()
+
+    from broker import Client
+    from broker.presence import Heartbeat
+    from broker.transport import Transport
+    from workers.games import load_game
+    from workers.selfplay.actor import Actor, await_model
+    from workers.selfplay.hall import Plan
+    from workers.selfplay.remote import built_in_game
+
+    plan = Plan(
+        simulations, games_at_once, in_flight, past_share, opening_moves, games, algorithm, seed
+    )
+    rules = load_game(game) if game else None
+    with Client(redis, namespace=namespace, timeout=timeout) as fleet:
+        if (info := await_model(fleet, model, stop)) is None:
+            return
+        actor = Actor(fleet, info, rules or built_in_game(info), plan, stop)
+        with (
+            Transport(redis, namespace) as transport,
+            Heartbeat(transport, model, "selfplay", actor.tally.stats),
+        ):
+            actor.run()

@@ -1,0 +1,127 @@
+"""The self-play role: a low-priority client that turns the current version into episodes."""
+
+import logging
+import secrets
+import threading
+import time
+from collections import deque
+from typing import Any
+
+from broker import BadRequest, Client, Episode, FleetError, ModelInfo, Overloaded
+from broker.errors import AccessDenied
+from workers.games import Game
+from workers.process.patience import Outage
+from workers.selfplay.guidance import past_opponent, trainer_is_behind
+from workers.selfplay.hall import Hall, Plan
+from workers.selfplay.remote import RemoteNetwork
+from workers.selfplay.tally import Tally
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.1  # between looks at the fleet's state, and at the stop signal
+_LOG_SECONDS = 30
+_PUSH_SECONDS = 2
+_FATAL = (BadRequest, AccessDenied)
+
+
+def await_model(fleet: Client, model: str, stop: threading.Event) -> ModelInfo | None:
+    """The model, as soon as Redis is there and a worker has registered it; None if stopped."""
+    outage = Outage(stop)
+    while not stop.is_set():
+        try:
+            return fleet.info(model)
+        except _FATAL:
+            raise
+        except FleetError as error:
+            outage.wait(error)
+    return None
+
+
+class Actor:
+    def __init__(
+        self, fleet: Client, info: ModelInfo, game: Game[Any], plan: Plan, stop: threading.Event
+    ) -> None:
+        self.tally = Tally(game.sides)
+        self._fleet, self._model, self._game = fleet, info.name, game
+        self._plan, self._stop, self._outage = plan, stop, Outage(stop)
+        self._hall = Hall(game, plan, self.tally)
+        self._unsent: deque[tuple[str, Episode]] = deque()  # an id makes a resend count once
+        self._next_look, self._next_log = 0.0, time.monotonic() + _LOG_SECONDS
+        self._said_waiting: str | None = None
+        self._follow(info)
+
+    @property
+    def done(self) -> bool:
+        return self.tally.games == self._plan.games and not self._unsent
+
+    def run(self) -> None:
+        """Play until stopped or done. Finished games are sent; those in progress are dropped."""
+        while not (self._stop.is_set() or self.done):
+            self.step()
+        try:
+            self._send_episodes()
+        except FleetError as error:
+            log.warning("%d finished games could not be sent: %s", len(self._unsent), error)
+        log.info("played %s", self.tally)
+
+    def step(self) -> None:
+        """Act on one answer, or wait a moment. Raises only what trying again cannot mend."""
+        try:
+            if time.monotonic() >= self._next_look:
+                self._look()
+            self._play()
+        except _FATAL:
+            raise
+        except Overloaded as error:
+            self._hold(str(error))
+            self._stop.wait(2 * _LOOK_SECONDS)
+        except FleetError as error:
+            self._outage.wait(error)
+
+    def _play(self) -> None:
+        if not self.tally.waiting:
+            self._hall.start_searches(self._current, self._past)
+        self._send_episodes()
+        if not self._hall.busy:
+            self._stop.wait(_LOOK_SECONDS)
+        elif (finished := self._hall.advance(_LOOK_SECONDS)) is not None:
+            self._outage.end()
+            for table in finished:
+                if episode := table.episode(self._current.board_shape, self._hall.searching):
+                    self._unsent.append((secrets.token_urlsafe(), episode))
+
+    def _send_episodes(self) -> None:
+        while self._unsent:
+            id, episode = self._unsent[0]
+            self._fleet.push_episode(self._model, episode, id=id, timeout=_PUSH_SECONDS)
+            self._unsent.popleft()
+
+    def _look(self) -> None:
+        info = self._fleet.info(self._model)
+        self._follow(info)
+        if self.tally.waiting:
+            self._send_episodes()  # no more games while these have nowhere to go
+        self._hold("the trainer is behind" if trainer_is_behind(info) else None)
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        if self._next_look > self._next_log:
+            self._next_log, self._said_waiting = self._next_look + _LOG_SECONDS, None
+            log.info("%s", self.tally)
+
+    def _follow(self, info: ModelInfo) -> None:
+        def network(version: int | None) -> RemoteNetwork:
+            return RemoteNetwork(self._fleet, info, self._game, version, priority="low")
+
+        opponent = past_opponent(info)
+        self._current, self._past = network(None), None if opponent is None else network(opponent)
+        # A model names no algorithm before its trainer starts, and for a moment after a wipe.
+        algorithm = self._plan.algorithm or info.algorithm
+        if algorithm and (searching := algorithm != "reinforce") != self._hall.searching:
+            self._hall.searching = searching
+            log.info("playing for %r, %s search", algorithm, "with" if searching else "without")
+
+    def _hold(self, reason: str | None) -> None:
+        """Begin no search while there is a reason. A trainer that sets the pace fills no log."""
+        self.tally.waiting = reason
+        if reason and reason != self._said_waiting:
+            self._said_waiting = reason
+            log.info("waiting: %s", reason)
