@@ -1,0 +1,1 @@
+"""Bridges to programs that speak a protocol of their own."""

@@ -1,0 +1,31 @@
+"""The search's `evaluate`, answered by a model in this process."""
+
+from typing import Any
+
+import numpy as np
+
+from broker.signature import Signature
+from workers.games import Game
+from workers.models.model import Model
+from workers.selfplay.evaluation import Evaluation, Leaves
+from workers.selfplay.remote import outputs_for
+
+
+class LocalNetwork:
+    """Raises `BadRequest` if the model cannot play `game`."""
+
+    def __init__(self, model: Model, name: str, game: Game[Any]) -> None:
+        self._model = model
+        self._policy, self._value = outputs_for(game, name, Signature(model.inputs, model.outputs))
+        ((self._input, self._spec),) = model.inputs.items()
+
+    def __call__(self, leaves: Leaves) -> Evaluation:
+        boards = leaves.planes.reshape(-1, *self._spec.shape).astype(self._spec.dtype, copy=False)
+        size = self._model.max_batch
+        answers = [
+            self._model.predict({self._input: boards[start : start + size]})
+            for start in range(0, len(boards), size)
+        ]
+        policy = np.concatenate([answer[self._policy] for answer in answers])
+        values = np.concatenate([answer[self._value] for answer in answers])
+        return Evaluation(leaves.select(policy), values)
