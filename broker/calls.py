@@ -1,0 +1,185 @@
+"""A call from its arguments to its result. Both clients share this, and it does no I/O."""
+
+import copy
+import itertools
+import os
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import msgpack
+
+from broker.convert import as_inputs, as_sparse
+from broker.directory import Limits, ModelInfo
+from broker.errors import BadRequest, FleetError, Overloaded, brief, error_from_code
+from broker.keys import check_name
+from broker.link import Script
+from broker.messages import (
+    MAX_TTL_MS,
+    WIRE_FORMAT,
+    check_size,
+    check_version,
+    pack,
+    selectable_width,
+)
+from broker.tensors import (
+    Array,
+    Selected,
+    Sparse,
+    check_sparse,
+    decode_tensor,
+    encode_sparse,
+    encode_tensor,
+)
+
+Priority = Literal["normal", "low"]
+SUBMIT = Script("submit")
+REQUEST_LIMIT = ("max_backlog", Limits.max_backlog)
+EPISODE_LIMIT = ("max_episode_backlog", Limits.max_episode_backlog)
+
+
+class _Ids:
+    """Ids that no other process makes, without a system call for each."""
+
+    def __init__(self) -> None:
+        self._reseed()
+        os.register_at_fork(after_in_child=self._reseed)
+
+    def _reseed(self) -> None:
+        self._prefix, self._count = secrets.token_urlsafe(12), itertools.count()
+
+    def __call__(self) -> str:
+        return f"{self._prefix}{next(self._count):x}"
+
+
+new_id = _Ids()
+
+
+class Prediction(Mapping[str, Any]):
+    """A model's outputs by name, with the number and digest of the version that computed them."""
+
+    def __init__(self, outputs: dict[str, Any], version: int, digest: str) -> None:
+        self._outputs = outputs
+        self.version = version
+        self.digest = digest
+
+    def __getitem__(self, name: str) -> Any:
+        return self._outputs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._outputs)
+
+    def __len__(self) -> int:
+        return len(self._outputs)
+
+    def __repr__(self) -> str:
+        return f"Prediction(version={self.version}, {self._outputs})"
+
+
+def check_timeout(timeout: float) -> float:
+    if isinstance(timeout, int | float) and 0 < timeout <= MAX_TTL_MS / 1000:
+        return timeout
+    raise BadRequest(f"timeout: expected seconds, above 0 and up to a day, got {brief(timeout)}")
+
+
+def backlog_full(model: str, what: str = "requests", role: str = "workers") -> Overloaded:
+    return Overloaded(
+        f"too many {what} are waiting for {model!r}; slow down, and check its {role} with "
+        "`plyfleet status`"
+    )
+
+
+class Call:
+    """With `pick`, inputs that the model does not take are left out rather than refused."""
+
+    def __init__(
+        self,
+        model: str,
+        inputs: Any,
+        version: int | str | None,
+        timeout: float,
+        priority: Priority,
+        select: Mapping[str, Any] | None,
+        pick: bool = False,
+    ) -> None:
+        if priority not in ("normal", "low"):
+            raise BadRequest(f"priority: expected 'normal' or 'low', got {brief(priority)}")
+        if select is not None and not isinstance(select, Mapping):
+            raise BadRequest(f"select: expected a dict of outputs' indices, got {brief(select)}")
+        self.id = new_id()
+        self.model = check_name(model)
+        self.priority = int(priority == "low")
+        self.timeout = check_timeout(timeout)
+        self.deadline = time.monotonic() + timeout
+        self.body = b""
+        self._version = check_version(getattr(version, "item", lambda: version)())
+        self._inputs, self._select, self._pick = inputs, select, pick
+        self._one_row = False
+        self._offsets: dict[str, Array] = {}
+
+    def snapshot(self) -> None:
+        """Keep the arguments as they are now, for a call that cannot be encoded yet."""
+        self._inputs, self._select = copy.deepcopy((self._inputs, self._select))
+
+    def encode(self, info: ModelInfo, reply_to: str | None = None) -> None:
+        signature, inputs = info.signature, self._inputs
+        if self._pick and isinstance(inputs, Mapping) and signature.inputs.keys() <= inputs.keys():
+            inputs = {name: inputs[name] for name in signature.inputs}
+        arrays = as_inputs(inputs, signature, "inputs")
+        self._one_row = all(spec.fits(arrays[n].shape) for n, spec in signature.inputs.items())
+        if self._one_row:
+            arrays = {name: array[None] for name, array in arrays.items()}
+        rows = signature.check_inputs(arrays)
+        message = {
+            "v": WIRE_FORMAT,
+            "id": self.id,
+            "ttl_ms": max(1, int((self.deadline - time.monotonic()) * 1000)),
+        }
+        if reply_to:
+            message["reply_to"] = reply_to
+        if self._version is not None:
+            message["version"] = self._version
+        message["inputs"] = {name: encode_tensor(array) for name, array in arrays.items()}
+        if self._select:
+            message["select"] = {n: self._encode_select(info, n, rows) for n in self._select}
+        body = pack(message)
+        check_size(body, info.limits.max_message_bytes)
+        self.body, self._inputs = body, None
+
+    def _encode_select(self, info: ModelInfo, name: str, rows: int) -> dict[str, Any]:
+        assert self._select
+        field, width, value = (
+            f"select.{name}",
+            selectable_width(info.signature, name),
+            self._select[name],
+        )
+        if self._one_row and not isinstance(value, Sparse):
+            value = [value]
+        sparse = check_sparse(as_sparse(value, field), field, rows, width)
+        self._offsets[name] = sparse.offsets.copy()
+        return encode_sparse(Sparse(sparse.offsets, sparse.indices))
+
+    def outcome(self, reply: dict[str, Any]) -> Prediction | FleetError:
+        try:
+            if error := reply.get("error"):
+                return error_from_code(error["code"], error["message"])
+            outputs = {name: self._output(name, t) for name, t in reply["outputs"].items()}
+            return Prediction(outputs, reply["version"], reply["digest"])
+        except (BadRequest, LookupError, TypeError, AttributeError) as error:
+            return FleetError(f"the reply from {self.model!r} cannot be read: {error!r}")
+
+    def _output(self, name: str, tensor: Any) -> Any:
+        array = decode_tensor(tensor, name).copy()  # callers mask logits in place
+        if name in self._offsets:
+            return array if self._one_row else Selected(array, self._offsets[name])
+        return array[0] if self._one_row else array
+
+
+def open_reply(body: bytes) -> dict[str, Any]:
+    """A reply's fields. Anything else gets the id "", which no call has."""
+    try:
+        reply = msgpack.unpackb(body)
+    except (ValueError, TypeError, msgpack.UnpackException):
+        reply = None
+    return reply if type(reply) is dict and type(reply.get("id")) is str else {"id": ""}

@@ -1,0 +1,193 @@
+"""A worker's end of the request streams."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple, Self
+
+from broker.errors import FleetError
+from broker.keys import WORKER_GROUP
+from broker.link import PATIENCE, Argument, Command, Script
+from broker.presence import new_identity
+from broker.streams import OPEN_GROUPS, body_of
+from broker.transport import Transport
+
+DEFAULT_LEASE_SECONDS = 1.5
+SUSPECT_DELIVERY = 3
+"""From this delivery on, rescue.lua hands an entry out alone."""
+
+_RENEW, _RESCUE, _SETTLE = Script("renew"), Script("rescue"), Script("settle")
+_ANSWERS_AT_ONCE = 1000  # Lua can unpack only so many arguments
+_REPLY_GRACE = 10.0  # how long a reply outlives its request's deadline
+_SHED_AT_ONCE = 200
+
+
+class Delivery(NamedTuple):
+    """
+    priority: 0, or 1 for low. entry: its id in the stream.
+    sent: when Redis took it, on `time.monotonic`'s clock.
+    deliveries: how often it has been handed out; 0 if it is past the backlog's limit.
+    """
+
+    priority: int
+    entry: bytes
+    body: bytes
+    sent: float
+    deliveries: int
+
+
+class Answer(NamedTuple):
+    """The end of a delivery. With no `reply_to`, there is nobody to tell."""
+
+    delivery: Delivery
+    reply_to: str
+    reply: bytes
+    seconds_left: float
+
+
+class RequestQueue:
+    """One connection, and the consumer named for it.
+
+    `send` writes a batch's answers and the next read at once; `receive` collects what that read
+    found. After any error, close it: all that it held is then rescued, perhaps by its successor.
+    """
+
+    def __init__(self, transport: Transport, model: str, max_backlog: int, lease: float) -> None:
+        self.lengths: Sequence[int] = (0, 0)
+        """Each stream's unanswered requests, as of the last answers sent."""
+        self.readers = 1
+        self._transport, self._model, self._lease = transport, model, lease
+        self._max_backlog = max_backlog
+        self._keys, self._name = transport.keys(model), new_identity()
+        self._expected: deque[tuple[Literal["lengths", "new", "rescued", "excess"], int]] = deque()
+        self._patience = PATIENCE
+        self._next_rescue = 0.0
+        self._closed = threading.Event()
+        transport.run(model, OPEN_GROUPS, self._keys.requests, [WORKER_GROUP])
+        self._renew()
+        self._link = transport.connect(model)
+        self._renewer = threading.Thread(target=self._keep_lease, name="lease", daemon=True)
+        self._renewer.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._link.close()
+        self._closed.set()
+        self._renewer.join(1.0)
+
+    @property
+    def longest_block(self) -> float:
+        """Reads must return this often, to look for requests to rescue."""
+        return min(self._lease / 4, 0.5)
+
+    def send(
+        self,
+        answers: Sequence[Answer],
+        counts: Sequence[int] = (0, 0),
+        block: float = 0.0,
+    ) -> None:
+        """Settle `answers`, then ask for `counts` entries by priority, and any past the limit."""
+        now, commands = time.monotonic(), []
+        for start in range(0, len(answers), _ANSWERS_AT_ONCE):
+            commands.append(self._settle(answers[start : start + _ANSWERS_AT_ONCE]))
+        if any(counts) and max(self.lengths) > self._max_backlog:
+            commands += self._shed()
+            block = 0.0
+        if any(counts):
+            # A rescue's entries would wait behind a blocking read, so the two take turns.
+            rescuing = now >= self._next_rescue
+            commands += [self._rescue(max(counts))] if rescuing else self._read(counts, block)
+        self._patience = block + PATIENCE
+        self._link.send(commands, now + self._patience)
+
+    def receive(self) -> list[Delivery]:
+        deliveries: list[Delivery] = []
+        deliver = self._deliver
+        while self._expected:
+            kind, priority = self._expected.popleft()
+            found = self._link.receive(time.monotonic() + self._patience)
+            if kind == "lengths":
+                self.lengths = found
+            elif kind == "new":
+                for stream, entries in found or ():
+                    low = int(stream.endswith(b":low"))
+                    deliveries += [deliver(low, id, fields, 1) for id, fields in entries]
+            elif kind == "rescued":
+                deliveries += [deliver(*entry) for entry in found]
+                self._next_rescue = 0.0 if found else time.monotonic() + self.longest_block / 2
+            else:
+                excess = max(0, self.lengths[priority] - self._max_backlog)
+                deliveries += [deliver(priority, id, fields, 0) for id, fields in found[:excess]]
+        return deliveries
+
+    def _deliver(self, priority: int, entry: bytes, fields: list[bytes], times: int) -> Delivery:
+        sent = int(entry.partition(b"-")[0]) / 1000 - self._redis_ahead
+        return Delivery(priority, entry, body_of(fields), sent, times)
+
+    def _settle(self, answers: Sequence[Answer]) -> Command:
+        entries: tuple[list[bytes], list[bytes]] = ([], [])
+        replies: dict[str, list[Any]] = {}
+        for delivery, reply_to, reply, seconds_left in answers:
+            entries[delivery.priority].append(delivery.entry)
+            if reply_to:
+                life = int((max(seconds_left, 0) + _REPLY_GRACE) * 1000)
+                group = replies.setdefault(reply_to, [life, 0])
+                group[0], group[1] = max(group[0], life), group[1] + 1
+                group.append(reply)
+        arguments: list[Argument] = [WORKER_GROUP]
+        for ids in entries:
+            arguments += (len(ids), *ids)
+        for group in replies.values():
+            arguments += group
+        self._expected.append(("lengths", 0))
+        keys = (*self._keys.requests, *map(self._keys.reply, replies))
+        return self._link.script(_SETTLE, keys, arguments)
+
+    def _shed(self) -> list[Command]:
+        """Fresh lengths, then the newest entries of each stream that was too long."""
+        commands = [self._settle([])]
+        for priority in (0, 1):
+            if (excess := min(self.lengths[priority] - self._max_backlog, _SHED_AT_ONCE)) > 0:
+                stream = self._keys.requests[priority]
+                commands.append(("XREVRANGE", stream, "+", "-", "COUNT", excess))
+                self._expected.append(("excess", priority))
+        return commands
+
+    def _read(self, counts: Sequence[int], block: float) -> list[Command]:
+        head = ("XREADGROUP", "GROUP", WORKER_GROUP, self._name, "COUNT")
+        streams = self._keys.requests
+        if block:
+            wait = ("BLOCK", max(1, int(block * 1000)))
+            reads: list[Command] = [(*head, max(counts), *wait, "STREAMS", *streams, ">", ">")]
+        else:
+            wanted = zip(counts, streams, strict=True)
+            reads = [(*head, count, "STREAMS", stream, ">") for count, stream in wanted if count]
+        self._expected.extend(("new", 0) for _ in reads)
+        return reads
+
+    def _rescue(self, most: int) -> Command:
+        self._expected.append(("rescued", 0))
+        return self._link.script(_RESCUE, *self._rescue_arguments(self._name, most))
+
+    def _rescue_arguments(self, claimant: str, most: int) -> tuple[list[str], list[Argument]]:
+        return [*self._keys.requests, self._keys.readers], [WORKER_GROUP, claimant, most]
+
+    def _renew(self) -> None:
+        lease = (self._name, int(self._lease * 1000))
+        seconds, micros, self.readers = self._transport.run(
+            self._model, _RENEW, [self._keys.readers], lease
+        )
+        self._redis_ahead = int(seconds) + int(micros) / 1e6 - time.monotonic()
+
+    def _keep_lease(self) -> None:
+        """On a thread of its own, so that a slow batch is not taken for a dead worker."""
+        while not self._closed.wait(self.longest_block):
+            with suppress(FleetError):
+                self._renew()
+        with suppress(FleetError):  # leave no consumer behind
+            self._transport.execute(self._model, "ZREM", self._keys.readers, self._name)
+            self._transport.run(self._model, _RESCUE, *self._rescue_arguments("", 0))
