@@ -1,0 +1,80 @@
+"""Fixtures for private servers, workers and commands. No test touches a server of the user's."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+from broker import Client
+from broker.transport import Transport
+from tests.support.processes import Commands
+from tests.support.servers import FakeServer, Server
+from tests.support.serving import FactorySource, Scale, ThreadWorker
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("PLYFLEET_") and not name.startswith(("PLYFLEET_TEST", "PLYFLEET_REF")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def server(request, tmp_path, monkeypatch):
+    """A real server, which commands and `Client()` use by default.
+
+    `@on_both_servers`, from tests.support.servers, runs a test on fakeredis too.
+    """
+    kind = FakeServer if getattr(request, "param", "real") == "fake" else Server
+    with kind(tmp_path / "redis") as server:
+        monkeypatch.setenv("PLYFLEET_REDIS", server.url)
+        yield server
+
+
+@pytest.fixture
+def transport(server):
+    with Transport(server.url) as transport:
+        yield transport
+
+
+@pytest.fixture
+def fleet(server):
+    with Client(server.url, timeout=30) as client:
+        yield client
+
+
+@pytest.fixture
+def serve(transport):
+    """`serve(name, factory, game=, max_batch=, **settings)` starts a worker on a thread.
+
+    `factory(weights)` makes a Model. Instead of a name, it takes a list of Sources.
+    """
+    workers = []
+
+    def start(name="scale", factory=Scale, game=None, max_batch=None, **settings):
+        sources = [FactorySource(name, factory, game, max_batch)] if isinstance(name, str) else name
+        workers.append(ThreadWorker(transport, sources, **settings))
+        return workers[-1]
+
+    yield start
+    for worker in workers:
+        worker.stop()
+
+
+@pytest.fixture
+def plyfleet(tmp_path):
+    """`plyfleet.run("status")` runs a command to its end, and `.start(...)` in the background."""
+    commands = Commands(tmp_path)
+    yield commands
+    commands.close()
+
+
+def pytest_sessionfinish(session):
+    """With PLYFLEET_TEST_NO_SKIPS, a test that lacks its server or data fails the run."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("PLYFLEET_TEST_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nerror: tests were skipped, and PLYFLEET_TEST_NO_SKIPS is set")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

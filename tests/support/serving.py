@@ -1,0 +1,74 @@
+"""A real worker on a thread of the test's process, with models that need no TensorFlow."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from broker import TensorSpec
+from broker.catalog import Manifest
+from broker.signature import Signature
+from tests.support.waiting import wait_until
+from workers.inference.lane import Settings
+from workers.inference.worker import Worker
+from workers.models.model import Model
+from workers.models.runtime import RuntimeOptions
+from workers.models.source import Source
+from workers.models.specs import ModelSpec
+
+
+class Scale(Model):
+    """y = x * factor, and total = sum(x). Its weights are the factor, so y shows the version."""
+
+    inputs = {"x": TensorSpec("float32", (4,))}
+    outputs = {"y": TensorSpec("float32", (4,)), "total": TensorSpec("float32", (1,))}
+
+    def __init__(self, weights=b"1"):
+        self.factor = np.float32(weights.decode())
+
+    def predict(self, batch):
+        return {"y": batch["x"] * self.factor, "total": batch["x"].sum(axis=1, keepdims=True)}
+
+
+def manifest_of(model, game=None):
+    return Manifest(Signature(model.inputs, model.outputs), {"kind": "test"}, game)
+
+
+class FactorySource(Source):
+    """Versions made by `factory(weights)`. The first has the weights b"1"."""
+
+    def __init__(self, name, factory, game=None, max_batch=None):
+        super().__init__(ModelSpec(name), RuntimeOptions(max_batch=max_batch))
+        self.factory, self.manifest = factory, manifest_of(factory(b"1"), game)
+
+    def register(self, registry):
+        return registry.register(self.manifest, b"1", "test")
+
+    def can_load(self, version):
+        return True
+
+    def load(self, version, weights):
+        model = self.factory(weights)
+        model.setup()
+        return model
+
+
+class ThreadWorker:
+    def __init__(self, transport, sources, **settings):
+        self.worker = Worker(transport, sources, Settings(**settings))
+        self._stop = threading.Event()
+        self._running = ThreadPoolExecutor(1).submit(self.worker.run, self._stop)
+        wait_until(self._is_ready, what="the worker to load its models")
+
+    @property
+    def tally(self):
+        return self.worker.lanes[0].tally
+
+    def _is_ready(self):
+        if self._running.done():
+            self._running.result()
+        return all(lane.state != "loading" for lane in self.worker.lanes)
+
+    def stop(self):
+        self._stop.set()
+        self._running.result(60)

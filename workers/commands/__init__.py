@@ -1,0 +1,1 @@
+"""The command line: a file for each family of commands. Heavy imports wait for their use."""

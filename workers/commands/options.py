@@ -1,0 +1,79 @@
+"""Options that several commands share. Each has an environment variable named for it alone."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+DEFAULT_NAMESPACE = "plyfleet"
+DEFAULT_DATA_DIR = Path("plyfleet-data")
+
+
+def option(flag: str, help: str, **settings: Any) -> Any:
+    """For `Annotated`: `option("--max-batch", ...)` is also read from PLYFLEET_MAX_BATCH."""
+    name = flag.split("/")[0].removeprefix("--").replace("-", "_").upper()
+    return typer.Option(flag, help=help, envvar=f"PLYFLEET_{name}", **settings)
+
+
+class RuntimeName(StrEnum):
+    auto = "auto"
+    tensorflow = "tensorflow"
+    litert = "litert"
+
+
+class DeviceName(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    gpu = "gpu"
+
+
+Redis = Annotated[
+    str | None,
+    option(
+        "--redis",
+        "Redis URL. By default that of an `up` running here, else 127.0.0.1:6379.",
+        metavar="URL",
+    ),
+]
+Namespace = Annotated[str, option("--namespace", "Prefix of the fleet's keys.")]
+DataDir = Annotated[Path, option("--data-dir", "Where replay, checkpoints and ratings are kept.")]
+Json = Annotated[bool, option("--json", "Print JSON.")]
+
+ModelName = Annotated[str, option("--model", "The model's name.", metavar="NAME")]
+ModelSource = Annotated[str, option("--model", "The model.", metavar="NAME[=SOURCE]")]
+ModelSources = Annotated[
+    list[str], option("--model", "A model. Repeat it for several.", metavar="NAME[=SOURCE]")
+]
+Game = Annotated[
+    str | None,
+    option("--game", "The model's game: a built-in's name, module:Class or file.py:Class."),
+]
+Outputs = Annotated[
+    str | None, option("--outputs", "Names for a file's outputs, in order: value,policy.")
+]
+Blocks = Annotated[int | None, option("--blocks", "Residual blocks in the network.", min=1)]
+Filters = Annotated[int | None, option("--filters", "Filters in each convolution.", min=1)]
+
+Runtime = Annotated[RuntimeName, option("--runtime", "What runs Keras models.")]
+Device = Annotated[DeviceName, option("--device", "Where models run.")]
+Threads = Annotated[int | None, option("--threads", "Threads for each model.", min=1)]
+MixedPrecision = Annotated[bool, option("--mixed-precision", "Compute in 16 bits on a GPU.")]
+MaxBatch = Annotated[
+    int | None, option("--max-batch", "The most rows in a batch. By default the model's.", min=1)
+]
+MaxWaitMs = Annotated[
+    float | None,
+    option("--max-wait-ms", "How long a batch waits to fill. By default this adapts.", min=0),
+]
+MaxBacklog = Annotated[
+    int | None,
+    option("--max-backlog", "Requests that may wait, at each priority (10,000).", min=1),
+]
+MaxEpisodeBacklog = Annotated[
+    int | None,
+    option("--max-episode-backlog", "Episodes that may wait for the trainer (10,000).", min=1),
+]
+MaxMessageMb = Annotated[
+    int | None, option("--max-message-mb", "The largest request or episode (64).", min=1, max=500)
+]

@@ -1,0 +1,57 @@
+"""`plyfleet worker`."""
+
+from typing import Annotated
+
+import typer
+
+from workers.commands import options
+from workers.commands.options import option
+
+app = typer.Typer()
+
+
+@app.command()
+def worker(
+    model: options.ModelSources,
+    redis: options.Redis = None,
+    namespace: options.Namespace = options.DEFAULT_NAMESPACE,
+    game: options.Game = None,
+    outputs: options.Outputs = None,
+    blocks: options.Blocks = None,
+    filters: options.Filters = None,
+    runtime: options.Runtime = options.RuntimeName.auto,
+    device: options.Device = options.DeviceName.auto,
+    threads: options.Threads = None,
+    mixed_precision: options.MixedPrecision = False,
+    max_batch: options.MaxBatch = None,
+    max_wait_ms: options.MaxWaitMs = None,
+    max_backlog: options.MaxBacklog = None,
+    max_episode_backlog: options.MaxEpisodeBacklog = None,
+    max_message_mb: options.MaxMessageMb = None,
+    lease_seconds: Annotated[
+        float,
+        option("--lease-seconds", "Silence after which other workers take its requests.", min=0.1),
+    ] = 1.5,
+) -> None:
+    """Serve models: gather requests into batches, and take up new versions live."""
+    from workers.process.stopping import stop_on_signals
+
+    stop = stop_on_signals()
+    from broker.directory import Limits
+    from broker.transport import Transport
+    from workers.inference.lane import Settings
+    from workers.inference.worker import Worker
+    from workers.models.runtime import RuntimeOptions
+    from workers.models.sources import open_source
+    from workers.models.specs import parse_specs
+
+    how = RuntimeOptions(runtime.value, device.value, threads, mixed_precision, max_batch)
+    sources = [open_source(s, how) for s in parse_specs(model, game, outputs, blocks, filters)]
+    limits = Limits(
+        max_backlog or Limits.max_backlog,
+        max_episode_backlog or Limits.max_episode_backlog,
+        max_message_mb << 20 if max_message_mb else Limits.max_message_bytes,
+    )
+    settings = Settings(limits, None if max_wait_ms is None else max_wait_ms / 1000, lease_seconds)
+    with Transport(redis, namespace) as transport:
+        Worker(transport, sources, settings).run(stop)

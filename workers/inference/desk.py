@@ -1,0 +1,153 @@
+"""What becomes of each request: checked on arrival, held for a batch, and answered once."""
+
+import logging
+import time
+from collections.abc import Iterable
+from concurrent.futures import Future
+
+from broker.calls import backlog_full
+from broker.directory import Limits
+from broker.errors import BadRequest, FleetError, ModelError, Overloaded, Timeout
+from broker.messages import (
+    Address,
+    Request,
+    decode_request,
+    encode_error,
+    encode_reply,
+    find_address,
+)
+from broker.request_queue import SUSPECT_DELIVERY, Answer, Delivery
+from workers.inference.batcher import Batcher
+from workers.inference.compute import Outputs, compute, join
+from workers.inference.jobs import Job, Part, Served
+from workers.inference.pace import Pace
+from workers.inference.shelf import Shelf
+from workers.inference.tally import Tally
+
+log = logging.getLogger(__name__)
+
+_PARKED_BYTES = 256 << 20
+_TOO_LATE = Timeout("the request could no longer make its deadline; allow more time or add workers")
+_SET_ASIDE = ModelError(
+    f"the request was set aside: {SUSPECT_DELIVERY} workers died or froze while they held it"
+)
+
+
+class Desk:
+    """It does no I/O: `admit` takes deliveries, and `answers` collects what is to be sent."""
+
+    def __init__(self, model: str, shelf: Shelf, limits: Limits, tally: Tally) -> None:
+        self._model, self._shelf, self._limits, self._tally = model, shelf, limits, tally
+        self._signature = shelf.catalog.signature
+        self.batcher = Batcher(any(spec.size is None for spec in self._signature.inputs.values()))
+        self.pace = Pace()
+        self.answers: list[Answer] = []
+        self.parked: list[tuple[Delivery, Request, Future[Served]]] = []
+        """Requests that wait for their version to be loaded."""
+        self._parked_bytes = 0
+
+    def admit(self, deliveries: Iterable[Delivery], backlogged: bool) -> None:
+        """With a backlog, a request that would be late must not take the place of one in time."""
+        now, needed = time.monotonic(), self.pace.time_needed if backlogged else 0.0
+        for delivery in deliveries:
+            if (request := self._check(delivery)) is None:
+                continue
+            ttl = request.ttl_ms / 1000
+            if delivery.sent + ttl - now < min(needed, 0.8 * ttl):
+                self._refuse(delivery, request.address, _TOO_LATE)
+            elif isinstance(served := self._shelf.get(request.version), Served):
+                self._hold(delivery, request, served)
+            elif self._parked_bytes < _PARKED_BYTES:
+                self.parked.append((delivery, request, served))
+                self._parked_bytes += len(delivery.body)
+            else:
+                error = Overloaded("too many requests are waiting for their versions to load")
+                self._refuse(delivery, request.address, error)
+
+    def unpark(self) -> None:
+        parked, self.parked, now = self.parked, [], time.monotonic()
+        for delivery, request, wish in parked:
+            if wish.done() and isinstance(error := wish.exception(), FleetError):
+                self._refuse(delivery, request.address, error)
+            elif wish.done():
+                self._hold(delivery, request, wish.result())
+            elif now > delivery.sent + request.ttl_ms / 1000:
+                self._refuse(delivery, request.address, _TOO_LATE)
+            else:
+                self.parked.append((delivery, request, wish))
+        self._parked_bytes = sum(len(delivery.body) for delivery, _, _ in self.parked)
+
+    def run_batch(self) -> int:
+        """Compute the next batch, and return how many requests had rows in it."""
+        began = time.monotonic()
+        parts = [part for part in self.batcher.take() if self._is_in_time(part, began)]
+        if not parts:
+            return 0
+        results = compute(parts)
+        now, rows = time.monotonic(), sum(end - start for _, start, end in parts)
+        self.pace.note_batch(rows, now - began)
+        self._tally.rows += rows
+        self._tally.batches += 1
+        self._tally.busy_seconds += now - began
+        for (job, _, _), result in zip(parts, results, strict=True):
+            self._collect(job, result, now)
+        return len(parts)
+
+    def _check(self, delivery: Delivery) -> Request | None:
+        error: FleetError
+        if not delivery.deliveries:
+            error = backlog_full(self._model)
+        elif delivery.deliveries > SUSPECT_DELIVERY:
+            log.error("%s: entry %s: %s", self._model, delivery.entry.decode(), _SET_ASIDE)
+            error = _SET_ASIDE
+        else:
+            try:
+                limit = self._limits.max_message_bytes
+                request = decode_request(delivery.body, self._signature, limit)
+            except BadRequest as refusal:
+                error = refusal
+            else:
+                self.pace.note_request(request.rows, len(delivery.body))
+                return request
+        self._refuse(delivery, find_address(delivery.body), error)
+        return None
+
+    def _hold(self, delivery: Delivery, request: Request, served: Served) -> None:
+        self.batcher.add(Job(delivery, request, delivery.sent + request.ttl_ms / 1000, served))
+
+    def _is_in_time(self, part: Part, now: float) -> bool:
+        job = part[0]
+        if job.deadline < now:
+            self._collect(job, _TOO_LATE, now)
+        return job.deadline >= now
+
+    def _collect(self, job: Job, result: Outputs | FleetError, now: float) -> None:
+        if not isinstance(result, FleetError) and (job.rows_left or job.pieces):
+            job.pieces.append(result)
+            if job.rows_left:
+                return
+            result = join(job.pieces)
+        address, version = job.request.address, job.served.version
+        if not isinstance(result, FleetError):
+            try:
+                reply = encode_reply(address.id, version.number, version.digest, result)
+            except BadRequest as error:
+                result = ModelError(f"the model's outputs cannot be sent: {error}")
+            else:
+                self._answer(Answer(job.delivery, address.reply_to, reply, job.deadline - now))
+                return
+        self.batcher.drop(job)
+        self._refuse(job.delivery, address, result)
+
+    def _refuse(self, delivery: Delivery, address: Address | None, error: FleetError) -> None:
+        if not self._tally.errors[error.code] and isinstance(error, ModelError):
+            log.error("%s: %s (further model errors are only counted)", self._model, error)
+        self._tally.errors[error.code] += 1
+        reply_to, reply = (
+            (address.reply_to, encode_error(address.id, error)) if address else ("", b"")
+        )
+        self._answer(Answer(delivery, reply_to, reply, 0.0))
+
+    def _answer(self, answer: Answer) -> None:
+        self._tally.requests += 1
+        self.answers.append(answer)

@@ -1,0 +1,141 @@
+"""One model's life in a worker: loaded, served through Redis's outages, and kept up to date."""
+
+import logging
+import threading
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from broker.bumps import listen_for_bumps
+from broker.directory import Directory, Limits
+from broker.errors import AccessDenied, FleetError, Overloaded, Unavailable
+from broker.presence import Heartbeat
+from broker.registry import Registry
+from broker.request_queue import DEFAULT_LEASE_SECONDS, RequestQueue
+from broker.transport import Transport
+from workers.inference.desk import Desk
+from workers.inference.loop import Loop
+from workers.inference.shelf import Shelf
+from workers.inference.tally import Tally
+from workers.models.source import Source
+from workers.process.patience import PASSING, Outage, patiently
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 1.0
+_RELOAD_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """max_wait: seconds that a batch waits to fill; None adapts it.
+
+    lease: seconds of silence after which other workers take over this one's requests.
+    """
+
+    limits: Limits = field(default_factory=Limits)
+    max_wait: float | None = None
+    lease: float = DEFAULT_LEASE_SECONDS
+
+
+class Lane:
+    def __init__(self, transport: Transport, source: Source, settings: Settings) -> None:
+        self.name = source.spec.name
+        self.state = "loading"
+        self.failure: FleetError | None = None
+        self.tally = Tally()
+        self._transport, self._source, self._settings = transport, source, settings
+        self._directory = Directory(transport)
+        self._shelf = Shelf(source, Registry(transport, self.name))
+        self._heartbeat = Heartbeat(transport, self.name, "worker", self.stats)
+
+    def run(self, stop: threading.Event) -> None:
+        with ExitStack() as stack:
+            stack.callback(self._source.close)
+            stack.enter_context(self._heartbeat)
+            if self._open(stop):
+                stack.callback(self._keep_up().set)
+                self._serve(stop)
+
+    def stats(self) -> dict[str, Any]:
+        tally = self.tally
+        stats = {
+            "state": self.state,
+            "error": str(self.failure) if self.failure else self._shelf.trouble,
+            "requests": tally.requests,
+            "rows": tally.rows,
+            "batches": tally.batches,
+            "errors": sum(dict(tally.errors).values()),
+            "busy_seconds": tally.busy_seconds,
+            "seconds": time.monotonic() - tally.began,
+        }
+        if self.state == "serving":
+            served = self._shelf.current
+            runtime = getattr(served.model, "runtime", None)
+            stats |= {"version": served.version.number, "digest": served.version.digest}
+            stats |= {"runtime": runtime}
+        return stats
+
+    def _open(self, stop: threading.Event) -> bool:
+        while self.state != "serving" and not stop.is_set():
+            try:
+                patiently(self._load, stop)
+            except AccessDenied:
+                raise
+            except FleetError as error:
+                self.state, self.failure = "failed", error
+                stop.wait(_RELOAD_SECONDS)
+        return self.state == "serving"
+
+    def _load(self) -> None:
+        self._directory.enlist(self.name)  # so that `status` finds a model that fails to load
+        for warning in self._directory.warnings(self.name):
+            log.warning("%s", warning)
+        self._shelf.open()
+        self._directory.post_limits(self.name, self._settings.limits)
+        self.state, self.failure, self.tally = "serving", None, Tally()
+        self._heartbeat.beat()
+        stats = self.stats()
+        log.info("%s: serving version %d on %s", self.name, stats["version"], stats["runtime"])
+
+    def _serve(self, stop: threading.Event) -> None:
+        outage, shelf = Outage(stop), self._shelf
+        limits, lease = self._settings.limits, self._settings.lease
+        while not stop.is_set():
+            try:
+                with RequestQueue(self._transport, self.name, limits.max_backlog, lease) as queue:
+                    shelf.changed.set()  # what broke the last connection may have been a wipe
+                    desk = Desk(self.name, shelf, limits, self.tally)
+                    loop = Loop(queue, desk, shelf, self._settings.max_wait)
+                    while not stop.is_set():
+                        loop.step()
+                        outage.end()
+                    loop.finish()
+            except AccessDenied:
+                raise
+            except (Unavailable, Overloaded) as error:
+                outage.wait(error)
+
+    def _keep_up(self) -> threading.Event:
+        """Start following the catalog, until the returned event is set."""
+        done = threading.Event()
+        bumps = (self._transport, self.name, self._shelf.changed.set, done)
+        threading.Thread(target=listen_for_bumps, args=bumps, name="bumps", daemon=True).start()
+        threading.Thread(target=self._follow, args=(done,), name="versions", daemon=True).start()
+        return done
+
+    def _follow(self, done: threading.Event) -> None:
+        shelf, complaint = self._shelf, ""
+        while not done.is_set():
+            shelf.changed.clear()
+            try:
+                shelf.refresh()
+                self._directory.post_limits(self.name, self._settings.limits, replace=False)
+            except PASSING:
+                done.wait(0.1)  # the serving loop reports the outage
+            except Exception as error:  # the loaded versions serve on, whatever went wrong
+                shelf.trouble = str(error)
+                if complaint != (complaint := str(error)) and not done.is_set():
+                    log.error("%s: cannot follow its versions: %s", self.name, error)
+            shelf.changed.wait(_POLL_SECONDS)

@@ -1,0 +1,95 @@
+"""The serving loop of one model on one connection: when to read, to wait and to compute."""
+
+import time
+
+from broker.request_queue import RequestQueue
+from workers.inference.desk import Desk
+from workers.inference.shelf import Shelf
+
+_PARKED_BLOCK = 0.01
+_LONGEST_FILL = 0.05  # of reading past requests that are bad or too late
+_CROWD_LASTS = 0.005
+
+
+class Loop:
+    def __init__(
+        self, queue: RequestQueue, desk: Desk, shelf: Shelf, max_wait: float | None
+    ) -> None:
+        self._queue, self._desk, self._shelf = queue, desk, shelf
+        self._max_wait = max_wait
+        self._asked = (0, 0)
+        self._backlogged = [False, False]
+        self._last_batch = 0
+
+    def step(self) -> None:
+        """Send the last batch's answers with the next read, then compute one batch."""
+        desk, batcher = self._desk, self._desk.batcher
+        if desk.parked:
+            desk.unpark()
+        # With a batch in hand, the read travels while the model runs.
+        overlapping = desk.pace.prefetches and batcher.is_full(self._shelf.current.max_batch)
+        began = time.monotonic()
+        self._ask(block=not batcher)
+        if not overlapping:
+            self._collect()
+            self._fill(idle=time.monotonic() - began)
+        self._last_batch = desk.run_batch() if batcher else 0
+        if overlapping:
+            self._collect()
+
+    def finish(self) -> None:
+        """Answer all that is held, and read nothing more."""
+        desk = self._desk
+        while desk.batcher or desk.parked or desk.answers:
+            desk.unpark()
+            if desk.batcher:
+                desk.run_batch()
+            elif not desk.answers:
+                time.sleep(_PARKED_BLOCK)
+            answers, desk.answers = desk.answers, []
+            self._queue.send(answers)
+            self._queue.receive()
+
+    def _ask(self, block: bool = False) -> None:
+        desk, pace = self._desk, self._desk.pace
+        normal, low = desk.batcher.room(self._shelf.current.max_batch * (1 + pace.prefetches))
+        self._asked = (pace.entries_for(normal), pace.entries_for(low))
+        seconds = _PARKED_BLOCK if desk.parked else self._queue.longest_block
+        answers, desk.answers = desk.answers, []
+        self._queue.send(answers, self._asked, seconds if block else 0.0)
+
+    def _collect(self) -> None:
+        deliveries = self._queue.receive()
+        low = sum(delivery.priority for delivery in deliveries)
+        normal_asked, low_asked = self._asked
+        self._backlogged = [0 < normal_asked <= len(deliveries) - low, 0 < low_asked <= low]
+        self._desk.admit(deliveries, any(self._backlogged))
+
+    def _fill(self, idle: float) -> None:
+        """Read on while more requests are waiting, or are worth waiting for."""
+        batcher, max_batch = self._desk.batcher, self._shelf.current.max_batch
+        if not batcher or batcher.is_full(max_batch):
+            return
+        crowd, linger = self._linger(idle)
+        began = time.monotonic()
+        while not batcher.is_full(max_batch):
+            waited = time.monotonic() - began
+            if not self._backlogged[batcher.next_priority] or waited > _LONGEST_FILL:
+                if waited >= linger or len(batcher) >= crowd:
+                    return
+                time.sleep(min(linger - waited, max(linger / 4, 0.0002)))
+            self._ask()
+            self._collect()
+
+    def _linger(self, idle: float) -> tuple[float, float]:
+        """How many requests to wait for, and for how long.
+
+        The callers just answered are likely to call again, unless the worker has been idle since.
+        """
+        if self._max_wait is not None:
+            return float("inf"), self._max_wait
+        pace, queue = self._desk.pace, self._queue
+        crowd = self._last_batch + sum(queue.lengths) / max(queue.readers, 1)
+        if idle > _CROWD_LASTS + pace.fixed_seconds:
+            return 0.0, 0.0
+        return crowd, pace.linger(len(self._desk.batcher), crowd)

@@ -1,0 +1,60 @@
+"""What recent batches cost, and what follows from that: how much to read, and whether to wait."""
+
+import math
+
+_ROUND_TRIP = 0.0002  # what a batch costs outside the model, however few its rows
+_MOST_LINGER = 0.02
+_PREFETCH_BELOW = 0.05  # slower batches gain little, and other workers may be idle
+_BYTES_A_READ = 32 << 20
+_ENTRIES_A_READ = 1024
+_MEMORY = 0.9  # the weight of the past in each average
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.batch_seconds = 0.0
+        self.fixed_seconds = 0.0
+        """The part of a batch's time that does not depend on its rows."""
+        self._rows = self._rows_variance = self._covariance = 0.0
+        self._request_rows, self._request_bytes = 16.0, float(1 << 20)
+
+    def note_request(self, rows: int, size: int) -> None:
+        self._request_rows += (rows - self._request_rows) * (1 - _MEMORY)
+        self._request_bytes += (size - self._request_bytes) * (1 - _MEMORY)
+
+    def note_batch(self, rows: int, seconds: float) -> None:
+        """Fit seconds = fixed + slope * rows to recent batches, if their sizes differ enough."""
+        if not self._rows:
+            self._rows, self.batch_seconds = rows, seconds
+        more_rows, more_seconds = rows - self._rows, seconds - self.batch_seconds
+        weight = 1 - _MEMORY
+        self._rows += weight * more_rows
+        self.batch_seconds += weight * more_seconds
+        self._rows_variance = _MEMORY * (self._rows_variance + weight * more_rows**2)
+        self._covariance = _MEMORY * (self._covariance + weight * more_rows * more_seconds)
+        if self._rows_variance > (0.3 * self._rows) ** 2:
+            slope = max(0.0, self._covariance / self._rows_variance)
+            self.fixed_seconds = max(0.0, self.batch_seconds - slope * self._rows)
+
+    @property
+    def prefetches(self) -> bool:
+        """Whether to read the next batch while this one computes."""
+        return 0 < self.batch_seconds < _PREFETCH_BELOW
+
+    @property
+    def time_needed(self) -> float:
+        """From reading a request to its caller having the reply, with a margin."""
+        return 3 * self.batch_seconds + 0.01
+
+    def entries_for(self, rows: int) -> int:
+        most = min(_ENTRIES_A_READ, 1 + int(_BYTES_A_READ / (self._request_bytes + 1)))
+        return min(math.ceil(rows / self._request_rows), most)
+
+    def linger(self, held: int, crowd: float) -> float:
+        """How long `held` requests should wait for the rest of a `crowd` of recent callers.
+
+        Merging two batches saves one fixed cost, so half of that is worth risking.
+        """
+        if 2 * held > crowd or (crowd < 4 and self.fixed_seconds < 5 * _ROUND_TRIP):
+            return 0.0
+        return min((self.fixed_seconds + _ROUND_TRIP) / 2, _MOST_LINGER)

@@ -1,0 +1,150 @@
+"""The versions that a worker has loaded, kept in step with the catalog off the serving path."""
+
+import logging
+import threading
+import time
+from collections import OrderedDict, deque
+from concurrent.futures import Future
+
+from broker.catalog import Catalog, Version
+from broker.errors import FleetError, ModelError, UnknownVersion
+from broker.registry import Registry
+from workers.inference.jobs import Served
+from workers.models.source import Source
+from workers.process.patience import PASSING
+
+log = logging.getLogger(__name__)
+
+KEEP_LOADED = 5
+"""Versions kept besides the default one, for requests that name them."""
+_RETRY_SECONDS = 30.0
+
+Wanted = int | str
+
+
+class Shelf:
+    """The serving thread reads `current` and calls `get`. Another thread calls all the rest."""
+
+    catalog: Catalog
+    current: Served
+
+    def __init__(self, source: Source, registry: Registry) -> None:
+        self.changed = threading.Event()
+        """Set when there may be something for `refresh` to do."""
+        self.trouble: str | None = None
+        """Why the version that should be served is not."""
+        self._source, self._registry = source, registry
+        self._loaded: OrderedDict[tuple[int, str], Served] = OrderedDict()
+        self._lock = threading.Lock()
+        self._wishes: deque[tuple[Wanted, Future[Served]]] = deque()
+        self._weights: dict[str, bytes] = {}
+        self._failures: dict[str, tuple[float, ModelError]] = {}
+
+    def open(self) -> None:
+        self.catalog = self._source.register(self._registry)
+        self.current = self._load(self._source.default_version(self.catalog))
+        self._hold_weights()
+
+    def get(self, wanted: Wanted | None) -> Served | Future[Served]:
+        """A future, if the version must be loaded first or may be newer than our catalog."""
+        if wanted is None or wanted == "current":
+            return self.current
+        try:
+            if served := self._on_shelf(self.catalog.resolve(wanted)):
+                return served
+        except UnknownVersion:
+            pass
+        wish: Future[Served] = Future()
+        self._wishes.append((wanted, wish))
+        self.changed.set()
+        return wish
+
+    def refresh(self) -> None:
+        """Follow the catalog, giving Redis back whatever it has lost of it, and grant wishes."""
+        wishes = len(self._wishes)  # those made later may name a version that this read misses
+        stored = self._registry.restore(self.catalog, self._held_weights)
+        self.catalog = stored or self._source.register(self._registry)
+        self._follow()
+        for _ in range(wishes):
+            self._grant(*self._wishes[0])
+            self._wishes.popleft()
+        self._hold_weights()
+
+    def _follow(self) -> None:
+        name = self._registry.model
+        try:
+            served = self._load(self._source.default_version(self.catalog))
+        except (ModelError, UnknownVersion) as error:
+            if str(error) != self.trouble:
+                log.error("%s: keeping version %d: %s", name, self.current.version.number, error)
+            self.trouble = str(error)
+            return
+        self.trouble = None
+        if served is not self.current:
+            self.current = served
+            log.info("%s: now serving version %d", name, served.version.number)
+
+    def _grant(self, wanted: Wanted, wish: Future[Served]) -> None:
+        try:
+            version = self.catalog.resolve(wanted)
+            if not self._source.can_load(version):
+                raise UnknownVersion(
+                    f"version {version.number} of {self._registry.model!r} is code that the worker "
+                    "which took this request was not started with"
+                )
+            wish.set_result(self._load(version))
+        except PASSING:
+            raise
+        except FleetError as error:
+            wish.set_exception(error.with_traceback(None))
+
+    def _on_shelf(self, version: Version) -> Served | None:
+        key = (version.number, version.digest)
+        with self._lock:
+            if served := self._loaded.get(key):
+                self._loaded.move_to_end(key)
+        return served
+
+    def _load(self, version: Version) -> Served:
+        if served := self._on_shelf(version):
+            return served
+        until, failure = self._failures.get(version.digest, (0.0, None))
+        if failure and time.monotonic() < until:
+            raise ModelError(str(failure))
+        try:
+            model = self._source.load(version, self._fetch(version))
+        except ModelError as error:
+            self._failures[version.digest] = (time.monotonic() + _RETRY_SECONDS, error)
+            raise
+        served = Served(version, model, self._source.options.max_batch or model.max_batch)
+        with self._lock:
+            self._loaded[version.number, version.digest] = served
+            spare = [k for k, s in self._loaded.items() if s is not getattr(self, "current", None)]
+            evicted = [self._loaded.pop(key) for key in spare[:-KEEP_LOADED]]
+        del evicted  # only now, since closing a model may be slow
+        return served
+
+    def _fetch(self, version: Version) -> bytes:
+        if version.digest not in self._weights:
+            self._weights[version.digest] = self._registry.weights(version)
+        return self._weights[version.digest]
+
+    def _held_weights(self, version: Version) -> bytes | None:
+        return self._weights.get(version.digest) if version.size else b""
+
+    def _hold_weights(self) -> None:
+        """Keep every labelled version's weights, in case this is the only survivor of a wipe."""
+        versions = self.catalog.versions
+        kept = [versions[n] for n in set(self.catalog.labels.values()) if n in versions]
+        digests = {version.digest for version in (*kept, self.current.version)}
+        self._weights = {d: weights for d, weights in self._weights.items() if d in digests}
+        known = {version.digest for version in versions.values()}
+        self._failures = {d: failure for d, failure in self._failures.items() if d in known}
+        for version in kept:
+            if version.digest not in self._failures:
+                try:
+                    self._fetch(version)
+                except ModelError as error:
+                    self._failures[version.digest] = (time.monotonic() + _RETRY_SECONDS, error)
+                except UnknownVersion:
+                    pass
