@@ -12,7 +12,9 @@ from workers.training.checkpoint import Checkpoint, Progress
 from workers.training.scalars import ScalarLog
 
 OPTIMIZER = [np.array(7), np.arange(6, dtype=np.float32).reshape(2, 3).T]
-SAVED = Checkpoint(b"weights", "d", "p", "alphazero", OPTIMIZER, Progress(1, 2, 3, {"value": 0.5}))
+SAVED = Checkpoint(
+    b"weights", "d", (0, "p"), "alphazero", OPTIMIZER, Progress(1, 2, 3, {"value": 0.5})
+)
 
 
 def test_a_checkpoint_comes_back_whole(tmp_path):
@@ -28,7 +30,7 @@ def test_a_failed_write_leaves_the_old_checkpoint_and_no_draft(tmp_path, monkeyp
     SAVED.write(tmp_path / "file")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="no space"):
-        Checkpoint(b"new", "d", "p", "alphazero", [], Progress()).write(tmp_path / "file")
+        Checkpoint(b"new", "d", (0, "p"), "alphazero", [], Progress()).write(tmp_path / "file")
     assert Checkpoint.read(tmp_path / "file").weights == b"weights"
     assert os.listdir(tmp_path) == ["file"]
 
@@ -45,13 +47,13 @@ def test_a_newer_or_damaged_checkpoint_is_refused(tmp_path, monkeypatch):
 
 
 def test_tensorboard_reads_the_newest_scalars_from_bounded_files(tmp_path):
-    for run in range(3):
-        scalars = ScalarLog(tmp_path, max_bytes=100_000)
-        for step in range(run * 1500, (run + 1) * 1500):
+    for run in range(6):
+        scalars = ScalarLog(tmp_path, max_bytes=30_000)
+        for step in range(run * 100, (run + 1) * 100):
             scalars.write(step, {"loss/value": step / 4})
-    assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 100_000
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 30_000
     points = EventAccumulator(str(tmp_path)).Reload().Scalars("loss/value")
-    assert len(points) > 1000
+    assert 100 < len(points) < 600
     assert [(p.step, p.value) for p in points] == [
-        (s, s / 4) for s in range(4500 - len(points), 4500)
+        (s, s / 4) for s in range(600 - len(points), 600)
     ]

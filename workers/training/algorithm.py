@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from broker.errors import BadRequest
 from workers.games.loading import load_class
+from workers.models.backend import load_keras, load_tensorflow
+from workers.models.runtime import RuntimeOptions
 
 Tensor = Any
 
@@ -80,9 +82,7 @@ class Algorithm(ABC):
 
     def optimizer(self, learning_rate: float) -> Any:
         """A new Keras optimizer."""
-        import keras
-
-        return keras.optimizers.AdamW(learning_rate, weight_decay=1e-4)
+        return load_keras().optimizers.AdamW(learning_rate, weight_decay=1e-4)
 
     def window(self, positions: int, fresh: int) -> int:
         """How many of the newest positions a round samples from.
@@ -92,9 +92,11 @@ class Algorithm(ABC):
         return max(fresh, 15_000 + positions // 4)
 
 
-def load_algorithm(name: str) -> Algorithm:
+def load_algorithm(name: str, runtime: RuntimeOptions) -> Algorithm:
     """The algorithm with a built-in name, or at `module:Class` or `file.py:Class`."""
-    if name not in _BUILT_IN and ":" not in name:
+    if ":" in name:
+        load_tensorflow(runtime.threads, runtime.device)  # before the user's code does, its own way
+    elif name not in _BUILT_IN:
         raise BadRequest(
             f"unknown algorithm {name!r}; use {' or '.join(_BUILT_IN)}, "
             "or name your own as file.py:Class or module:Class"

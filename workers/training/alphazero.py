@@ -2,6 +2,7 @@
 
 from types import MappingProxyType
 
+from workers.models.backend import load_keras
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 
 
@@ -12,8 +13,7 @@ class AlphaZero(Algorithm):
     """Of the value target. The search's estimate is biased, but far less noisy than an outcome."""
 
     def loss(self, batch: Batch, outputs: Outputs) -> dict[str, Tensor]:
-        from keras import ops
-
+        ops = load_keras().ops
         terms = {"policy": -ops.sum(batch.policies * outputs.log_policy, axis=1)}
         if outputs.value is not None:
             searched = batch.extras["search_value"]

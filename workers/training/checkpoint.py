@@ -8,7 +8,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from broker.catalog import check_format
+from broker.catalog import Version, check_format
 from broker.errors import Unavailable
 from broker.tensors import Array
 from workers.training.durable import write_atomically
@@ -30,16 +30,24 @@ class Progress:
 class Checkpoint:
     """
     weights: as a version holds them. digest: of the version that they are, or will be.
-    parent: the digest of the version that they were trained from.
+    parent: the number and digest of the version that they were trained from.
     optimizer: its variables in order, which only the same `algorithm` can use.
     """
 
     weights: bytes
     digest: str
-    parent: str
+    parent: tuple[int, str]
     algorithm: str
     optimizer: list[Array]
     progress: Progress
+
+    def continues(self, version: Version) -> bool:
+        """Whether this is `version`, or was trained from it and is yet to be published."""
+        return version.digest == self.digest or (version.number, version.digest) == self.parent
+
+    def is_intact(self, version: Version) -> bool:
+        """Whether the weights still match their digest, given a version that this continues."""
+        return version.manifest.digest(self.weights) == self.digest
 
     def write(self, path: Path) -> None:
         tensors = {f"optimizer/{i}": np.asarray(v, order="C") for i, v in enumerate(self.optimizer)}
@@ -64,7 +72,7 @@ class Checkpoint:
                 return cls(
                     file.get_tensor("weights").tobytes(),
                     described["digest"],
-                    described["parent"],
+                    tuple(described["parent"]),
                     described["algorithm"],
                     [file.get_tensor(f"optimizer/{i}") for i in range(len(file.keys()) - 1)],
                     Progress(**described["progress"]),

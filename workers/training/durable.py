@@ -1,10 +1,27 @@
 """Files that a crash cannot leave half-written, and locks that a crash releases."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from broker.errors import BadRequest, Overloaded
+
+
+class DiskTrouble(Overloaded):
+    """The disk is full or failing. Like a full Redis, that is something to wait out."""
+
+
+@contextmanager
+def using_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
+            raise BadRequest(f"cannot use {folder} as the model's folder: {error}") from error
+        raise DiskTrouble(f"cannot write to {folder} (is the disk full?): {error}") from error
 
 
 def write_atomically(path: Path, data: bytes) -> None:

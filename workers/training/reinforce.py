@@ -1,5 +1,6 @@
 """REINFORCE: make the moves that did better than expected more likely."""
 
+from workers.models.backend import load_keras
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 
 
@@ -12,8 +13,7 @@ class Reinforce(Algorithm):
         return fresh  # the gradient holds only for the policy that played
 
     def loss(self, batch: Batch, outputs: Outputs) -> dict[str, Tensor]:
-        from keras import ops
-
+        ops = load_keras().ops
         log_policy, value = outputs.log_policy, outputs.value
         baseline = ops.mean(batch.returns) if value is None else ops.stop_gradient(value)
         terms = {

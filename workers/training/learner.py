@@ -1,0 +1,120 @@
+"""A Keras network, its optimizer, and the one traced function that trains them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from broker.errors import ModelError
+from broker.signature import Signature
+from broker.tensors import Array
+from workers.models import graphs
+from workers.models.backend import load_keras, load_tensorflow
+from workers.models.failures import blaming
+from workers.models.samples import sample_batch
+from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
+
+_ILLEGAL_LOGIT = -1e9
+_LEAST_PROBABILITY = 1e-30
+
+
+class Learner:
+    def __init__(
+        self, network: Any, signature: Signature, algorithm: Algorithm, learning_rate: float
+    ) -> None:
+        self.network = network
+        self._tf = load_tensorflow()
+        self._signature = signature
+        self._algorithm = algorithm
+        self._blame = f"algorithm {algorithm.name!r} failed"
+        self._traced: Any = None
+        with blaming(self._blame):
+            self._optimizer = algorithm.optimizer(learning_rate)
+            self._optimizer.build(network.trainable_variables)
+        # The learning rate is the command line's to set, and not a checkpoint's.
+        self._state = [v for v in self._optimizer.variables if v.name != "learning_rate"]
+        self._ends_in_softmax = self._gives_probabilities()
+
+    def step(self, batch: Batch) -> dict[str, float] | None:
+        """Learn from a batch and give its losses; or, if they overflow, learn nothing from it."""
+        with blaming(self._blame):
+            if self._traced is None:
+                self._traced = self._trace(batch)
+            losses, finite = self._traced(batch)
+            return {name: float(loss) for name, loss in losses.items()} if finite else None
+
+    def is_finite(self) -> bool:
+        return all(np.isfinite(v.numpy()).all() for v in (*self.network.weights, *self._state))
+
+    def optimizer_state(self) -> list[Array]:
+        return [variable.numpy() for variable in self._state]
+
+    def resume_optimizer(self, state: Sequence[Array]) -> None:
+        """Take up a saved state, unless it is another kind of optimizer's."""
+        if [array.shape for array in state] == [tuple(v.shape) for v in self._state]:
+            for variable, array in zip(self._state, state, strict=True):
+                variable.assign(array)
+
+    def _trace(self, batch: Batch) -> Any:
+        tf = self._tf
+        specs = tf.nest.map_structure(lambda a: tf.TensorSpec(a.shape, a.dtype), batch)
+        by_move = {
+            name: tf.TensorSpec((len(batch.moves), None), getattr(batch, name).dtype)
+            for name in ("moves", "legal", "played", "policies")
+        }
+        return tf.function(self._learn, [specs._replace(**by_move)], autograph=False)
+
+    def _learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+        tf, variables = self._tf, self.network.trainable_variables
+        with tf.GradientTape() as tape:
+            losses = self._losses(batch)
+            total = tf.add_n(list(losses.values()))
+        pairs = zip(tape.gradient(total, variables), variables, strict=True)
+        reached = [(tf.convert_to_tensor(g), v) for g, v in pairs if g is not None]
+        if not reached:
+            raise ModelError("its loss does not depend on the network's weights")
+        # One absurd episode must not spoil every round for as long as it stays in the window.
+        finite = tf.math.is_finite(total + tf.linalg.global_norm([g for g, _ in reached]))
+        self._optimizer.apply_gradients([(tf.where(finite, g, 0.0), v) for g, v in reached])
+        return losses, finite
+
+    def _losses(self, batch: Batch) -> dict[str, Tensor]:
+        tf = self._tf
+        terms = self._algorithm.loss(batch, self._outputs(batch))
+        if not isinstance(terms, Mapping) or not terms:
+            raise ModelError("`loss` must return a dict of named terms, such as {'policy': ...}")
+        losses = {str(name): tf.reduce_mean(tf.cast(t, tf.float32)) for name, t in terms.items()}
+        if own := self.network.losses:
+            losses["regularizers"] = tf.add_n([tf.cast(loss, tf.float32) for loss in own])
+        return losses
+
+    def _outputs(self, batch: Batch) -> Outputs:
+        tf, rows = self._tf, batch.actions.shape[0]
+        policy, value = self._signature.policy_output, self._signature.value_output
+        raw = self._call(batch.observations, training=True)
+        flat = {name: tf.reshape(tf.cast(raw[name], tf.float32), (rows, -1)) for name in raw}
+        log_policy = self._log_policy(flat[policy], batch) if policy else None
+        return Outputs(log_policy, flat[value][:, 0] if value else None, raw)
+
+    def _log_policy(self, policy: Tensor, batch: Batch) -> Tensor:
+        tf = self._tf
+        logits = tf.gather(policy, batch.moves, batch_dims=1)
+        if self._ends_in_softmax:
+            logits = tf.math.log(logits + _LEAST_PROBABILITY)
+        log_policy = tf.nn.log_softmax(tf.where(batch.legal, logits, _ILLEGAL_LOGIT))
+        return tf.where(batch.legal, log_policy, 0.0)
+
+    def _gives_probabilities(self) -> bool:
+        """Judged by what comes out, since a softmax can be written in many ways."""
+        if self._signature.policy_output is None:
+            return False
+        outputs = self._call(sample_batch(self._signature.inputs, 4), training=False)
+        policy = np.asarray(outputs[self._signature.policy_output], np.float32)
+        totals = (policy.reshape(len(policy), -1).sum(axis=1), policy.sum(axis=-1))
+        return bool(policy.min() >= 0) and any(np.allclose(t, 1, atol=1e-2) for t in totals)
+
+    def _call(self, observations: Mapping[str, Tensor], training: bool) -> dict[str, Tensor]:
+        tensor = load_keras().ops.convert_to_tensor
+        inputs = [tensor(observations[name]) for name in self._signature.inputs]
+        outputs = graphs.call(self.network, inputs, training)
+        return dict(zip(self._signature.outputs, outputs, strict=True))

@@ -1,0 +1,81 @@
+"""The trainer as a process: its folder's lock, its heartbeat, and its two threads."""
+
+import logging
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from broker.presence import Heartbeat
+from broker.registry import Registry
+from workers.models.source import Source
+from workers.process.patience import PASSING, patiently
+from workers.training.algorithm import Algorithm
+from workers.training.durable import using_disk
+from workers.training.folder import ModelFolder
+from workers.training.settings import Settings
+from workers.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.1
+_STANDBY_SECONDS = 0.5
+_STANDBY = {"state": "standby", "episodes": 0, "positions": 0, "steps": 0, "untrained": 0}
+
+
+def run_trainer(
+    source: Source,
+    registry: Registry,
+    folder: ModelFolder,
+    algorithm: Algorithm,
+    settings: Settings,
+    stop: threading.Event,
+) -> None:
+    """Train until `stop` is set."""
+    trainer, started = None, time.monotonic()
+
+    def stats() -> dict[str, Any]:
+        own = {"algorithm": algorithm.name, "episodes_per_round": settings.episodes_per_round}
+        return (
+            (trainer.stats() if trainer else _STANDBY)
+            | own
+            | {"seconds": time.monotonic() - started}
+        )
+
+    def claim() -> bool:
+        with using_disk(folder.path), ExitStack() as attempt:
+            if held := attempt.enter_context(folder.claim()):
+                stack.enter_context(attempt.pop_all())
+            return held
+
+    def open_trainer() -> Trainer:
+        with using_disk(folder.path):
+            return Trainer(source, registry, folder, algorithm, settings, stop)
+
+    with ExitStack() as stack:
+        stack.enter_context(Heartbeat(registry.transport, registry.model, "trainer", stats))
+        if not patiently(claim, stop):
+            log.info("another trainer is using %s; standing by", folder.path)
+            while not stop.wait(_STANDBY_SECONDS) and not patiently(claim, stop):
+                pass
+        if not stop.is_set() and (trainer := patiently(open_trainer, stop)):
+            stack.callback(trainer.store.close)
+            stack.callback(trainer.collector.lease.release)
+            _work(trainer, stop)
+
+
+def _work(trainer: Trainer, stop: threading.Event) -> None:
+    with ThreadPoolExecutor(thread_name_prefix="collector") as threads:
+        collecting = threads.submit(trainer.collector.run, stop)
+        collecting.add_done_callback(lambda _: stop.set())  # its failure ends the trainer too
+        try:
+            while not stop.is_set():
+                if not patiently(trainer.step, stop):
+                    stop.wait(_IDLE_SECONDS)
+            with suppress(*PASSING):  # what is left unpublished is published at the next start
+                trainer.step()
+        finally:
+            stop.set()
+    collecting.result()
+    log.info("stopped at step %(steps)d, with %(episodes)d episodes stored", trainer.stats())

@@ -1,0 +1,34 @@
+"""What the trainer's options say."""
+
+import math
+from dataclasses import dataclass, field
+
+from broker.errors import BadRequest
+from workers.training.replay import ReplayLimits
+
+
+@dataclass(frozen=True)
+class Settings:
+    """
+    learning_rate, reuse: None for the algorithm's own.
+    steps: in each round; None to have them follow from `reuse`.
+    publish_seconds: the least time between versions, since workers must convert each.
+    start_from: a version or a file, as typed.
+    """
+
+    episodes_per_round: int = 200
+    batch_size: int = 128
+    learning_rate: float | None = None
+    reuse: float | None = None
+    steps: int | None = None
+    publish_seconds: float = 2.0
+    start_from: str | None = None
+    seed: int = 0
+    replay: ReplayLimits = field(default_factory=ReplayLimits)
+
+    def __post_init__(self) -> None:
+        for flag, number in (("--learning-rate", self.learning_rate), ("--reuse", self.reuse)):
+            if number is not None and not 0 < number < math.inf:
+                raise BadRequest(f"{flag}: expected a number above 0, got {number}")
+        if self.reuse and self.steps:
+            raise BadRequest("--reuse and --steps both set a round's length; give only one")
