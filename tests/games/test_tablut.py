@@ -1,5 +1,6 @@
 import json
 import os
+import random
 from pathlib import Path
 
 import numpy as np
@@ -269,3 +270,19 @@ def test_an_illegal_action_never_reaches_the_kernels(action):
 def test_an_impossible_board_is_refused(rows):
     with pytest.raises(BadRequest, match="Tablut board"):
         GAME.from_board(rows, 0)
+
+
+def test_the_quick_list_of_threats_misses_no_escape_and_no_capture_of_the_king():
+    chooser, found = random.Random(2), set()
+    for _ in range(20):
+        state = GAME.initial()
+        while GAME.outcome(state) is None:
+            # A second slot is judged by that list; a root, by playing every move.
+            action, array = chooser.choice(GAME.legal(state)), GAME.state_array([state], 2)
+            root, child = np.array([[0], [1]], np.int32)
+            array.step(root, np.array([action], np.int32), child)
+            state = GAME.play(state, action)
+            wins = GAME.state_array([state], 1).observe(root).verdicts == 1
+            assert (array.observe(child).verdicts == wins).all()
+            found |= {GAME.to_move(state)} if wins.any() else set()
+    assert found == {0, 1}

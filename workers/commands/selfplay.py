@@ -1,5 +1,7 @@
 """`plyfleet selfplay`: one actor."""
 
+import os
+import signal
 from typing import Annotated
 
 import typer
@@ -24,6 +26,10 @@ def selfplay(
     in_flight: Annotated[
         int, option("--in-flight", "Requests to keep unanswered.", min=1, max=64)
     ] = 2,
+    quick_share: Annotated[
+        float,
+        option("--quick-share", "Share of moves that get a short search.", min=0, max=0.99),
+    ] = 0.5,
     past_share: Annotated[
         float, option("--past-share", "Share of games against a past version.", min=0, max=1)
     ] = 0.1,
@@ -41,23 +47,34 @@ def selfplay(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Play a model against itself, and send the games to its trainer."""
-    from workers.process.stopping import stop_on_signals
-
-    stop = stop_on_signals()
+    for number in (signal.SIGTERM, signal.SIGINT):  # nothing is held yet, and compiling is slow
+        signal.signal(number, lambda *_: os._exit(0))
 
     from broker import Client
     from broker.presence import Heartbeat
     from broker.transport import Transport
     from workers.games import load_game
+    from workers.process.stopping import stop_on_signals
     from workers.selfplay.actor import Actor, await_model
     from workers.selfplay.hall import Plan
     from workers.selfplay.remote import built_in_game
+    from workers.selfplay.search import compile_kernels
 
     plan = Plan(
-        simulations, games_at_once, in_flight, past_share, opening_moves, games, algorithm, seed
+        simulations=simulations,
+        games_at_once=games_at_once,
+        in_flight=in_flight,
+        quick_share=quick_share,
+        past_share=past_share,
+        opening_moves=opening_moves,
+        games=games,
+        algorithm=algorithm,
+        seed=seed,
     )
     rules = load_game(game) if game else None
     with Client(redis, namespace=namespace, timeout=timeout) as fleet:
+        compile_kernels(rules or load_game("tictactoe"))  # the built-in games share theirs
+        stop = stop_on_signals()
         if (info := await_model(fleet, model, stop)) is None:
             return
         actor = Actor(fleet, info, rules or built_in_game(info), plan, stop)

@@ -14,7 +14,8 @@ def jit(function: Function) -> Function:
     numba notices edits to a function's own file only. After changing a kernel that another
     file's kernels call, delete the `*.nbi` files.
     """
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}  # less to compile
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True)(function))
+        return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # neither the package nor the user's cache folder is writable
-        return cast(Function, numba.njit(nogil=True)(function))
+        return cast(Function, numba.njit(**options)(function))

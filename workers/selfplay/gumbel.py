@@ -188,18 +188,23 @@ def _allowance(forest: Forest, root: int, budget: int, considered: int) -> int:
 def select_leaves(
     forest: Forest, free: int, budget: int, considered: int, leaves: int
 ) -> tuple[Slots, NDArray[np.int32], int]:
-    """Start one simulation for each candidate of each root, or more to make `leaves` a root.
+    """Start one simulation for each candidate of each root, or more to make `leaves` in all.
 
     New nodes are numbered from `free`. Returns their parents, the actions that lead to them,
     and how many simulations were started, which counts those that met a known draw.
     """
     nodes, edges, first_new, started = forest.nodes, forest.edges, free, 0
+    allowances, searching = np.empty(len(forest.roots), np.int32), 0
     for root in range(len(forest.roots)):
-        allowance, plan = _allowance(forest, root, budget, considered), forest.roots[root]
-        if allowance <= 0:
+        allowances[root] = _allowance(forest, root, budget, considered)
+        searching += allowances[root] > 0
+    for root in range(len(forest.roots)):
+        if allowances[root] <= 0:
             continue
+        plan = forest.roots[root]
         candidates = _keep_best(forest, root, plan.width)
-        for turn in range(min(allowance, len(candidates) * max(1, leaves // len(candidates)))):
+        rounds = max(1, leaves // (searching * len(candidates)))
+        for turn in range(min(allowances[root], rounds * len(candidates))):
             edge = candidates[turn % len(candidates)]
             reached = _simulate(nodes, edges, root, edge, free, forest.scratch)
             plan.spent += reached >= 0

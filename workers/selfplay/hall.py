@@ -2,7 +2,7 @@
 
 import logging
 from concurrent.futures import FIRST_COMPLETED, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from workers.selfplay.tally import Tally
 log = logging.getLogger(__name__)
 
 _LONGEST_OPENING = 8
+_LEAVES = 64  # the last few roots of a search take several each, rather than many tiny requests
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Plan:
     """What an actor plays.
 
     in_flight: the games are split among this many searches, each with a request unanswered.
+    quick_share: of the moves, given a quarter of the simulations and left out of the episode.
     past_share: of the games, played against a past version.
     opening_moves: half of the games begin with up to this many random moves.
     games: how many to play in all; None for no end.
@@ -34,6 +36,7 @@ class Plan:
     simulations: int = 32
     games_at_once: int = 64
     in_flight: int = 2
+    quick_share: float = 0.5
     past_share: float = 0.1
     opening_moves: int | None = None
     games: int | None = None
@@ -43,8 +46,8 @@ class Plan:
     def __post_init__(self) -> None:
         if min(self.simulations, self.games_at_once, self.in_flight) < 1:
             raise BadRequest("simulations, games_at_once and in_flight must each be 1 or more")
-        if not 0 <= self.past_share <= 1:
-            raise BadRequest(f"past_share must be from 0 to 1, not {self.past_share}")
+        if not (0 <= self.past_share <= 1 and 0 <= self.quick_share < 1):
+            raise BadRequest("past_share must be from 0 to 1, and quick_share from 0 to below 1")
 
 
 class _Lane:
@@ -59,6 +62,7 @@ class _Lane:
         rng: np.random.Generator,
     ) -> None:
         self.tables, self.network, self.past = tables, network, tables[0].past_to_move
+        self.settings = settings
         self.search = Search(game, [table.state for table in tables], self._ask, settings, rng)
 
     def _ask(self, leaves: Leaves) -> Reply:
@@ -72,7 +76,7 @@ class Hall:
     def __init__(self, game: Game[Any], plan: Plan, tally: Tally) -> None:
         self._game, self._plan, self._tally = game, plan, tally
         self._rng = np.random.default_rng(plan.seed)
-        self._settings = Settings(plan.simulations)
+        self._settings = Settings(plan.simulations, leaves=_LEAVES)
         self._lanes: list[_Lane] = []
         self._idle: dict[bool, list[Table]] = {False: [], True: []}  # by `past_to_move`
         self._begun = 0
@@ -86,7 +90,7 @@ class Hall:
     @searching.setter
     def searching(self, searching: bool) -> None:
         if searching != self.searching:
-            self._settings = Settings(self._plan.simulations if searching else 0)
+            self._settings = replace(self._settings, simulations=self._plan.simulations * searching)
             for lane in list(self._lanes):
                 self._close(lane)
             for table in (*self._idle[False], *self._idle[True]):
@@ -111,7 +115,7 @@ class Hall:
         if lane is None:
             return None
         try:
-            return [] if lane.search.advance() else self._make_moves(lane)
+            unfinished = lane.search.advance()
         except FleetError as error:
             self._close(lane)
             version = lane.network.version
@@ -120,6 +124,7 @@ class Hall:
             log.info("playing on without version %s: %s", version, error)
             self._unusable = version
             return []
+        return [] if unfinished else self._make_moves(lane)
 
     def _begin_games(self, against_past: bool) -> None:
         plan, rng = self._plan, self._rng
@@ -139,16 +144,23 @@ class Hall:
     def _fill_lanes(self, past: bool, network: RemoteNetwork, lanes: int) -> None:
         idle, size = self._idle[past], -(-self._plan.games_at_once // self._plan.in_flight)
         while idle and sum(lane.past == past for lane in self._lanes) < lanes:
-            self._lanes.append(_Lane(self._game, idle[:size], network, self._settings, self._rng))
+            self._lanes.append(_Lane(self._game, idle[:size], network, self._effort(), self._rng))
             del idle[:size]
+
+    def _effort(self) -> Settings:
+        """Quick moves buy more games for the same work, and the value head learns from games."""
+        if self._rng.random() < self._plan.quick_share:
+            return replace(self._settings, simulations=-(-self._settings.simulations // 4))
+        return self._settings
 
     def _make_moves(self, lane: _Lane) -> list[Table]:
         self._lanes.remove(lane)
-        self._tally.positions += len(lane.tables)
+        record = not lane.past and lane.settings == self._settings
+        self._tally.positions += len(lane.tables) * record
         self._tally.simulations += lane.search.simulations
         finished = []
         for table, choice in zip(lane.tables, lane.search.choices(), strict=True):
-            table.play(choice)
+            table.play(choice, record)
             if (outcome := table.outcome) is None:
                 self._seat(table)
             else:

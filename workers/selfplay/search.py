@@ -23,7 +23,7 @@ class Settings:
     simulations: for each move. With 0 the bare policy plays, with no lookahead at all.
     noise: sample moves, as self-play must. Without it the best move is played.
     considered: how many of a root's moves enter sequential halving.
-    leaves: how many leaves a request takes from one tree, if that is more than one a candidate.
+    leaves: a request takes one leaf a candidate, or several if it would have fewer than this.
     in_flight: how many requests one search may have unanswered.
     """
 
@@ -195,6 +195,19 @@ def search(
     while running.advance():
         pass
     return running.choices()
+
+
+def compile_kernels(game: Game[Any]) -> None:
+    """Do now what would slow the first search: seconds of loading, or far more of compiling."""
+
+    def indifferent(leaves: Leaves) -> Evaluation:
+        logits, values = (
+            np.zeros(len(part), np.float32) for part in (leaves.actions, leaves.planes)
+        )
+        return Evaluation(logits, values)
+
+    (choice,) = search(game, [game.initial()], indifferent, Settings(2))
+    game.play(game.initial(), choice.action)
 
 
 def search_until(

@@ -12,8 +12,8 @@ from workers.selfplay.search import Choice
 class Table:
     """A game in progress, and the steps of it that are fit to train on.
 
-    Those are the moves that the current version chose. An opening's random moves and a past
-    version's moves are left out: they would be stale targets, and off-policy for REINFORCE.
+    Those are the moves that the current version chose with a full search. An opening's random
+    moves and a past version's would be poor targets, and off-policy for REINFORCE.
     """
 
     def __init__(self, game: Game[Any], past_side: int | None = None) -> None:
@@ -44,8 +44,8 @@ class Table:
                 return
             self.state, self._moves = following, self._moves + 1
 
-    def play(self, choice: Choice) -> None:
-        if not self.past_to_move:
+    def play(self, choice: Choice, record: bool) -> None:
+        if record:
             self._steps.append(choice)
             self._movers.append(self._game.to_move(self.state))
         self.state, self._moves = self._game.play(self.state, choice.action), self._moves + 1

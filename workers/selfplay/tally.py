@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Tally:
-    """positions: the moves that a network chose. waiting: why the actor holds back, if it does."""
+    """positions: the steps kept for training. waiting: why the actor holds back, if it does."""
 
     def __init__(self, sides: tuple[str, str]) -> None:
         self.games = self.positions = self.simulations = 0

@@ -62,37 +62,31 @@ def write_planes(rules: int, cells: Cells, slots: Slots, planes: NDArray[np.uint
 
 
 @jit
-def _mark_wins(
-    rules: int, cells: Cells, actions: Actions, verdicts: Verdicts, scratch: Cells
-) -> bool:
-    """Set the verdict of each move that wins in a usual way. True if there is one."""
-    found = False
-    for n in range(len(actions)):
-        action = actions[n]
-        if kernels.may_win(rules, cells, action):
-            kernels.play(rules, cells, action, scratch)
-            if scratch[OUTCOME] == 1 - 2 * cells[MOVER]:
-                verdicts[n], found = 1, True
-    return found
+def _wins(rules: int, cells: Cells, actions: Actions, scratch: Cells) -> int:
+    """Write the moves that win in a usual way into `actions` (MAX_LEGAL,); return how many."""
+    count = 0
+    for n in range(kernels.threats(rules, cells, actions)):
+        kernels.play(rules, cells, actions[n], scratch)
+        if scratch[OUTCOME] == 1 - 2 * cells[MOVER]:
+            actions[count] = actions[n]
+            count += 1
+    return count
 
 
 @jit
 def _judge_root(rules: int, table: Table, root: int, actions: Actions, verdicts: Verdicts) -> None:
     """Play every move, and look for a winning reply to each."""
-    cells = table.cells[root]
+    cells, replies = table.cells[root], np.empty(MAX_LEGAL, np.int32)
     after, scratch = np.empty_like(cells), np.empty_like(cells)
-    replies, unused = np.empty(MAX_LEGAL, np.int32), np.empty(MAX_LEGAL, np.int8)
     for n in range(len(actions)):
         kernels.play(rules, cells, actions[n], after)
         if after[OUTCOME] != ONGOING:
             verdicts[n] = after[OUTCOME] * (1 - 2 * cells[MOVER])
-        elif after[MOVER] != cells[MOVER]:
-            count = kernels.legal(rules, after, replies)
-            if _mark_wins(rules, after, replies[:count], unused, scratch):
-                drawn = kernels.draws_on_repetition(rules) and _repeats(
-                    table.keys, table.links, kernels.position_key(after), root
-                )
-                verdicts[n] = 0 if drawn else -1
+        elif after[MOVER] != cells[MOVER] and _wins(rules, after, replies, scratch):
+            drawn = kernels.draws_on_repetition(rules) and _repeats(
+                table.keys, table.links, kernels.position_key(after), root
+            )
+            verdicts[n] = 0 if drawn else -1
 
 
 @jit
@@ -101,13 +95,15 @@ def judge_moves(
 ) -> Verdicts:
     """The verdicts of an `Observation`: two plies deep for the first `roots` slots, else one."""
     verdicts = np.zeros(len(actions), np.int8)
-    scratch = np.empty_like(table.cells[0])
+    wins, scratch = np.empty(MAX_LEGAL, np.int32), np.empty_like(table.cells[0])
     for n in range(len(slots)):
         slot, start, end = slots[n], offsets[n], offsets[n + 1]
         if slot < roots:
             _judge_root(rules, table, slot, actions[start:end], verdicts[start:end])
-        else:
-            _mark_wins(rules, table.cells[slot], actions[start:end], verdicts[start:end], scratch)
+        elif start < end:
+            for win in range(_wins(rules, table.cells[slot], wins, scratch)):
+                for move in range(start, end):
+                    verdicts[move] |= actions[move] == wins[win]
     return verdicts
 
 

@@ -49,11 +49,13 @@ def play(rules: int, cells: Cells, action: int, following: Cells) -> None:
 
 
 @jit
-def may_win(rules: int, cells: Cells, action: int) -> bool:
-    """A quick test that every usual kind of winning move passes, and few other moves."""
+def threats(rules: int, cells: Cells, actions: Actions) -> int:
+    """Like `legal` in an unfinished position, but quick: every usual kind of win, and few more."""
     if rules == TABLUT:
-        return tablut.may_win(cells, action)
-    return rules != REVERSI or reversi.may_win(cells)
+        return tablut.threats(cells, actions)
+    if rules == REVERSI:
+        return reversi.legal(cells, actions) if reversi.nearly_full(cells) else 0
+    return tictactoe.legal(cells, actions)
 
 
 @jit

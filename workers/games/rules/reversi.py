@@ -71,7 +71,7 @@ def play(cells: Cells, action: int) -> None:
 
 
 @jit
-def may_win(cells: Cells) -> bool:
+def nearly_full(cells: Cells) -> bool:
     empty = 0
     for square in range(64):
         empty += cells[square] == EMPTY

@@ -109,14 +109,42 @@ def play(cells: Cells, action: int) -> None:
 
 
 @jit
-def may_win(cells: Cells, action: int) -> bool:
-    arrival = destination(action)
-    if cells[MOVER] == 0:
-        return bool(cells[action >> 5] == KING and _ON_EDGE[arrival])
+def _free_run(cells: Cells, square: int, direction: int) -> int:
+    """How many empty squares follow `square`, whatever the terrain."""
+    passed = 0
+    while passed < ROOM[square, direction] and not cells[square + (passed + 1) * STEPS[direction]]:
+        passed += 1
+    return passed
+
+
+@jit
+def _arrivals(cells: Cells, square: int, actions: Actions, count: int) -> int:
+    """Add Black's moves to an empty square to the `count` that `actions` holds."""
+    for outward in range(4):
+        passed, inward = _free_run(cells, square, outward), (outward + 2) % 4
+        if passed < ROOM[square, outward]:
+            origin = square + (passed + 1) * STEPS[outward]
+            if cells[origin] == BLACK and passed < _REACH[origin, inward]:
+                actions[count] = origin * 32 + inward * 8 + passed
+                count += 1
+    return count
+
+
+@jit
+def threats(cells: Cells, actions: Actions) -> int:
+    """White: the king's escapes. Black: the moves that end beside the king."""
+    king, count = 0, 0
+    while cells[king] != KING:
+        king += 1
     for direction in range(4):
-        if ROOM[arrival, direction] and cells[arrival + STEPS[direction]] == KING:
-            return True
-    return False
+        neighbour, room = king + STEPS[direction], ROOM[king, direction]
+        if cells[MOVER] == 1:
+            if cells[neighbour] == EMPTY:
+                count = _arrivals(cells, neighbour, actions, count)
+        elif _REACH[king, direction] == room and _free_run(cells, king, direction) == room:
+            actions[count] = king * 32 + direction * 8 + room - 1
+            count += 1
+    return count
 
 
 @jit
