@@ -79,7 +79,7 @@ def test_ratings_follow_a_learner_far_past_the_anchors_in_bounded_space(ledger, 
         assert subject.version == number
         for _ in range(2):
             if anchors := schedule.next_anchor(ledger, subject):
-                play(*anchors, 32)
+                play(*anchors)
             play(subject, schedule.next_opponent(ledger, subject, kept), 16)
         ledger.thin({entrant.digest for entrant in kept})
     last = ledger.ratings[subject.key]

@@ -160,7 +160,7 @@ class Arena:
         try:
             for _ in range(2):
                 if anchors := schedule.next_anchor(self._ledger, subject):
-                    self._play(*anchors, 2 * schedule.MATCH_GAMES)
+                    self._play(*anchors)
                 opponent = schedule.next_opponent(self._ledger, subject, kept)
                 self._play(subject, opponent, schedule.MATCH_GAMES)
         finally:

@@ -7,6 +7,8 @@ from workers.selfplay.arena.ledger import Entrant, Ledger
 
 ANCHORS = ("random", "alphabeta:1", "alphabeta:2", "alphabeta:3")
 MATCH_GAMES = 16
+# To rate each anchor but the first. Every rating leans on these, and shallow games are cheap.
+_ANCHOR_GAMES = (256, 96, 48)
 _NEWEST = 4
 _ANCHOR_BONUS = 2  # an anchor costs the workers nothing, and keeps the scale from drifting
 
@@ -34,13 +36,13 @@ def next_opponent(ledger: Ledger, subject: Entrant, kept: Sequence[Entrant]) -> 
     return max((e for e in pool if e.key in ledger.ratings and e.key != subject.key), key=promise)
 
 
-def next_anchor(ledger: Ledger, subject: Entrant) -> tuple[Entrant, Entrant] | None:
-    """A stronger anchor and the one to rate it against, once `subject` has caught up with that."""
+def next_anchor(ledger: Ledger, subject: Entrant) -> tuple[Entrant, Entrant, int] | None:
+    """Once `subject` has caught up with the strongest anchor: the next, that one, and games."""
     count = sum(anchor in ledger.ratings for anchor in ANCHORS)
     strongest = ANCHORS[count - 1]
     if count == len(ANCHORS) or _estimate(ledger, subject) < ledger.ratings[strongest].elo:
         return None
-    return Entrant(ANCHORS[count]), Entrant(strongest)
+    return Entrant(ANCHORS[count]), Entrant(strongest), _ANCHOR_GAMES[count - 1]
 
 
 def _estimate(ledger: Ledger, subject: Entrant) -> float:

@@ -1,0 +1,191 @@
+"""The arena and `match` on a real server, with tic-tac-toe models of known strength."""
+
+import json
+import threading
+from functools import cache
+
+import numpy as np
+import pytest
+
+from broker import ModelError, TensorSpec
+from broker.directory import Directory
+from broker.registry import Registry
+from tests.support.serving import manifest_of
+from tests.support.waiting import wait_until
+from workers.games import load_game
+from workers.models.model import Model
+from workers.selfplay.arena.court import Interrupted
+from workers.selfplay.arena.gate import Gate
+from workers.selfplay.arena.lineup import Lineup
+from workers.selfplay.arena.loop import CANDIDATE_LABEL, Arena, ArenaSettings
+
+GAME = load_game("tictactoe")
+WORTH = {}  # by planes: each square's value for the mover
+
+
+@cache
+def solve(state):
+    if GAME.outcome(state) is not None:
+        return GAME.outcome(state)
+    sign, worth = 1 - 2 * GAME.to_move(state), np.full(9, -2, np.float32)
+    for action in GAME.legal(state):
+        worth[action] = sign * solve(GAME.play(state, action))
+    WORTH[GAME.planes(state).tobytes()] = worth
+    return sign * worth.max()
+
+
+class Skilled(Model):
+    """Its weights begin with a word: perfect, awful or nan. Any others give a flat policy."""
+
+    inputs = {"board": TensorSpec("uint8", (2, 3, 3))}
+    outputs = {"policy": TensorSpec("float32", (9,)), "value": TensorSpec("float32", (1,))}
+
+    def __init__(self, weights):
+        solve(GAME.initial())
+        self.skill = {b"perfect": 1, b"awful": -1, b"nan": np.nan}.get(weights.split()[0], 0)
+
+    def predict(self, batch):
+        worth = np.array([WORTH.get(board.tobytes(), np.zeros(9)) for board in batch["board"]])
+        policy = (worth * self.skill).astype(np.float32)
+        return {"policy": policy, "value": np.zeros((len(worth), 1), np.float32)}
+
+
+@pytest.fixture
+def registry(serve, transport):
+    serve("ttt", Skilled, game="tictactoe")
+    return Registry(transport, "ttt")
+
+
+@pytest.fixture
+def make_arena(fleet, transport, registry, tmp_path):
+    def make(stop=None, **settings):
+        chosen = ArenaSettings(**{"simulations": 0, "share": 1, "seed": 0, **settings})
+        return Arena(fleet, transport, "ttt", GAME, tmp_path, chosen, stop or threading.Event())
+
+    return make
+
+
+def publish(registry, weights):
+    return registry.publish(manifest_of(Skilled(weights), "tictactoe"), weights).latest.number
+
+
+def settle(arena):
+    while arena.step():
+        pass
+
+
+def posted(transport):
+    return Directory(transport).report("ttt", "ratings")
+
+
+def rows(transport):
+    return {row["player"]: row for row in (posted(transport) or {"ratings": []})["ratings"]}
+
+
+def test_versions_are_rated_in_order_of_strength(make_arena, registry, transport, tmp_path):
+    publish(registry, b"awful"), publish(registry, b"perfect")
+    arena = make_arena(gate=Gate(games=96))
+    settle(arena)
+    rated = rows(transport)
+    assert rated["1"]["high"] < rated["random"]["elo"] == 0 < rated["2"]["low"]
+    assert rated["1"]["elo"] < rated["0"]["elo"] < rated["2"]["elo"]
+    assert rated["2"]["games"] >= 96
+    assert [side["losses"] for side in rated["2"]["by_side"].values()] == [0, 0]
+    assert (rated["2"]["version"], rated["alphabeta:2"]["version"]) == (2, None)
+    assert arena.stats() == {
+        "state": "waiting",
+        "games": sum(row["games"] for row in rated.values()) // 2,
+    }
+    stored = json.loads((tmp_path / "ttt" / "ratings.json").read_text())
+    assert stored.items() > posted(transport).items()
+
+
+def test_the_gate_promotes_only_the_stronger(make_arena, registry, transport):
+    arena = make_arena(gated=True)
+    arena.step()
+    assert registry.catalog().mode == "gated"
+    for weights, current in ((b"awful", 0), (b"perfect", 2), (b"perfect too", 2)):
+        publish(registry, weights)
+        arena.step(), arena.step()
+        assert registry.catalog().labels["current"] == current
+    verdicts = posted(transport)["verdicts"]
+    assert [(v["candidate"], v["passed"]) for v in verdicts] == [(1, False), (2, True), (3, False)]
+    assert all(v["wins"] + v["draws"] + v["losses"] < 200 for v in verdicts)
+    assert CANDIDATE_LABEL not in registry.catalog().labels
+
+    make_arena().step()
+    assert registry.catalog().mode == "gated"
+    assert posted(transport)["verdicts"] == verdicts
+    make_arena(gated=False).step()
+    assert (registry.catalog().mode, registry.catalog().labels["current"]) == ("auto", 3)
+
+
+def test_a_pinned_version_is_left_in_place(make_arena, registry):
+    registry.promote(0)
+    publish(registry, b"perfect")
+    settle(make_arena(gated=True, gate=Gate(games=32)))
+    assert (registry.catalog().mode, registry.catalog().labels["current"]) == ("pinned", 0)
+
+
+def test_a_broken_version_holds_up_no_other(make_arena, registry, transport):
+    publish(registry, b"perfect"), publish(registry, b"nan")
+    arena, faults = make_arena(gate=Gate(games=32)), []
+    for _ in range(5):
+        try:
+            arena.step()
+        except ModelError as error:
+            faults.append(str(error))
+    assert len(faults) == 1
+    assert "version 2 cannot play" in faults[0]
+    assert {"0", "1", "2"} & rows(transport).keys() == {"0", "1"}
+
+
+def test_it_rests_once_its_share_is_spent(make_arena):
+    arena = make_arena(share=0, gate=Gate(games=10**6))
+    settle(arena)
+    assert arena.stats()["state"] == "resting"
+    assert 0 < arena.stats()["games"] < 1200  # each load alone is reckoned at half a second
+
+
+def test_a_stop_drops_the_match_in_hand(make_arena, registry, transport):
+    stop = threading.Event()
+    stop.set()
+    registry.set_gated(True)
+    publish(registry, b"perfect")
+    with pytest.raises(Interrupted):
+        make_arena(stop).step()
+    assert list(rows(transport)) == ["random"]
+    assert registry.catalog().labels == {"current": 0, "previous": 0, "latest": 1}
+
+
+def test_the_command_outlives_a_wipe_and_posts_again(plyfleet, server, registry, transport):
+    publish(registry, b"perfect")
+    options = ("--simulations", 2, "--games", 32, "--data-dir", "data")
+    arena = plyfleet.start("arena", "--model", "ttt", *options).wait_for("version 1: Elo")
+    wait_until(lambda: any(m.role == "arena" for m in Directory(transport).members("ttt")))
+    before = rows(transport)
+    server.restart()
+    wait_until(lambda: rows(transport).keys() >= before.keys())
+    assert rows(transport)["1"]["digest"] == before["1"]["digest"]
+    assert arena.stop() == 0
+    assert "Traceback" not in arena.log
+
+
+def test_a_label_is_read_once(registry, server):
+    publish(registry, b"perfect")
+    with Lineup("ttt", server.url, "plyfleet") as lineup:
+        player = lineup.player("current", GAME, 0)
+        publish(registry, b"awful")
+        names = [lineup.player(name, GAME, 0).name for name in ("current", "current~2", "ttt@1")]
+        state = GAME.play(GAME.initial(), 0)
+        assert player.moves(GAME, [state], np.random.default_rng(0)) == [4]
+    assert [player.name, *names] == ["ttt@1", "ttt@2", "ttt@0", "ttt@1"]
+
+
+def test_match_reports_the_first_players_results(plyfleet, registry):
+    publish(registry, b"awful"), publish(registry, b"perfect")
+    options = ("--model", "ttt", "--games", 30, "--simulations", 0, "--json")
+    report = json.loads(plyfleet.run("match", "previous", "ttt@latest", *options).stdout)
+    assert (report["players"], report["games"], report["wins"]) == (["ttt@1", "ttt@2"], 30, 0)
+    assert report["losses"] > report["draws"]
+    assert [sum(report["by_side"][side].values()) for side in "xo"] == [15, 15]
