@@ -1,0 +1,265 @@
+"""Actors against a real server and a real worker, with a network that needs no TensorFlow."""
+
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from broker import BadRequest, Client, TensorSpec
+from broker.directory import Limits
+from broker.episodes import decode_episode
+from broker.presence import Heartbeat
+from broker.registry import Registry
+from tests.support.serving import manifest_of
+from tests.support.waiting import wait_until
+from workers import Model
+from workers.games import load_game
+from workers.selfplay.actor import Actor
+from workers.selfplay.guidance import past_opponent
+from workers.selfplay.hall import Plan
+
+TICTACTOE = load_game("tictactoe")
+CONNECT_FOUR = f"{Path(__file__).parents[2]}/examples/connect_four.py:ConnectFour"
+WHOLE_GAMES = {"opening_moves": 0, "quick_share": 0, "past_share": 0}
+
+
+def network_for(game, board_shape=None):
+    class Network(Model):
+        """Its weights are its logit for each higher action: 1 is nearly flat, -9000 is greedy."""
+
+        inputs = {"board": TensorSpec("uint8", board_shape or game.board_shape)}
+        outputs = {
+            "policy": TensorSpec("float32", game.policy_shape),
+            "value": TensorSpec("float32", (1,)),
+        }
+
+        def __init__(self, weights):
+            self.logits = np.arange(game.policy_size, dtype=np.float32) * float(weights) / 100
+
+        def predict(self, batch):
+            rows = len(batch["board"])
+            return {"policy": np.tile(self.logits, (rows, 1)), "value": np.zeros((rows, 1), "f4")}
+
+    return Network
+
+
+def actor_for(fleet, game=TICTACTOE, **plan):
+    return Actor(fleet, fleet.info("m"), game, Plan(**{"seed": 0, **plan}), threading.Event())
+
+
+def step_until(actor, condition):
+    for _ in range(20_000):
+        if condition():
+            return
+        actor.step()
+    pytest.fail(f"the actor never got there: {actor.tally.stats()}")
+
+
+def episodes(server, fleet):
+    entries, signature = server.redis.xrange("plyfleet:{m}:episodes"), fleet.info("m").signature
+    return [decode_episode(fields[b"body"], signature, 1 << 26) for _, fields in entries]
+
+
+def publish(transport, weights):
+    manifest = manifest_of(network_for(TICTACTOE)(weights), "tictactoe")
+    return Registry(transport, "m").publish(manifest, weights).latest.number
+
+
+def trainer(transport, **stats):
+    heartbeat = Heartbeat(transport, "m", "trainer", lambda: {"state": "collecting", **stats})
+    heartbeat.beat()
+    return heartbeat
+
+
+@pytest.fixture
+def worker(serve):
+    return serve("m", network_for(TICTACTOE), game="tictactoe")
+
+
+@pytest.mark.parametrize("name", ["tictactoe", "reversi", "tablut"])
+def test_episodes_replay_as_the_games_that_were_played(server, fleet, serve, name):
+    game = load_game(name)
+    game.max_moves = min(game.max_moves, 60)
+    serve("m", network_for(game), game=name)
+    actor = actor_for(fleet, game, games=12, games_at_once=8, simulations=4, **WHOLE_GAMES)
+    actor.run()
+    played, outcomes = episodes(server, fleet), []
+    for episode in played:
+        state, movers = game.initial(), []
+        legal = np.split(episode.legal.indices, episode.legal.offsets[1:-1])
+        for step, action in enumerate(episode.actions.tolist()):
+            assert (episode.observations["board"][step] == game.planes(state)).all()
+            assert legal[step].tolist() == game.legal(state)
+            movers.append(game.to_move(state))
+            state = game.play(state, action)
+        assert game.outcome(state) is not None or len(movers) == game.max_moves
+        outcomes.append(game.outcome(state) or 0)
+        assert episode.returns.tolist() == [outcomes[-1] * (1 - 2 * mover) for mover in movers]
+        np.testing.assert_allclose(episode.policies.to_dense(game.policy_size).sum(1), 1, 1e-4)
+        assert episode.version == 0
+        if name == "tictactoe" and outcomes[-1]:
+            assert episode.extras["search_value"][-1] == 1
+    stats = actor.tally.stats()
+    assert len(played) == stats["games"] == 12
+    assert stats["positions"] == sum(len(episode.actions) for episode in played)
+    assert list(stats["results"].values()) == [outcomes.count(outcome) for outcome in (1, 0, -1)]
+
+
+def test_requests_have_low_priority_and_several_are_in_flight(server, fleet, worker):
+    worker.stop()
+    actor = actor_for(fleet, in_flight=3)
+    actor.step()
+    wait_until(lambda: server.redis.xlen("plyfleet:{m}:requests:low") == 3)
+    assert server.redis.xlen("plyfleet:{m}:requests") == 0
+
+
+def test_a_seed_gives_the_same_games(server, fleet, worker):
+    for seed in (1, 1, 2):
+        actor_for(fleet, games=8, in_flight=1, seed=seed, quick_share=0).run()
+    lines = [episode.actions.tolist() for episode in episodes(server, fleet)]
+    assert lines[:8] == lines[8:16] != lines[16:]
+
+
+def test_random_openings_reach_what_a_settled_policy_never_would(server, fleet, worker, transport):
+    number = publish(transport, b"-9000")
+    wait_until(lambda: fleet.predict("m", TICTACTOE.planes(TICTACTOE.initial())).version == number)
+    actor_for(fleet, games=600, algorithm="reinforce", past_share=0).run()
+    played = episodes(server, fleet)
+    boards = {board.tobytes() for episode in played for board in episode.observations["board"]}
+    assert len(boards) > 400
+    for episode in played:  # and no random move passes for the policy's
+        assert (episode.actions == episode.legal.indices[episode.legal.offsets[:-1]]).all()
+
+
+def test_quick_moves_are_played_but_not_kept(server, fleet, worker):
+    actor = actor_for(fleet, games=100, games_at_once=10, opening_moves=0)
+    actor.run()
+    steps = sum(len(episode.actions) for episode in episodes(server, fleet))
+    assert 200 < steps == actor.tally.positions < 500  # a whole game has five moves or more
+
+
+def test_it_follows_a_trainer_that_starts_later(server, fleet, worker, transport):
+    actor = actor_for(fleet, games_at_once=8, **WHOLE_GAMES)
+    step_until(actor, lambda: actor.tally.games >= 8)
+    with trainer(transport, algorithm="reinforce"):
+        step_until(actor, lambda: any(e.policies is None for e in episodes(server, fleet)[-1:]))
+        simulations, games = actor.tally.simulations, actor.tally.games
+        step_until(actor, lambda: actor.tally.games >= games + 20)
+    assert actor.tally.simulations == simulations
+    assert episodes(server, fleet)[0].policies is not None
+
+
+def test_only_the_current_versions_steps_are_kept_against_a_past_one(
+    server, fleet, worker, transport
+):
+    number = publish(transport, b"-9000")
+    wait_until(lambda: fleet.predict("m", TICTACTOE.planes(TICTACTOE.initial())).version == number)
+    actor_for(fleet, games=40, algorithm="reinforce", past_share=1, opening_moves=0).run()
+    sides, boards = set(), set()
+    for episode in episodes(server, fleet):
+        pieces = episode.observations["board"].sum(axis=(1, 2, 3))
+        assert (episode.version, len(set(pieces % 2))) == (number, 1)
+        assert (episode.actions == episode.legal.indices[episode.legal.offsets[:-1]]).all()
+        sides.add(pieces[0] % 2)
+        boards.add(episode.observations["board"].tobytes())
+    assert sides == {0, 1}
+    assert len(boards) > 10  # the greedy version against itself would play one game
+
+
+def test_games_go_on_when_the_past_version_is_gone(server, fleet, worker, monkeypatch):
+    monkeypatch.setattr("workers.selfplay.actor.past_opponent", lambda info: 99)
+    actor_for(fleet, games=10, past_share=1, opening_moves=0, quick_share=0).run()
+    assert len(episodes(server, fleet)) == 10
+
+
+@pytest.mark.parametrize(
+    ("versions", "current", "opponent"),
+    [([0], 0, None), (range(4), 3, 0), (range(20), 19, 8), (range(30), 20, 16), ([3, 5, 7], 7, 3)],
+)
+def test_the_past_opponent_seldom_changes(versions, current, opponent):
+    info = SimpleNamespace(versions=versions, labels={"current": current})
+    assert past_opponent(info) == opponent
+
+
+def test_it_waits_for_a_live_trainer_that_is_behind(server, fleet, worker, transport, caplog):
+    caplog.set_level("INFO")
+    actor = actor_for(fleet, games_at_once=4)
+    with trainer(transport, untrained=5, episodes_per_round=10):
+        step_until(actor, lambda: actor.tally.waiting)
+        positions = actor.tally.positions
+        assert fleet.info("m").episode_backlog > 15
+        for _ in range(20):
+            actor.step()
+        assert actor.tally.positions <= positions + 4
+        assert "waiting: the trainer is behind" in caplog.text
+    games = actor.tally.games
+    step_until(actor, lambda: actor.tally.games > games + 10)
+    assert not actor.tally.waiting
+
+
+def test_with_no_trainer_it_fills_the_backlog_and_keeps_the_rest(server, fleet, serve):
+    serve("m", network_for(TICTACTOE), game="tictactoe", limits=Limits(max_episode_backlog=10))
+    wait_until(lambda: fleet.info("m").limits.max_episode_backlog == 10)
+    actor, ids = actor_for(fleet, games=25, games_at_once=4, **WHOLE_GAMES), []
+    step_until(actor, lambda: actor.tally.waiting)
+    assert "too many episodes" in actor.tally.waiting
+    while not actor.done:
+        ids += [episode.id for episode in episodes(server, fleet)]
+        server.redis.xtrim("plyfleet:{m}:episodes", 0, approximate=False)
+        step_until(actor, lambda: actor.done or fleet.info("m").episode_backlog == 10)
+    ids += [episode.id for episode in episodes(server, fleet)]
+    assert len(set(ids)) == len(ids) == 25
+
+
+def test_no_game_is_lost_to_timeouts_or_a_restart_of_redis(server, worker):
+    with Client(server.url, timeout=0.3) as fleet:
+        actor = actor_for(fleet, games=8, simulations=8, **WHOLE_GAMES)
+        step_until(actor, lambda: actor.tally.positions >= 16)
+        server.kill()
+        for _ in range(5):
+            actor.step()
+        server.start()
+        actor.run()
+        played = episodes(server, fleet)
+    assert len(played) == 8
+    assert not any(episode.observations["board"][0].any() for episode in played)
+    assert actor.tally.positions == sum(len(episode.actions) for episode in played)
+
+
+def test_a_model_may_take_its_planes_flat(server, fleet, serve):
+    serve("m", network_for(TICTACTOE, (18,)))
+    actor_for(fleet, games=1, **WHOLE_GAMES).run()
+    assert episodes(server, fleet)[0].observations["board"].shape[1:] == (18,)
+
+
+def test_a_model_that_cannot_play_the_game_is_refused(fleet, worker):
+    with pytest.raises(BadRequest, match="cannot play reversi"):
+        actor_for(fleet, load_game("reversi"))
+
+
+def test_the_command_waits_for_its_model_and_stops_on_a_signal(server, fleet, serve, plyfleet):
+    process = plyfleet.start("selfplay", "--model", "m").wait_for("no worker is serving 'm'")
+    serve("m", network_for(TICTACTOE), game="tictactoe")
+
+    def reported():
+        members = fleet.info("m").members
+        return [m.stats for m in members if m.role == "selfplay" and m.stats["games"]]
+
+    (stats,) = wait_until(reported)
+    assert (stats["sides"], sum(stats["results"].values())) == (["x", "o"], stats["games"])
+    if (maps := Path(f"/proc/{process.pid}/maps")).exists():
+        assert "tensorflow" not in maps.read_text()
+    assert process.stop() == 0
+    assert "played" in process.log.splitlines()[-1]
+
+
+def test_the_command_plays_a_users_game_only_when_told(server, fleet, serve, plyfleet):
+    serve("m", network_for(load_game(CONNECT_FOUR)), game=CONNECT_FOUR)
+    refused = plyfleet.run("selfplay", "--model", "m", check=False)
+    assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+    assert "--game" in refused.stderr
+    arguments = ("--game", CONNECT_FOUR, "--games", 5, "--simulations", 8, "--quick-share", 0)
+    assert "played 5 games" in plyfleet.run("selfplay", "--model", "m", *arguments).stderr
+    assert len(episodes(server, fleet)) == 5
