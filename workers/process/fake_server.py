@@ -59,6 +59,7 @@ def serve(port: int) -> None:
     server.daemon_threads = True
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
+    print("Ready to accept connections", flush=True)  # as a real server says it
     server.serve_forever()
 
 

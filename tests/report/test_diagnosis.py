@@ -1,0 +1,142 @@
+import io
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.console import Console
+
+from tests.report.fleets import actor, rating, report, snapshot, trainer, worker
+from workers.report.observer import Report
+from workers.report.snapshot import Process
+from workers.report.text import one_line
+from workers.report.view import draw
+
+
+def drawn(of):
+    console = Console(file=io.StringIO(), width=200)
+    console.print(draw(of, versions_shown=2))
+    return console.file.getvalue()
+
+
+def test_a_sound_fleet_has_no_problems():
+    assert report(worker(), trainer(untrained=150), actor()).problems == []
+
+
+@pytest.mark.parametrize(
+    ("seen", "sentence"),
+    [
+        (report(backlog=7), "no worker is serving it, and 7 requests wait"),
+        (report(worker(state="failed", error="no file")), "failed to load it: no file"),
+        (report(worker(error="4 is corrupt")), "stays on version 3: 4 is corrupt"),
+        (report(worker(errors=25)), "2.5 requests a second get an error"),
+        (report(worker(), worker("x", version=2)), "1 on version 3, 1 on version 2"),
+        (report(worker(), episode_backlog=9), "9 episodes wait, and no trainer is running"),
+        (report(worker(), trainer(untrained=400), episode_backlog=1), "behind: 401 episodes"),
+        (report(worker(), dead_letters=9, dead_reasons=["NaN"] * 2), "refused 9 episodes"),
+        (report(worker(), trainer(), mode="gated"), "no arena runs"),
+        (report(worker(), trainer(), mode="pinned"), "pinned to version 3"),
+    ],
+)
+def test_each_problem_is_one_sentence(seen, sentence):
+    [problem] = seen.problems
+    assert sentence in problem
+
+
+def test_workers_in_the_middle_of_a_swap_are_no_problem():
+    earlier = snapshot(worker(version=2), worker("x", version=2))
+    assert Report.between(earlier, snapshot(worker(), worker("x", version=2))).problems == []
+
+
+def test_rates_add_over_processes_and_survive_a_restart():
+    earlier = snapshot(worker(rows=1000), worker("dead", rows=10**6))
+    now = snapshot(worker(rows=1400, seconds=12), worker("new", rows=50, seconds=1))
+    assert Report.between(earlier, now).rates.rows == 200 + 50
+
+
+def test_results_are_recent_once_there_are_enough_games():
+    earlier = snapshot(actor(results={"first": 900, "draw": 0, "second": 100}))
+    for more, expected in ((10, "white wins 89%"), (100, "white wins 0%")):
+        results = {"first": 900, "draw": 0, "second": 100 + more}
+        now = snapshot(actor(results=results, seconds=20))
+        assert expected in one_line(Report.between(earlier, now))
+
+
+@pytest.mark.parametrize(
+    ("processes", "role"),
+    [
+        (
+            [worker(rows=9, busy_seconds=9), actor(cpu_seconds=2), trainer(busy_seconds=10)],
+            "worker",
+        ),
+        ([worker(rows=9, busy_seconds=3), actor(cpu_seconds=7), trainer()], "selfplay"),
+        ([worker(rows=9, busy_seconds=9), actor(waiting=True), trainer()], "trainer"),
+        ([worker(rows=9, busy_seconds=1), trainer(untrained=500)], "trainer"),
+        ([worker(rows=9, busy_seconds=9)], "worker"),
+        ([worker(rows=9, busy_seconds=1), trainer()], None),
+        ([], None),
+    ],
+)
+def test_the_bottleneck(processes, role):
+    bottleneck = report(*processes).bottleneck
+    assert (bottleneck and bottleneck.role) == role
+
+
+@pytest.mark.parametrize(
+    ("elos", "verdict"),
+    [
+        ([0], "not measured"),
+        ([0, 60], "too early to tell: version 1 is 60 Elo above version 0"),
+        ([0, 200, 400], "yes: version 2 is 400 Elo above version 0"),
+        ([0, 400, 420], "with no clear gain since version 1"),
+        ([0, 400, 200], "falling back: version 2 is 200 Elo below version 1"),
+    ],
+)
+def test_learning_is_claimed_only_beyond_the_intervals(elos, verdict):
+    ratings = [rating(version, elo) for version, elo in enumerate(elos)]
+    assert verdict in report(worker(), trainer(), ratings=ratings).learning
+
+
+def test_the_line_and_the_page_tell_the_whole_story():
+    seen = report(
+        worker(rows=9000, batches=300, requests=600, busy_seconds=9, runtime="litert"),
+        trainer(losses={"policy": 1.25, "value": 0.5}),
+        actor(games=55, positions=2000, results={"first": 11, "draw": 0, "second": 44}),
+        ratings=[rating(None, -100), rating(0, 0), rating(1, 100), rating(2, 300)],
+    )
+    assert one_line(seen) == (
+        "go version 3 | 5.5 games/s, 200 positions/s | losses: policy 1.250, value 0.500 | "
+        "white wins 20%, draws 0%, black wins 80% | Elo 300 (250 to 350) at version 2 | "
+        "bottleneck: worker"
+    )
+    for text in ("mean batch 30.0", "0 ▁▃█ 300", "white W-D-L", "3-2-1", "worker: busy 90%"):
+        assert text in drawn(seen)
+
+
+def test_text_from_redis_stays_text():
+    page = drawn(report(worker(state="failed", error="[/red] [link=x]\x1b[2J")))
+    assert "[/red] [link=x]" in page
+    assert "\x1b" not in page
+
+
+NAMES = st.sampled_from(
+    [
+        *("state", "version", "seconds", "rows", "batches", "busy_seconds", "cpu_seconds", "games"),
+        *("results", "first", "losses", "sides", "waiting", "untrained", "episodes_per_round"),
+    ]
+)
+PLAIN = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
+VALUES = PLAIN | st.lists(PLAIN, max_size=2) | st.dictionaries(NAMES, PLAIN, max_size=2)
+ROLES = st.sampled_from(["worker", "trainer", "selfplay", "arena"])
+PROCESSES = st.lists(
+    st.builds(Process, st.sampled_from("ab"), ROLES, st.dictionaries(NAMES, VALUES)), max_size=3
+)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(PROCESSES, PROCESSES)
+def test_no_heartbeat_can_break_a_report(earlier, now):
+    seen = Report.between(snapshot(*earlier), snapshot(*now))
+    assert one_line(seen).isprintable()
+    assert drawn(seen).startswith("go")
+    assert json.loads(json.dumps(seen.to_json()))["model"] == "go"

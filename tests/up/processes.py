@@ -1,0 +1,78 @@
+"""A running `plyfleet up`, seen from outside."""
+
+import os
+import re
+import signal
+import subprocess
+
+from broker import Client
+
+DOUBLE = "double=models.py:Double"
+MODELS = """
+from broker import TensorSpec
+from workers import Model
+
+class Double(Model):
+    inputs = {"x": TensorSpec("float32", (1,))}
+    outputs = {"y": TensorSpec("float32", (1,))}
+
+    def predict(self, batch):
+        return {"y": 2 * batch["x"]}
+
+class Broken(Double):
+    def setup(self):
+        raise RuntimeError("the tokenizer is missing")
+"""
+
+
+def is_running(pid):
+    """False for a zombie too: in a container, nobody may be there to reap an orphan."""
+    return _ps("stat", pid)[:1] not in ("", "Z")
+
+
+def command_line(pid):
+    return _ps("args", pid)
+
+
+def _ps(field, pid):
+    command = ["ps", "-ww", "-o", f"{field}=", "-p", str(pid)]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+
+class Up:
+    def __init__(self, plyfleet, arguments, fake):
+        port = () if "--redis" in arguments else ("--port", 0)
+        environment = {**os.environ, "PATH": str(plyfleet.folder)} if fake else None
+        self.process = plyfleet.start("up", *port, *arguments, env=environment, process_group=0)
+
+    @property
+    def log(self):
+        return self.process.log
+
+    @property
+    def url(self):
+        return re.search(r"Redis: (\S+)", self.process.wait_for("Redis: ").log)[1]
+
+    def client(self):
+        return Client(self.url, timeout=60)
+
+    def pids(self, role=""):
+        """Of the role's every life, or of all that `up` has started."""
+        return [int(pid) for pid in re.findall(rf"{role} started \(pid (\d+)\)", self.log)]
+
+    def family(self):
+        """All its descendants now, whether it has spoken of them or not."""
+        table = subprocess.check_output(["ps", "-A", "-o", "pid=", "-o", "ppid="], text=True)
+        parents = dict(map(int, line.split()) for line in table.splitlines())
+        family = [self.process.pid]
+        for member in family:
+            family += [pid for pid, parent in parents.items() if parent == member]
+        return family[1:]
+
+    def interrupt(self):
+        """Press Ctrl-C, and check that it ends well and leaves nothing behind."""
+        family = self.family()
+        os.killpg(self.process.pid, signal.SIGINT)
+        assert self.process.wait() == 0
+        assert [command_line(pid) for pid in family if is_running(pid)] == []
+        assert "Traceback" not in self.log

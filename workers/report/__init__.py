@@ -1,0 +1,1 @@
+"""One diagnosis of a model's fleet, shared by `status` and the live view."""

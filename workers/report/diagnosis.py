@@ -1,0 +1,112 @@
+"""Plain sentences about a fleet: what is wrong, whether it learns, and what holds it back."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from workers.report.rates import Rates
+from workers.report.ratings import judge_learning
+from workers.report.snapshot import Snapshot
+
+_ROUNDS_BEHIND = 2  # where actors wait for the trainer
+_SATURATED = 0.8
+_REASONS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    role: str
+    reason: str
+
+
+def find_problems(earlier: Snapshot, now: Snapshot, rates: Rates) -> list[str]:
+    return [
+        *_serving_problems(now, rates),
+        *_version_problems(earlier, now),
+        *_training_problems(now),
+        *now.conflicts,
+        *now.warnings,
+    ]
+
+
+def _serving_problems(now: Snapshot, rates: Rates) -> Iterator[str]:
+    workers = now.running("worker")
+    if not workers:
+        waiting = f", and {now.backlog:,} requests wait" if now.backlog else ""
+        yield f"no worker is serving it{waiting}; start `plyfleet worker --model {now.model}`"
+    for worker in workers:
+        if worker.state == "failed":
+            yield f"worker {worker.id} failed to load it: {worker.stats.get('error')}"
+        elif error := worker.stats.get("error"):
+            yield f"worker {worker.id} stays on version {worker.version}: {error}"
+    if rates.errors:
+        yield f"{rates.errors:,.1f} requests a second get an error; the callers are told why"
+
+
+def _version_problems(earlier: Snapshot, now: Snapshot) -> Iterator[str]:
+    """Workers differ for a moment at every swap, so only a difference that lasts is reported."""
+    before, serving = (
+        {w.id: w.version for w in snapshot.running("worker") if w.state == "serving"}
+        for snapshot in (earlier, now)
+    )
+    lasting = Counter(version for id, version in serving.items() if before.get(id) == version)
+    if len(lasting) > 1:
+        counts = ", ".join(f"{count} on version {version}" for version, count in lasting.items())
+        yield f"workers serve different versions: {counts}; current is {now.labels.get('current')}"
+
+
+def _training_problems(now: Snapshot) -> Iterator[str]:
+    if now.trainer is None and now.episode_backlog:
+        yield (
+            f"{now.episode_backlog:,} episodes wait, and no trainer is running; "
+            f"start `plyfleet trainer --model {now.model}`"
+        )
+    # Actors hold back by themselves, so with them a full queue is a bottleneck and no fault.
+    if _trainer_is_behind(now) and not now.running("selfplay"):
+        yield f"the trainer is behind: {_untrained(now):,} episodes wait; lower --reuse or --steps"
+    if now.dead_letters:
+        reasons = Counter(now.dead_reasons).most_common(_REASONS_SHOWN)
+        listed = "; ".join(f"{reason} ({count})" for reason, count in reasons)
+        yield f"the trainer refused {now.dead_letters:,} episodes (dead letters): {listed}"
+    if now.mode == "gated" and now.trainer and not now.running("arena"):
+        yield f"current is gated, and no arena runs; start `plyfleet arena --model {now.model}`"
+    if now.mode == "pinned" and now.trainer:
+        yield (
+            f"current is pinned to version {now.labels.get('current')}, so new versions are not "
+            f"served; `plyfleet promote --model {now.model} --release` ends that"
+        )
+
+
+def describe_learning(now: Snapshot) -> str | None:
+    """None for a model that nothing trains or rates."""
+    if verdict := judge_learning(now.ratings):
+        return verdict
+    if now.running("arena"):
+        return "too early to tell: the arena has not rated two versions yet"
+    if now.trainer:
+        how = f"; `plyfleet arena --model {now.model}` rates versions" if now.game else ""
+        return f"not measured{how}"
+    return None
+
+
+def find_bottleneck(now: Snapshot, rates: Rates) -> Bottleneck | None:
+    """The role that most needs more capacity; None if the fleet keeps up with its clients."""
+    actors, busy = now.running("selfplay"), rates.busy
+    if any(actor.stats.get("waiting") for actor in actors):
+        return Bottleneck("trainer", "actors wait for it")
+    if _trainer_is_behind(now):
+        return Bottleneck("trainer", f"{_untrained(now):,} episodes wait for it")
+    # A busy trainer that keeps up holds nobody back.
+    role = max(("worker", "selfplay"), key=lambda role: busy.get(role, 0))
+    if busy.get(role, 0) >= _SATURATED or (actors and rates.rows and role in busy):
+        return Bottleneck(role, f"busy {busy[role]:.0%} of the time")
+    return None
+
+
+def _untrained(now: Snapshot) -> int:
+    return now.episode_backlog + int(now.trainer.number("untrained") if now.trainer else 0)
+
+
+def _trainer_is_behind(now: Snapshot) -> bool:
+    a_round = now.trainer.number("episodes_per_round") if now.trainer else 0
+    return 0 < _ROUNDS_BEHIND * a_round < _untrained(now)

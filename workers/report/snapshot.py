@@ -1,0 +1,129 @@
+"""All that Redis knows of one model at one moment, as plain data."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from broker.directory import Directory
+from broker.episode_queue import dead_letters
+from broker.errors import Disconnected, Unavailable
+from broker.registry import Registry
+from broker.transport import Transport
+from workers.report.ratings import Rating, parse_ratings
+
+_DEAD_LETTERS_READ = 10
+
+
+@dataclass(frozen=True)
+class Process:
+    """A heartbeat. Any client can post one, so no field is trusted to be there or to be sound."""
+
+    id: str
+    role: str
+    stats: Mapping[str, Any]
+
+    @property
+    def pid(self) -> int | None:
+        """From its id, which ends in `-PID-TOKEN`."""
+        found = re.search(r"-([0-9]{1,10})-\w+$", self.id)
+        return int(found[1]) if found else None
+
+    @property
+    def state(self) -> str:
+        return str(self.stats.get("state", "running"))
+
+    @property
+    def version(self) -> int:
+        return int(self.number("version"))
+
+    def number(self, *path: str) -> float:
+        """The number at `stats[path[0]][path[1]]...`, or 0."""
+        found: Any = self.stats
+        for name in path:
+            found = found.get(name) if isinstance(found, Mapping) else None
+        return found if isinstance(found, int | float) and abs(found) < 1e18 else 0
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """dead_letters: how many episodes were ever refused. dead_reasons: of the newest of them."""
+
+    model: str
+    processes: Sequence[Process] = ()
+    game: str | None = None
+    algorithm: str | None = None
+    versions: Sequence[int] = ()
+    labels: Mapping[str, int] = field(default_factory=dict)
+    mode: str | None = None
+    backlog: int = 0
+    episode_backlog: int = 0
+    dead_letters: int = 0
+    dead_reasons: Sequence[str] = ()
+    conflicts: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    ratings: Sequence[Rating] = ()
+
+    def running(self, role: str) -> list[Process]:
+        return [process for process in self.processes if process.role == role]
+
+    def total(self, role: str, *counter: str) -> float:
+        return sum(process.number(*counter) for process in self.running(role))
+
+    @property
+    def trainer(self) -> Process | None:
+        """The trainer that works, or else one that waits its turn."""
+        return min(self.running("trainer"), key=lambda t: t.state == "standby", default=None)
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        for actor in self.running("selfplay"):
+            match actor.stats.get("sides"):
+                case [str(first), str(second)]:
+                    return first, second
+        return "first", "second"
+
+
+def take_snapshot(transport: Transport, model: str) -> Snapshot:
+    """A part that is damaged, or closed to this login, becomes a warning."""
+    directory = Directory(transport)
+    processes = [Process(m.id, m.role, m.stats) for m in directory.members(model)]
+    snapshot = Snapshot(model, processes, warnings=directory.warnings(model))
+    for name, read in _PARTS.items():
+        try:
+            snapshot = replace(snapshot, **read(transport, model))
+        except Disconnected:
+            raise
+        except (Unavailable, ValueError, KeyError) as error:
+            warning = f"its {name} cannot be read: {error}"
+            snapshot = replace(snapshot, warnings=[*snapshot.warnings, warning])
+    return snapshot
+
+
+def _description(transport: Transport, model: str) -> dict[str, Any]:
+    info = Directory(transport).find(model)
+    names = ("game", "algorithm", "versions", "labels", "mode", "backlog", "episode_backlog")
+    return {name: getattr(info, name) for name in names} if info else {}
+
+
+def _catalog(transport: Transport, model: str) -> dict[str, Any]:
+    catalog = Registry(transport, model).find()
+    return {"conflicts": catalog.conflicts if catalog else ()}
+
+
+def _dead_letters(transport: Transport, model: str) -> dict[str, Any]:
+    letters = dead_letters(transport, model, _DEAD_LETTERS_READ)
+    reasons = [letter.reason for letter in letters.newest]
+    return {"dead_letters": letters.count, "dead_reasons": reasons}
+
+
+def _ratings(transport: Transport, model: str) -> dict[str, Any]:
+    return {"ratings": parse_ratings(Directory(transport).report(model, "ratings"))}
+
+
+_PARTS = {
+    "description": _description,
+    "catalog": _catalog,
+    "dead letters": _dead_letters,
+    "ratings": _ratings,
+}

@@ -1,0 +1,129 @@
+"""A report in words: labelled facts for a page, and one line for a log."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from workers.report.observer import Report
+from workers.report.ratings import Rating, rated_versions
+from workers.report.snapshot import Process, Snapshot
+
+
+def facts(report: Report) -> Iterator[tuple[str, str]]:
+    """(label, text) for each thing that there is to say. Problems are left to the caller."""
+    now, bottleneck = report.snapshot, report.bottleneck
+    labelled = {
+        "versions": _versions(now),
+        "workers": _workers(report),
+        "trainer": _trainer(report),
+        "losses": _losses(now),
+        "self-play": _selfplay(report),
+        "results": _results(report),
+        "arena": _arena(now),
+        "learning": report.learning,
+        "bottleneck": bottleneck and f"{bottleneck.role}: {bottleneck.reason}",
+    }
+    return ((label, printable(text)) for label, text in labelled.items() if text)
+
+
+def one_line(report: Report) -> str:
+    now, rates, rated = report.snapshot, report.rates, rated_versions(report.snapshot.ratings)
+    traffic = f"{rates.requests:,.0f} requests/s, {rates.rows:,.0f} rows/s"
+    parts = [
+        f"{now.model} version {now.labels.get('current', '-')}",
+        _playing(report) if now.running("selfplay") else traffic,
+        (losses := _losses(now)) and f"losses: {losses}",
+        _results(report),
+        f"Elo {format_elo(rated[-1])} at version {rated[-1].version}" if rated else None,
+        f"bottleneck: {report.bottleneck.role}" if report.bottleneck else None,
+    ]
+    return printable(" | ".join(filter(None, parts)))
+
+
+def format_elo(rating: Rating) -> str:
+    return f"{rating.elo:.0f} ({rating.low:.0f} to {rating.high:.0f})"
+
+
+def printable(text: str) -> str:
+    """Text from Redis or from a child, made unable to steer a terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _versions(now: Snapshot) -> str:
+    if not now.labels:
+        return "none yet"
+    labels = ", ".join(f"{label} {number}" for label, number in sorted(now.labels.items()))
+    return f"{labels}; {len(now.versions)} kept; mode {now.mode}"
+
+
+def _workers(report: Report) -> str:
+    now, rates = report.snapshot, report.rates
+    if not (workers := now.running("worker")):
+        return "none"
+    parts = [_count([_worker_state(worker) for worker in workers])]
+    if rates.batches:
+        parts += [
+            f"{rates.requests:,.0f} requests/s, {rates.rows:,.0f} rows/s",
+            f"mean batch {rates.rows / rates.batches:,.1f}",
+            f"{rates.busy.get('worker', 0):.0%} busy",
+        ]
+    return "; ".join([*parts, f"backlog {now.backlog:,}"])
+
+
+def _worker_state(worker: Process) -> str:
+    if worker.state != "serving":
+        return worker.state
+    return f"on version {worker.version} ({worker.stats.get('runtime')})"
+
+
+def _trainer(report: Report) -> str | None:
+    now = report.snapshot
+    if (trainer := now.trainer) is None:
+        return "none" if now.algorithm or now.episode_backlog else None
+    standby = len(now.running("trainer")) - 1
+    return (
+        f"{trainer.state} ({trainer.stats.get('algorithm')}); "
+        f"{trainer.number('episodes'):,.0f} episodes, {trainer.number('steps'):,.0f} steps; "
+        f"{trainer.number('untrained') + now.episode_backlog:,.0f} new of "
+        f"{trainer.number('episodes_per_round'):,.0f} a round; "
+        f"{report.rates.busy.get('trainer', 0):.0%} busy"
+    ) + (f"; {standby} on standby" if standby else "")
+
+
+def _losses(now: Snapshot) -> str | None:
+    trainer = now.trainer
+    if trainer is None or not isinstance(losses := trainer.stats.get("losses"), dict):
+        return None
+    return ", ".join(f"{name} {trainer.number('losses', name):.3f}" for name in losses)
+
+
+def _selfplay(report: Report) -> str | None:
+    now = report.snapshot
+    if not (actors := now.running("selfplay")):
+        return None
+    states = _count(["waiting" if actor.stats.get("waiting") else "playing" for actor in actors])
+    return (
+        f"{states}; {_playing(report)}; {now.total('selfplay', 'games'):,.0f} games; "
+        f"{report.rates.busy.get('selfplay', 0):.0%} busy"
+    )
+
+
+def _playing(report: Report) -> str:
+    return f"{report.rates.games:,.1f} games/s, {report.rates.positions:,.0f} positions/s"
+
+
+def _results(report: Report) -> str | None:
+    results = report.rates.results
+    if not (games := sum(results.values())):
+        return None
+    first, second = report.snapshot.sides
+    names = {"first": f"{first} wins", "draw": "draws", "second": f"{second} wins"}
+    return ", ".join(f"{name} {results[result] / games:.0%}" for result, name in names.items())
+
+
+def _arena(now: Snapshot) -> str | None:
+    arenas = now.running("arena")
+    return "; ".join(f"{arena.state}; {arena.number('games'):,.0f} games" for arena in arenas)
+
+
+def _count(states: Sequence[str]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in Counter(states).items())
