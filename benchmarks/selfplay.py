@@ -31,6 +31,7 @@ from workers.process.server import choose_port
 
 PLYFLEET = (sys.executable, "-m", "cli")
 START_SECONDS = 300
+WARM_UP = 10_000  # simulations
 
 Stats = Mapping[str, Any]
 
@@ -57,11 +58,11 @@ def bare_rate(model: Model, game: str, seconds: float) -> float:
 
 
 def heartbeats(fleet: Client, game: str) -> dict[str, Stats]:
-    """Each role's stats, as soon as the actor has searched for a few seconds."""
+    """Each role's stats, as soon as the actor is under way."""
     deadline = time.monotonic() + START_SECONDS
     while time.monotonic() < deadline:
         stats = {member.role: member.stats for member in fleet.info(game).members}
-        if stats.get("worker", {}).get("rows") and stats.get("selfplay", {}).get("seconds", 0) > 3:
+        if "worker" in stats and stats.get("selfplay", {}).get("simulations", 0) > WARM_UP:
             return stats
         time.sleep(0.2)
     sys.exit("the worker and the actor are not both running")
