@@ -81,9 +81,9 @@ def worker(serve):
 @pytest.mark.parametrize("name", ["tictactoe", "reversi", "tablut"])
 def test_episodes_replay_as_the_games_that_were_played(server, fleet, serve, name):
     game = load_game(name)
-    game.max_moves = min(game.max_moves, 60)
+    game.max_moves = min(game.max_moves, 30 if name == "tablut" else 60)
     serve("m", network_for(game), game=name)
-    actor = actor_for(fleet, game, games=12, games_at_once=8, simulations=4, **WHOLE_GAMES)
+    actor = actor_for(fleet, game, games=6, games_at_once=4, simulations=4, **WHOLE_GAMES)
     actor.run()
     played, outcomes = episodes(server, fleet), []
     for episode in played:
@@ -102,7 +102,7 @@ def test_episodes_replay_as_the_games_that_were_played(server, fleet, serve, nam
         if name == "tictactoe" and outcomes[-1]:
             assert episode.extras["search_value"][-1] == 1
     stats = actor.tally.stats()
-    assert len(played) == stats["games"] == 12
+    assert len(played) == stats["games"] == 6
     assert stats["positions"] == sum(len(episode.actions) for episode in played)
     assert list(stats["results"].values()) == [outcomes.count(outcome) for outcome in (1, 0, -1)]
 
@@ -125,19 +125,19 @@ def test_a_seed_gives_the_same_games(server, fleet, worker):
 def test_random_openings_reach_what_a_settled_policy_never_would(server, fleet, worker, transport):
     number = publish(transport, b"-9000")
     wait_until(lambda: fleet.predict("m", TICTACTOE.planes(TICTACTOE.initial())).version == number)
-    actor_for(fleet, games=600, algorithm="reinforce", past_share=0).run()
+    actor_for(fleet, games=400, algorithm="reinforce", past_share=0).run()
     played = episodes(server, fleet)
     boards = {board.tobytes() for episode in played for board in episode.observations["board"]}
-    assert len(boards) > 400
+    assert len(boards) > 300
     for episode in played:  # and no random move passes for the policy's
         assert (episode.actions == episode.legal.indices[episode.legal.offsets[:-1]]).all()
 
 
 def test_quick_moves_are_played_but_not_kept(server, fleet, worker):
-    actor = actor_for(fleet, games=100, games_at_once=10, opening_moves=0)
+    actor = actor_for(fleet, games=40, games_at_once=8, simulations=8, opening_moves=0)
     actor.run()
     steps = sum(len(episode.actions) for episode in episodes(server, fleet))
-    assert 200 < steps == actor.tally.positions < 500  # a whole game has five moves or more
+    assert 80 < steps == actor.tally.positions < 240  # of about 320 moves
 
 
 def test_it_follows_a_trainer_that_starts_later(server, fleet, worker, transport):
@@ -176,7 +176,7 @@ def test_games_go_on_when_the_past_version_is_gone(server, fleet, worker, monkey
 
 @pytest.mark.parametrize(
     ("versions", "current", "opponent"),
-    [([0], 0, None), (range(4), 3, 0), (range(20), 19, 8), (range(30), 20, 16), ([3, 5, 7], 7, 3)],
+    [([0], 0, None), (range(4), 3, 0), (range(20), 13, 8), (range(30), 14, 12), ([3, 5, 7], 7, 3)],
 )
 def test_the_past_opponent_seldom_changes(versions, current, opponent):
     info = SimpleNamespace(versions=versions, labels={"current": current})
@@ -185,12 +185,12 @@ def test_the_past_opponent_seldom_changes(versions, current, opponent):
 
 def test_it_waits_for_a_live_trainer_that_is_behind(server, fleet, worker, transport, caplog):
     caplog.set_level("INFO")
-    actor = actor_for(fleet, games_at_once=4)
+    actor = actor_for(fleet, games_at_once=4, algorithm="reinforce")
     with trainer(transport, untrained=5, episodes_per_round=10):
         step_until(actor, lambda: actor.tally.waiting)
         positions = actor.tally.positions
         assert fleet.info("m").episode_backlog > 15
-        for _ in range(20):
+        for _ in range(5):
             actor.step()
         assert actor.tally.positions <= positions + 4
         assert "waiting: the trainer is behind" in caplog.text

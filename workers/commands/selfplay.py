@@ -22,7 +22,7 @@ def selfplay(
     games: Annotated[int | None, option("--games", "Stop after this many games.", min=1)] = None,
     games_at_once: Annotated[
         int, option("--games-at-once", "Games in progress.", min=1, max=4096)
-    ] = 64,
+    ] = 128,
     in_flight: Annotated[
         int, option("--in-flight", "Requests to keep unanswered.", min=1, max=64)
     ] = 2,

@@ -7,6 +7,9 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# The last two leave out code that no kernel needs, which shortens the first start.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 def jit(function: Function) -> Function:
     """Compile on first use, release the GIL, and keep the machine code on disk if possible.
@@ -14,8 +17,7 @@ def jit(function: Function) -> Function:
     numba notices edits to a function's own file only. After changing a kernel that another
     file's kernels call, delete the `*.nbi` files.
     """
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}  # less to compile
     try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # neither the package nor the user's cache folder is writable
-        return cast(Function, numba.njit(**options)(function))
+        return cast(Function, numba.njit(**_OPTIONS)(function))

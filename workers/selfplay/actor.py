@@ -18,7 +18,7 @@ from workers.selfplay.tally import Tally
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.1  # between looks at the fleet's state, and at the stop signal
+_LOOK_SECONDS = 0.2  # between looks at the fleet's state, and at the stop signal
 _LOG_SECONDS = 30
 _PUSH_SECONDS = 2
 _FATAL = (BadRequest, AccessDenied)
@@ -74,7 +74,7 @@ class Actor:
             raise
         except Overloaded as error:
             self._hold(str(error))
-            self._stop.wait(2 * _LOOK_SECONDS)
+            self._stop.wait(_LOOK_SECONDS)
         except FleetError as error:
             self._outage.wait(error)
 

@@ -3,11 +3,11 @@
 from broker import ModelInfo
 
 _ROUNDS_AHEAD = 2
-_OPPONENT_STRIDE, _OPPONENT_AGE = 8, 4
+_OPPONENT_STRIDE, _OPPONENT_AGE = 4, 2
 
 
 def past_opponent(info: ModelInfo) -> int | None:
-    """The earlier version to play against: the newest eighth one, at least four behind `current`.
+    """The earlier version to play against: the newest fourth one, at least two behind `current`.
 
     A worker holds few versions and pays for each load, so the choice seldom changes, and every
     actor makes the same one. While there is no such version, the oldest one serves.

@@ -34,7 +34,7 @@ class Plan:
     """
 
     simulations: int = 32
-    games_at_once: int = 64
+    games_at_once: int = 128
     in_flight: int = 2
     quick_share: float = 0.5
     past_share: float = 0.1
