@@ -46,6 +46,7 @@ def promote(
 ) -> None:
     """Move a label to a version. Moving `current` pins it there until --release."""
     from broker.errors import BadRequest
+    from broker.keys import check_name
     from workers.training.library import open_library
     from workers.training.listing import describe_label
 
@@ -57,7 +58,7 @@ def promote(
         elif unlabel is None:
             typer.echo(describe_label(registry.release(), "current"))
         else:
-            registry.catalog().resolve(unlabel)
+            registry.catalog().resolve(check_name(unlabel, "label"))
             registry.unlabel(unlabel)
             typer.echo(f"removed the label {unlabel}")
 

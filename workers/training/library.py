@@ -42,6 +42,8 @@ class Library:
     def editing(self) -> Iterator[Registry]:
         """The registry. A folder that mirrors it gets the change even if no trainer runs."""
         known = self._folder.catalog()
+        if known and not self._registry.find():
+            self._folder.restore(self._registry)  # or a new version would take a used number
         yield self._registry
         catalog = self._registry.find()
         if known and catalog and _same_model(known, catalog):

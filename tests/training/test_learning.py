@@ -1,0 +1,145 @@
+"""Pushed episodes make a network better."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+from broker import Episode
+from tests.training.rig import MODEL, play, push, scripted
+from workers.games import load_game
+from workers.models.backend import load_keras
+
+GAME = load_game("tictactoe")
+
+
+def after(state):
+    return {int(action): GAME.play(state, action) for action in GAME.legal(state)}
+
+
+@cache
+def positions():
+    """Every position with a move to make, by its planes."""
+    found, frontier = {}, [GAME.initial()]
+    while frontier:
+        state = frontier.pop()
+        if GAME.outcome(state) is None and found.setdefault(key(state), state) is state:
+            frontier += after(state).values()
+    return found
+
+
+def key(state):
+    return GAME.planes(state).tobytes()
+
+
+def solve(back_up):
+    """`value(state)` for the first player, where `back_up(state, {action: value})` gives it."""
+    known = {}
+
+    def value(state):
+        if (outcome := GAME.outcome(state)) is not None:
+            return outcome
+        if key(state) not in known:
+            known[key(state)] = back_up(state, {a: value(s) for a, s in after(state).items()})
+        return known[key(state)]
+
+    return value
+
+
+def logits_of(network):
+    boards = np.stack([GAME.planes(state) for state in positions().values()])
+    return dict(zip(positions(), np.asarray(network(boards)["policy"]), strict=True))
+
+
+def losses_to_random(logits):
+    """The exact share of games that the policy's best move loses, half of them as each side."""
+
+    def loses(state, side, known):
+        if (outcome := GAME.outcome(state)) is not None:
+            return outcome == (-1, 1)[side]
+        if key(state) not in known:
+            children = after(state)
+            if GAME.to_move(state) == side:
+                children = {0: children[max(children, key=logits[key(state)].__getitem__)]}
+            known[key(state)] = np.mean([loses(child, side, known) for child in children.values()])
+        return known[key(state)]
+
+    return np.mean([loses(GAME.initial(), side, {}) for side in (0, 1)])
+
+
+def test_alphazero_at_least_halves_the_losses_to_a_random_player(rig, fleet):
+    minimax = solve(lambda state, values: (max, min)[GAME.to_move(state)](values.values()))
+
+    def best_moves(board):
+        state = positions()[board.tobytes()]
+        best = [
+            action for action, child in after(state).items() if minimax(child) == minimax(state)
+        ]
+        return best, [1 / len(best)] * len(best)
+
+    running = rig(MODEL, size=(1, 16), episodes_per_round=300, batch_size=64, steps=300)
+    running.settle()
+    before, random = losses_to_random(logits_of(running.network())), np.random.default_rng(0)
+    for _ in range(300):
+        episode = play(lambda state, random: random.choice(GAME.legal(state)), random)
+        policies = [best_moves(board) for board in episode.observations]
+        fleet.push_episode(MODEL, replace(episode, policies=policies))
+    running.settle()
+    assert losses_to_random(logits_of(running.network())) <= before / 2
+
+
+def test_reinforce_at_least_halves_the_losses_to_a_random_player(rig, fleet):
+    def sampled(state, random):
+        legal = np.asarray(GAME.legal(state))
+        return legal[np.argmax(logits[key(state)][legal] + random.gumbel(size=len(legal)))]
+
+    running = rig(MODEL, algorithm="reinforce", size=(1, 16), episodes_per_round=300, batch_size=32)
+    running.settle()
+    logits, random = logits_of(running.network()), np.random.default_rng(0)
+    before = losses_to_random(logits)
+    for _ in range(4):
+        for _ in range(300):
+            fleet.push_episode(MODEL, play(sampled, random))
+        running.settle()
+        logits = logits_of(running.network())
+    assert losses_to_random(logits) <= before / 2
+
+
+def test_reinforce_trains_on_fresh_episodes_only(rig, fleet):
+    running = rig(algorithm="reinforce", learning_rate=0.02, steps=100)
+    running.settle()
+    for returns in (0.5, -0.5):
+        push(fleet, returns=returns)
+        running.settle()
+    np.testing.assert_allclose(running.network()(scripted().observations)["value"], -0.5, atol=0.2)
+
+
+def test_alphazero_blends_the_outcome_with_the_search_value(rig, fleet):
+    running = rig(learning_rate=0.02, steps=200)
+    running.settle()
+    push(fleet, returns=1, extras={"search_value": [-1.0] * 3})
+    running.settle()
+    np.testing.assert_allclose(running.network()(scripted().observations)["value"], 0.5, atol=0.1)
+
+
+@pytest.mark.parametrize("activation", [None, "softmax"])
+def test_a_users_file_with_unnamed_outputs_is_trained(rig, fleet, tmp_path, activation):
+    keras, random = load_keras(), np.random.default_rng(0)
+    keras.utils.set_random_seed(0)
+    board = keras.Input((9, 9, 9))
+    x = keras.layers.Dense(16, "relu", kernel_regularizer="l2")(keras.layers.Flatten()(board))
+    policy = keras.layers.Reshape((9, 9, 18))(keras.layers.Dense(9 * 9 * 18, activation)(x))
+    keras.Model(board, [keras.layers.Dense(1, "tanh")(x), policy]).save(tmp_path / "own.keras")
+    boards, actions = random.normal(size=(2, 9, 9, 9)).astype("f4"), [7, 1400]
+
+    running = rig(tmp_path / "own.keras", learning_rate=0.01, steps=80, episodes_per_round=1)
+    running.settle()
+    for _ in range(2):
+        fleet.push_episode(MODEL, Episode(boards, actions, [1, -1]))
+        losses = running.settle().notes["losses"]
+    value, policy = map(np.asarray, running.network()(boards))
+    assert policy.reshape(2, -1).argmax(axis=1).tolist() == actions
+    np.testing.assert_allclose(value[:, 0], [1, -1], atol=0.3)
+    assert losses["policy"] < 0.5  # a softmax taken twice could not go below 6
+    assert losses["regularizers"] > 0
