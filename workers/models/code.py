@@ -54,7 +54,7 @@ class CodeSource(Source):
         return version if self.can_load(version) else self._own or version
 
     def can_load(self, version: Version) -> bool:
-        return version.manifest.architecture.get("code") == self._architecture["code"]
+        return bool(version.manifest.architecture.get("code") == self._architecture["code"])
 
     def load(self, version: Version, weights: bytes) -> Model:
         self._require_loadable(version)

@@ -56,7 +56,7 @@ def _read_safetensors(path: Path, catalog: Catalog | None) -> tuple[Manifest, by
     manifest = read_stamp(stamp) if stamp else catalog.latest.manifest if catalog else None
     if manifest is None or manifest.architecture["kind"] not in (residual.KIND, graphs.KIND):
         raise BadRequest("it holds only weights, and the model has no Keras graph for them")
-    return manifest, pack(unpack(path.read_bytes(), residual.known_shapes(manifest)))
+    return manifest, pack(graphs.fitting_arrays(manifest, path.read_bytes()))
 
 
 def export(

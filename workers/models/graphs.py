@@ -13,10 +13,12 @@ from typing import Any
 from broker.catalog import Manifest
 from broker.errors import ModelError
 from broker.signature import Signature, TensorSpec
+from broker.tensors import Array
 from workers.models import residual
 from workers.models.backend import load_keras, load_tensorflow
 from workers.models.residual_keras import build_keras
 from workers.models.specs import name_outputs
+from workers.models.weights import layout_of, unpack
 
 KIND = "keras"
 _MENTIONS = ("name", "keras_history", "input_layers", "output_layers")
@@ -34,6 +36,16 @@ def build_graph(manifest: Manifest, file: bytes | None) -> Any:
     if file is None:
         raise ModelError("its graph comes from a .keras file: give it as --model NAME=FILE.keras")
     return load_graph(file)
+
+
+def fitting_arrays(manifest: Manifest, weights: bytes) -> dict[str, Array]:
+    """The arrays in `weights`, if they fit the manifest's graph. This needs no TensorFlow."""
+    if manifest.architecture["kind"] == residual.KIND:
+        return unpack(weights, residual.Residual.from_json(manifest.architecture).shapes())
+    arrays = unpack(weights)
+    if layout_of(arrays) != manifest.architecture["layout"]:
+        raise ModelError("the weights do not fit the network: their names or shapes differ")
+    return arrays
 
 
 def load_graph(file: bytes) -> Any:

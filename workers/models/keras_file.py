@@ -13,7 +13,7 @@ from workers.models import graphs
 from workers.models.residual import Residual
 from workers.models.residual_keras import build_keras, measure
 from workers.models.stamps import STAMP_NAME, read_stamp, write_stamp
-from workers.models.weights import unpack, weights_of
+from workers.models.weights import layout_of, unpack, weights_of
 
 
 def read_keras(file: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, bytes]:
@@ -25,11 +25,16 @@ def read_keras(file: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, by
     game = stamp.game if stamp else None
     model = graphs.load_graph(file)
     weights = weights_of(model)
-    unpack(weights)
-    signature = graphs.signature_of(model, outputs or (stamp and list(stamp.signature.outputs)))
+    layout = layout_of(unpack(weights))
+    stamped = list(stamp.signature.outputs) if stamp else None
+    signature = graphs.signature_of(model, outputs or stamped)
     if (network := _as_residual(model)) and network.signature == signature:
         return network.manifest(game), weights
-    architecture = {"kind": graphs.KIND, "graph": graphs.graph_digest(model, file)}
+    architecture = {
+        "kind": graphs.KIND,
+        "graph": graphs.graph_digest(model, file),
+        "layout": layout,
+    }
     return Manifest(signature, architecture, game), weights
 
 

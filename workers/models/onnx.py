@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
+from onnx import TensorProto, helper, load_model_from_string
 
 from broker.catalog import Manifest
 from broker.errors import BadRequest, ModelError
@@ -24,7 +24,7 @@ _ONLY_FATAL = 4  # its errors reach us as exceptions too
 
 
 def describe_onnx(content: bytes, outputs: Sequence[str] | None) -> Manifest:
-    graph = onnx.load_model_from_string(content).graph
+    graph = load_model_from_string(content).graph
     constants = {tensor.name for tensor in graph.initializer}
     inputs = {value.name: _spec(value) for value in graph.input if value.name not in constants}
     if not inputs or not graph.output:
@@ -43,11 +43,11 @@ def read_onnx(content: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, 
 
 def external_files(content: bytes) -> list[str]:
     """The files beside it that an ONNX file keeps weights in. A self-contained one has none."""
-    return sorted(set(_locations(onnx.load_model_from_string(content))))
+    return sorted(set(_locations(load_model_from_string(content))))
 
 
 def _locations(message: Any) -> Iterator[str]:
-    if isinstance(message, onnx.TensorProto):
+    if isinstance(message, TensorProto):
         yield from (entry.value for entry in message.external_data if entry.key == "location")
         return
     for field, value in message.ListFields():
@@ -64,7 +64,7 @@ def _spec(value: Any) -> TensorSpec:
             f"{value.name!r} must be a tensor whose first axis is the batch, and has shape "
             f"{tuple(sizes)}; export it with that axis dynamic"
         )
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     return TensorSpec("str" if dtype.kind == "O" else dtype.name, tuple(sizes[1:]))
 
 

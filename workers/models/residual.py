@@ -131,13 +131,6 @@ class Residual:
         return seeder.weights
 
 
-def known_shapes(manifest: Manifest) -> Shapes | None:
-    """The shapes of a version's weights, where its manifest alone tells them."""
-    if manifest.architecture["kind"] != KIND:
-        return None
-    return Residual.from_json(manifest.architecture).shapes()
-
-
 class _Seeder:
     """A builder whose tensors are only their widths, and which draws each layer's weights."""
 

@@ -20,9 +20,9 @@ def open_source(spec: ModelSpec, options: RuntimeOptions = RuntimeOptions()) -> 
         _require_device(options)
         return NetworkSource(spec, options)
     if source.startswith("hf://"):
-        from workers.models.hub import download
+        from workers.models.hub import HubSource
 
-        return _open_path(spec, options, download(source))
+        return HubSource(spec, options, lambda path: _open_path(spec, options, path))
     path = Path(source).expanduser()
     if not path.exists() and ":" in source and source.rpartition(":")[2].isidentifier():
         return ClassSource(spec, options, source)

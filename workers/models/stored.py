@@ -22,7 +22,7 @@ from workers.models.runtime import RuntimeOptions
 from workers.models.source import Source
 from workers.models.specs import ModelSpec
 from workers.models.traced import TracedGraph
-from workers.models.weights import set_weights, unpack
+from workers.models.weights import set_weights
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class StoredSource(Source):
     def _load_keras(self, manifest: Manifest, weights: bytes) -> Model:
         options, graph = self.options, manifest.digest(b"")
         # Bad weights are the version's fault, and no reason to give up on LiteRT.
-        unpack(weights, residual.known_shapes(manifest))
+        graphs.fitting_arrays(manifest, weights)
         if self._wants_tensorflow() or graph in self._unconvertible:
             return self._on_tensorflow(manifest, weights)
         try:

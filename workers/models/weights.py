@@ -1,5 +1,7 @@
 """Keras weights as safetensors, the form in which they are stored and travel."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +37,12 @@ def variables_of(keras_model: Any) -> dict[str, Any]:
 
 def shapes_of(keras_model: Any) -> Shapes:
     return {name: tuple(v.shape) for name, v in variables_of(keras_model).items()}
+
+
+def layout_of(arrays: Mapping[str, Array]) -> str:
+    """A digest of the names and shapes, by which weights are checked where no graph is at hand."""
+    shapes = sorted((name, array.shape) for name, array in arrays.items())
+    return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()[:16]
 
 
 def pack(arrays: Mapping[str, Array], metadata: dict[str, str] | None = None) -> bytes:

@@ -1,0 +1,120 @@
+"""Exporting versions, and reading the files back."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from broker.errors import BadRequest
+from tests.models.builders import (
+    assert_like_keras,
+    saved,
+    scaling_class,
+    scaling_onnx,
+    trained,
+    unnamed_network,
+    version_of,
+)
+from workers.games import load_game
+from workers.models.backend import load_keras
+from workers.models.exported import load_exported
+from workers.models.files import export, read_model_file
+from workers.models.residual import Residual
+
+
+@pytest.fixture(scope="module")
+def tablut():
+    network = replace(Residual.for_game(load_game("tablut")), blocks=1, filters=8)
+    weights = trained(network.seed(0), 1)
+    return version_of(network.manifest("tablut"), weights), weights
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".safetensors"])
+@pytest.mark.usefixtures("converter")
+def test_an_exported_network_is_the_same_version_again(tablut, tmp_path, suffix):
+    path = tmp_path / f"best{suffix}"
+    export(*tablut, path)
+    assert read_model_file(path) == (tablut[0].manifest, tablut[1])
+    assert load_exported(path).game == "tablut"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_network_saved_again_by_keras_is_still_built_in(tablut, tmp_path):
+    export(*tablut, tmp_path / "best.keras")
+    again = saved(load_keras().saving.load_model(tmp_path / "best.keras"), tmp_path / "again.keras")
+    assert tablut[0].digest == version_of(*read_model_file(again)).digest
+
+
+def test_a_tflite_file_runs_with_only_litert(source, tablut, tmp_path):
+    path = tmp_path / "best.tflite"
+    export(*tablut, path)
+    assert_like_keras(load_exported(path), source("tablut").keras_model(*tablut))
+    program = f"""
+import sys
+sys.modules.update(dict.fromkeys(["tensorflow", "keras", "safetensors"]))
+from workers.models.exported import load_exported
+model = load_exported({str(path)!r})
+print(model.game, model.inputs["board"].shape)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("tablut (4, 9, 9)\n", "")
+
+
+def test_a_users_graph_is_exported_through_its_source(source, registry, tmp_path):
+    network = unnamed_network()
+    opened = source("net", saved(network, tmp_path / "net.keras"), outputs=["value", "policy"])
+    version = opened.register(registry()).latest
+    weights = registry().weights(version)
+    for name in ("out.keras", "out.safetensors"):
+        export(version, weights, tmp_path / name, opened)
+        assert read_model_file(tmp_path / name) == (version.manifest, weights)
+    export(version, weights, tmp_path / "out.tflite", opened)
+    assert_like_keras(load_exported(tmp_path / "out.tflite"), network)
+    with pytest.raises(BadRequest, match=r"--model NAME=FILE\.keras"):
+        export(version, weights, tmp_path / "other.keras")
+
+
+def test_an_onnx_file_goes_in_and_out_unchanged(tmp_path):
+    manifest, weights = read_model_file(scaling_onnx(tmp_path / "in.onnx", 2))
+    export(version_of(manifest, weights), weights, tmp_path / "out.onnx")
+    assert (tmp_path / "out.onnx").read_bytes() == (tmp_path / "in.onnx").read_bytes()
+    model = load_exported(tmp_path / "out.onnx")
+    assert model.predict({"x": np.ones((1, 3), "f4")})["y"].tolist() == [[2, 2, 2]]
+
+
+def test_bare_weights_take_the_graph_of_the_newest_version(source, registry, tablut, tmp_path):
+    path = tmp_path / "bare.safetensors"
+    path.write_bytes(tablut[1])
+    with pytest.raises(BadRequest, match="only weights"):
+        read_model_file(path)
+    with pytest.raises(BadRequest, match="do not fit"):
+        read_model_file(path, source("tablut").register(registry()))
+    catalog = source("tablut", blocks=1, filters=8).register(registry())
+    assert read_model_file(path, catalog) == (tablut[0].manifest, tablut[1])
+
+
+@pytest.mark.parametrize("name", ["a.keras", "a.safetensors", "a.onnx", "a.tflite", "a.h5"])
+@pytest.mark.parametrize("content", [None, b"", b"junk" * 20])
+def test_a_missing_or_broken_file_is_named(tmp_path, name, content):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    for read in (read_model_file, load_exported):
+        with pytest.raises(BadRequest, match=name):
+            read(tmp_path / name)
+
+
+def test_what_cannot_be_exported_leaves_nothing(source, registry, tablut, tmp_path):
+    code = source("net", scaling_class(tmp_path / "scale.py", 2)).register(registry()).latest
+    out = tmp_path / "out"
+    (out / "taken.safetensors").mkdir(parents=True)
+    for arguments, message in [
+        ((*tablut, out / "a.onnx"), "exports as .keras, .safetensors, .tflite"),
+        ((*tablut, out / "no" / "a.keras"), "no folder"),
+        ((*tablut, out / "taken.safetensors"), "cannot export"),
+        ((code, b"", out / "a.keras"), "comes with its worker"),
+    ]:
+        with pytest.raises(BadRequest, match=message):
+            export(*arguments)
+    assert [path.name for path in out.iterdir()] == ["taken.safetensors"]

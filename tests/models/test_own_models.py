@@ -1,0 +1,145 @@
+"""Model subclasses, ONNX files and the Hub."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from broker.errors import BadRequest, ModelError
+from tests.models.builders import load_current, scaling_class, scaling_onnx, version_of
+from workers import Model, TensorSpec
+from workers.models.checked import CheckedModel, declared_signature
+from workers.models.files import read_model_file
+from workers.models.hub import HubAddress
+from workers.models.onnx import describe_onnx
+
+ONES = {"x": np.ones((2, 3), np.float32)}
+
+
+def model_with(**members):
+    usual = {
+        "inputs": {"x": TensorSpec("float32", (3,))},
+        "outputs": {"y": TensorSpec("int32", (-1,))},
+        "predict": lambda self, batch: {"y": batch["x"]},
+    }
+    return type("Mine", (Model,), usual | members)()
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"inputs": None}, "Mine.inputs: expected a dict such as"),
+        ({"outputs": {}}, "Mine.outputs: .* got an empty one"),
+        ({"inputs": {"x": ("float32", 3)}}, r"Mine.inputs\['x'\]: expected a TensorSpec"),
+        ({"outputs": {0: TensorSpec("str")}}, "expected text for each name, got 0"),
+        ({"predict": Model.predict}, "Mine must define predict"),
+        ({"max_batch": 0}, "Mine.max_batch: expected 1 or more"),
+        ({"sample": {"z": 1}}, "Mine.sample: expected 'x'; got 'z'"),
+        ({"sample": {"x": [1, 2]}}, r"Mine.sample.x: expected float32 \(rows, 3\)"),
+    ],
+)
+def test_a_wrong_declaration_is_explained(members, message):
+    with pytest.raises(BadRequest, match=message):
+        declared_signature(model_with(**members))
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        (None, r"must return a dict with \['y'\]; got None"),
+        ({"z": 1}, r"got \['z'\]"),
+        ({"y": [[1]]}, r"with 2 rows, got shape \(1, 1\)"),
+        ({"y": [1, 2]}, r"expected int32 \(rows, -1\)"),
+        ({"y": 1}, r"got shape \(\)"),
+        ({"y": [[0.5], [1]]}, "0.5, which does not fit"),
+        ({"y": [["a"], ["b"]]}, "expected int32, got text"),
+        ({"y": [[1], [1, 2]]}, "unequal length"),
+    ],
+)
+def test_a_result_that_breaks_the_declaration_is_explained(result, message):
+    with pytest.raises(ModelError, match=message):
+        CheckedModel(model_with(predict=lambda self, batch: result)).predict(ONES)
+
+
+def test_a_model_may_reuse_its_arrays():
+    buffer = np.zeros((2, 1), np.int32)
+    result = CheckedModel(model_with(predict=lambda self, batch: {"y": buffer})).predict(ONES)
+    buffer += 1
+    assert result["y"].tolist() == [[0], [0]]
+
+
+def test_a_model_that_raises_on_its_sample_does_not_load():
+    model = model_with(sample={"x": [1, 2, 3]}, predict=lambda self, batch: 1 / 0)
+    with pytest.raises(ModelError, match="on its sample: predict raised ZeroDivisionError"):
+        CheckedModel(model).setup()
+
+
+def test_each_worker_serves_the_class_that_it_was_started_with(source, registry, tmp_path):
+    old, new = (source("net", scaling_class(tmp_path / f"v{n}.py", n)) for n in (2, 3))
+    assert load_current(old, registry()).predict(ONES)["y"][0, 0] == 2
+    assert load_current(new, registry()).predict(ONES)["y"][0, 0] == 3
+    catalog = source("net", scaling_class(tmp_path / "copy.py", 2)).register(registry())
+    assert [s.default_version(catalog).number for s in (old, new)] == [0, 1]
+    assert list(catalog.versions) == [0, 1]
+    assert not old.can_load(catalog.latest)
+
+
+def test_code_that_was_pruned_can_be_started_again(source, registry, tmp_path):
+    sources = [source("net", scaling_class(tmp_path / f"v{n}.py", n)) for n in range(14)]
+    catalog = [each.register(registry()) for each in sources][-1]
+    assert 1 not in catalog.versions
+    assert sources[1].default_version(catalog).number == 1
+    assert sources[1].default_version(sources[1].register(registry())).number == 14
+
+
+def test_onnx_versions_load_with_no_source(source, registry, tmp_path):
+    source("net", scaling_onnx(tmp_path / "a.onnx", 2), outputs=["twice"]).register(registry())
+    newer = read_model_file(scaling_onnx(tmp_path / "b.onnx", 3), registry().catalog())
+    registry().publish(*newer)
+    assert load_current(source("net"), registry()).predict(ONES)["twice"][0, 0] == 3
+
+
+@pytest.mark.parametrize(
+    ("shape", "rows"), [((1, 3), (5, 3)), (("rows", "steps", 3), (2, 7, 3)), ((None, 3), (4, 3))]
+)
+def test_onnx_axes(source, registry, tmp_path, shape, rows):
+    model = load_current(source("net", scaling_onnx(tmp_path / "a.onnx", 2, shape)), registry())
+    x = np.random.default_rng(0).random(rows, np.float32)
+    assert model.inputs["x"].describes(x)
+    np.testing.assert_array_equal(model.predict({"x": x})["y"], 2 * x)
+
+
+def test_onnx_with_a_fixed_batch_is_explained(tmp_path):
+    with pytest.raises(BadRequest, match="first axis is the batch"):
+        read_model_file(scaling_onnx(tmp_path / "a.onnx", 2, (8, 3)))
+
+
+def test_onnx_with_outside_weights_stays_out_of_redis(source, registry, tmp_path, monkeypatch):
+    path = tmp_path / "a.onnx"
+    scaling_onnx(path, 2, save_as_external_data=True, location="a.data", size_threshold=0)
+    assert load_current(source("net", str(path)), registry()).predict(ONES)["y"][0, 0] == 2
+    assert registry().catalog().latest.size == 0
+    with pytest.raises(BadRequest, match="cannot travel through Redis"):
+        read_model_file(path)
+    monkeypatch.chdir(tmp_path)
+    content = path.read_bytes()
+    with pytest.raises(ModelError, match="cannot travel through Redis"):
+        source("net").load(version_of(describe_onnx(content, None), content), content)
+
+
+def test_hub_addresses():
+    plain = HubAddress("owner/repo", None, None)
+    assert HubAddress.parse("hf://owner/repo") == plain
+    assert HubAddress.parse("hf://owner/repo@v1") == replace(plain, revision="v1")
+    assert HubAddress.parse("hf://owner/repo@v1/a/b.onnx") == HubAddress(
+        "owner/repo", "v1", "a/b.onnx"
+    )
+    with pytest.raises(BadRequest, match="expected hf://owner/repo"):
+        HubAddress.parse("hf://repo")
+
+
+def test_a_model_from_the_hub(source, registry):
+    model = load_current(source("net", "hf://Xenova/all-MiniLM-L6-v2"), registry())
+    ids = np.array([[101, 7592, 102]])
+    batch = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    assert model.predict(batch)["last_hidden_state"].shape == (1, 3, 384)

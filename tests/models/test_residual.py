@@ -1,0 +1,151 @@
+"""The built-in networks: registering them, and each runtime against Keras."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from broker.errors import BadRequest, ModelError, UnknownModel
+from tests.models.builders import assert_like_keras, load_current, trained, version_of
+from workers.games import load_game
+from workers.models.residual import Residual
+from workers.models.residual_keras import build_keras
+from workers.models.samples import sample_batch
+from workers.models.traced import TracedGraph, padded_sizes
+from workers.models.weights import pack, set_weights, shapes_of, unpack, weights_of
+
+CONNECT_FOUR = "examples/connect_four.py:ConnectFour"
+
+
+@pytest.mark.parametrize("game", ["tablut", "reversi", "tictactoe", CONNECT_FOUR])
+def test_litert_equals_keras_at_every_batch_size(source, game):
+    opened = source("net", game=game, runtime="litert")
+    network = Residual.for_game(load_game(game))
+    weights = trained(network.seed(0), seed=1)
+    version = version_of(network.manifest(None), weights)
+    model = opened.load(version, weights)
+    assert model.runtime == "litert"
+    assert_like_keras(model, opened.keras_model(version, weights), sizes=range(1, 65, 3))
+
+
+def test_tensorflow_versions_share_a_graph_and_keep_their_own_weights(source):
+    opened, network = source("tictactoe", runtime="tensorflow"), small_network()
+    weights = [trained(network.seed(0), seed) for seed in (1, 2)]
+    versions = [version_of(network.manifest(None), each) for each in weights]
+    models = [opened.load(*pair) for pair in zip(versions, weights, strict=True)]
+    for model, version, each in zip(models, versions, weights, strict=True):
+        assert model.runtime == "tensorflow"
+        assert_like_keras(model, opened.keras_model(version, each))
+
+
+@pytest.mark.parametrize(("mixed_precision", "tolerance"), [(False, 1e-4), (True, 3e-2)])
+def test_the_gpu_path_pads_to_sizes_that_are_compiled_beforehand(mixed_precision, tolerance):
+    network = small_network()
+    weights, reference = trained(network.seed(0), 1), build_keras(network)
+    set_weights(reference, weights)
+    graph = TracedGraph(
+        build_keras(network), network.signature, xla=True, mixed_precision=mixed_precision
+    )
+    model = graph.with_weights(weights, max_batch=16)
+    sizes, function = [], model._function
+    model._function = lambda board: sizes.append(len(board)) or function(board)
+    model.setup()
+    assert sizes == [4, 16]
+    assert_like_keras(model, reference, sizes=(1, 4, 5, 16), tolerance=tolerance)
+    assert sizes[2:] == [4, 4, 16, 16]
+    assert model.runtime == "tensorflow+xla"
+
+
+def test_padded_sizes_are_few_and_cover_every_batch():
+    for max_batch in range(1, 3000):
+        sizes = padded_sizes(max_batch)
+        assert sizes == sorted(set(sizes))
+        assert sizes[-1] == max_batch
+        assert len(sizes) <= 6
+
+
+def test_a_seed_is_what_keras_would_store():
+    network = Residual.for_game(load_game("tablut"))
+    model = build_keras(network)
+    assert shapes_of(model) == network.shapes()
+    set_weights(model, network.seed(3))
+    assert weights_of(model) == network.seed(3) != network.seed(4)
+
+
+def test_results_outlive_the_next_call(source, registry):
+    model = load_current(source("tictactoe"), registry())
+    boards = sample_batch(model.inputs, 2)["board"]
+    first = model.predict({"board": boards[:1]})["policy"]
+    kept = first.copy()
+    assert not np.array_equal(model.predict({"board": boards[1:]})["policy"], kept)
+    assert np.array_equal(first, kept)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda arrays: b"garbage", "not valid safetensors"),
+        (lambda arrays: pack({**arrays, "stem/kernel": np.ones(3, "f4")}), "expected .3, 3, 2, 8"),
+        (lambda arrays: pack({**arrays, "extra": np.ones(3, "f4")}), "'extra': expected nothing"),
+        (lambda arrays: pack({**arrays, "value_logit/bias": np.full(1, np.nan, "f4")}), "NaN"),
+    ],
+)
+def test_bad_weights_are_refused_whole(source, damage, message):
+    network = small_network()
+    weights = damage(unpack(network.seed(1)))
+    with pytest.raises(ModelError, match=message):
+        source("tictactoe").load(version_of(network.manifest(None), weights), weights)
+    model = build_keras(network)
+    before = weights_of(model)
+    with pytest.raises(ModelError, match=message):
+        set_weights(model, weights)
+    assert weights_of(model) == before
+
+
+def test_processes_that_start_together_agree_on_one_version_0(source, registry):
+    starters = [(source("tictactoe"), registry()) for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        catalogs = list(pool.map(lambda pair: pair[0].register(pair[1]), starters))
+    assert {tuple(catalog.versions) for catalog in catalogs} == {(0,)}
+    assert len({catalog.latest.digest for catalog in catalogs}) == 1
+    assert catalogs[0].latest.manifest.game == "tictactoe"
+
+
+def test_a_new_size_is_the_next_version_and_old_flags_change_nothing(source, registry):
+    def start(**sizes):
+        catalog = source("tablut", **sizes).register(registry())
+        architecture = catalog.resolve().manifest.architecture
+        return catalog.resolve().number, architecture["blocks"], architecture["filters"]
+
+    assert start() == (0, 3, 32)
+    assert start(blocks=3) == (0, 3, 32)
+    assert start(filters=8) == (1, 3, 8)
+    assert start() == (1, 3, 8)
+    assert start(blocks=1) == (2, 1, 8)
+    assert start(blocks=3, filters=32) == (2, 1, 8)
+
+
+def test_a_registered_network_needs_neither_its_game_nor_its_size(source, registry):
+    source("four", game=CONNECT_FOUR, blocks=1, filters=8).register(registry())
+    assert load_current(source("four"), registry()).outputs["policy"].shape == (7,)
+    assert source("four", blocks=2).register(registry()).latest.manifest.game == "connectfour"
+
+
+def test_an_unknown_name_and_a_changed_signature_are_refused(source, registry):
+    with pytest.raises(UnknownModel, match="'tablt' is neither registered nor built in"):
+        source("tablt").register(registry())
+    source("net", "tictactoe").register(registry())
+    with pytest.raises(BadRequest, match="signature never changes"):
+        source("net", "reversi").register(registry())
+
+
+def test_a_newer_architecture_format_is_refused(source):
+    manifest = small_network().manifest(None)
+    newer = replace(manifest, architecture={**manifest.architecture, "format": 99})
+    with pytest.raises(ModelError, match="upgrade plyfleet"):
+        source("tictactoe").load(version_of(newer, b""), b"")
+
+
+def small_network():
+    return replace(Residual.for_game(load_game("tictactoe")), blocks=1, filters=8)

@@ -1,0 +1,83 @@
+"""What is typed on the command line."""
+
+import logging
+import subprocess
+import sys
+
+import pytest
+
+from broker.errors import BadRequest
+from workers.models import backend
+from workers.models.runtime import RuntimeOptions
+from workers.models.specs import parse_specs
+
+
+def test_options_go_to_the_models_that_can_use_them():
+    specs = parse_specs(["tablut", "rl=reversi", "mine=a=b.keras"], "g.py:G", "value, policy")
+    assert [(spec.name, spec.source, spec.game) for spec in specs] == [
+        ("tablut", None, "tablut"),
+        ("rl", "reversi", "reversi"),
+        ("mine", "a=b.keras", "g.py:G"),
+    ]
+    assert specs[2].outputs == ("value", "policy")
+
+
+@pytest.mark.parametrize(
+    ("models", "options", "message"),
+    [
+        ([], {}, "name a model"),
+        (["a="], {}, "no source"),
+        (["net.keras"], {}, "write --model NAME=net.keras"),
+        (["Tablut"], {}, "not a valid model name"),
+        (["a", "a=tablut"], {}, "given twice"),
+        (["a=tablut"], {"game": "reversi"}, "cannot play"),
+        (["tablut"], {"outputs": "a,b"}, "outputs of a file"),
+        (["a=b.keras"], {"outputs": "a,a"}, "different names"),
+        (["a=b.keras"], {"blocks": 2}, "built-in network"),
+        (["tablut"], {"filters": 0}, "--filters: expected 1 to"),
+    ],
+)
+def test_mistakes_are_explained(models, options, message):
+    with pytest.raises(BadRequest, match=message):
+        parse_specs(models, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("tablt", "is not a source"),
+        ("missing.keras", "there is no file missing.keras"),
+        ("missing.py:Mine", "there is no file"),
+        ("json:JSONDecoder", "must be a subclass of Model"),
+        ("workers:Model", "Model.inputs: expected a dict"),
+    ],
+)
+def test_a_bad_source_fails_before_redis_is_needed(source, text, message):
+    with pytest.raises(BadRequest, match=message):
+        source("net", text)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"runtime": "jax"}, {"device": "tpu"}, {"threads": 0}, {"runtime": "litert", "device": "gpu"}],
+)
+def test_bad_runtime_options_name_their_flag(options):
+    with pytest.raises(BadRequest, match=f"--{next(iter(options))}"):
+        RuntimeOptions(**options)
+
+
+def test_a_missing_gpu_is_an_error_and_an_unusable_one_a_warning(source, monkeypatch, caplog):
+    tf = backend.load_tensorflow()
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
+    with pytest.raises(BadRequest, match="--device gpu: TensorFlow finds no GPU"):
+        source("tablut", device="gpu")
+    monkeypatch.setattr(backend, "_machine_has_gpu", lambda: True)
+    with caplog.at_level(logging.WARNING):
+        backend._start(1, "auto")
+    assert "a GPU that TensorFlow cannot use" in caplog.text
+
+
+def test_importing_workers_loads_nothing_heavy():
+    program = "import sys, workers; print('numpy' in sys.modules, workers.Model.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False Model\n"
