@@ -3,7 +3,7 @@
 for _, stream in ipairs(KEYS) do
   redis.call('XDEL', stream, '0-0')  -- no entry has this id; deleting first gets past maxmemory
   local made = redis.pcall('XGROUP', 'CREATE', stream, ARGV[1], '0', 'MKSTREAM')
-  if type(made) == 'table' and made.err and not string.find(made.err, 'BUSYGROUP') then
+  if type(made) == 'table' and made.err and not string.find(tostring(made.err), 'BUSYGROUP') then
     return made
   end
 end
