@@ -59,7 +59,7 @@ def registry(serve, transport):
 @pytest.fixture
 def make_arena(fleet, transport, registry, tmp_path):
     def make(stop=None, **settings):
-        chosen = ArenaSettings(**{"simulations": 0, "share": 1, "seed": 0, **settings})
+        chosen = ArenaSettings(**{"simulations": 0, "share": 100, "seed": 0, **settings})
         return Arena(fleet, transport, "ttt", GAME, tmp_path, chosen, stop or threading.Event())
 
     return make
@@ -70,8 +70,7 @@ def publish(registry, weights):
 
 
 def settle(arena):
-    while arena.step():
-        pass
+    wait_until(lambda: not arena.step() and arena.stats()["state"] == "waiting")
 
 
 def posted(transport):
@@ -140,11 +139,11 @@ def test_a_broken_version_holds_up_no_other(make_arena, registry, transport):
     assert {"0", "1", "2"} & rows(transport).keys() == {"0", "1"}
 
 
-def test_it_rests_once_its_share_is_spent(make_arena):
-    arena = make_arena(share=0, gate=Gate(games=10**6))
-    settle(arena)
-    assert arena.stats()["state"] == "resting"
-    assert 0 < arena.stats()["games"] < 1200  # each load alone is reckoned at half a second
+def test_it_rests_between_new_versions(make_arena, registry):
+    arena = make_arena(share=0)
+    assert [arena.step(), arena.step(), arena.stats()["state"]] == [True, False, "resting"]
+    publish(registry, b"perfect")
+    assert arena.step()
 
 
 def test_a_stop_drops_the_match_in_hand(make_arena, registry, transport):
@@ -160,7 +159,7 @@ def test_a_stop_drops_the_match_in_hand(make_arena, registry, transport):
 
 def test_the_command_outlives_a_wipe_and_posts_again(plyfleet, server, registry, transport):
     publish(registry, b"perfect")
-    options = ("--simulations", 2, "--games", 32, "--data-dir", "data")
+    options = ("--simulations", 2, "--games", 32, "--share", 1, "--data-dir", "data")
     arena = plyfleet.start("arena", "--model", "ttt", *options).wait_for("version 1: Elo")
     wait_until(lambda: any(m.role == "arena" for m in Directory(transport).members("ttt")))
     before = rows(transport)

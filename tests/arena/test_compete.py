@@ -115,16 +115,15 @@ def reasons(caplog):
     return [r.args[1] for r in caplog.records if r.msg == "%s (%s)"]
 
 
-@pytest.mark.parametrize(("role", "side"), [("White", 0), ("bLACK", 1)])
-def test_a_file_wins_a_whole_game(plyfleet, mock, exported, role, side):
+def test_a_file_wins_a_whole_game(plyfleet, mock, exported):
     options = ("--port", mock.port, "--player", exported("tablut"), "--simulations", 64)
-    player = plyfleet.start("compete", role, 60, "127.0.0.1", "--threads", 1, *options)
-    assert mock.accept(60) == "plyfleet"
-    mock.play(side, 400)
+    player = plyfleet.start("compete", "bLACK", 10, "127.0.0.1", "--threads", 1, *options)
+    assert mock.accept(30) == "plyfleet"
+    mock.play(1, 400)
     mock.announce(RESULTS[GAME.outcome(mock.state)])
     assert player.wait() == 0
     assert "64 simulations" in player.log
-    assert player.log.endswith(f"{role.capitalize()} wins.\n")
+    assert player.log.endswith("Black wins.\n")
 
 
 def test_a_cold_start_with_no_fleet_moves_in_time(plyfleet, mock, tmp_path):

@@ -162,7 +162,15 @@ def test_the_allowance_keeps_to_its_share_and_saves_little():
     now, spent = 0, 0
     allowance = Allowance(0.1, lambda: now)
     for now in range(100_000, 110_000):  # noqa: B007 (the clock reads it)
-        if allowance.available:
+        if allowance.permits(urgent=True):
             allowance.spend(7)
             spent += 7
     assert 1000 <= spent <= 1020
+
+
+def test_work_that_can_wait_leaves_the_savings_alone():
+    allowance = Allowance(0.1, lambda: 0)
+    assert allowance.permits(urgent=False)
+    allowance.spend(1)
+    assert allowance.permits(urgent=True)
+    assert not allowance.permits(urgent=False)

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -22,7 +22,8 @@ from workers.selfplay.search import TIMED, search_until
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_WARM_UP_SECONDS = 30
+_WARM_UP_SECONDS = 20  # after that, the player goes on loading while the game starts
+_LEAST_WAIT_SECONDS = 3  # enough to hear of a bad name
 _FEWEST_SIMULATIONS = 32  # a search cut shorter than this is worse than alpha-beta
 
 
@@ -45,7 +46,7 @@ class Competitor:
 
     def warm_up(self) -> None:
         """Compile and load before the clock runs. Raises if the player is badly named."""
-        game = self._game
+        game, deadline = self._game, time.monotonic() + _WARM_UP_SECONDS
         state = game.from_board(game.start, 0)
         game.play(state, deepen(game, state, self._rng, deadline=0).action)
 
@@ -53,7 +54,7 @@ class Competitor:
             return player.moves(game, [state], self._rng)[0]
 
         try:
-            self._start(rehearse).result(_WARM_UP_SECONDS)
+            self._start(rehearse).result(max(deadline - time.monotonic(), _LEAST_WAIT_SECONDS))
         except (Overloaded, Timeout, Unavailable, UnknownModel) as error:
             log.warning("%s; alpha-beta plays until the fleet answers", error)
         except TimeoutError:
@@ -91,6 +92,8 @@ class Competitor:
         quick = deepen(game, state, self._rng, now + min(0.2, (deadline - now) / 20))
         if quick.forced and (quick.value < 0) == bool(game.to_move(state)):
             return quick.action, "a forced win"
+        if self._thought:  # it may be about to finish loading
+            wait([self._thought], (deadline - now) / 2)
         try:
             thought = self._start(partial(self._think, state, deadline))
             return thought.result(deadline + self._reserve / 3 - time.monotonic())

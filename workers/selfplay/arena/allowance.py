@@ -13,10 +13,10 @@ class Allowance:
         self._cores, self._clock = cores, clock
         self._balance, self._updated = _MOST_SAVED, clock()
 
-    @property
-    def available(self) -> bool:
+    def permits(self, urgent: bool) -> bool:
+        """Urgent work needs only that nothing is owed. Other work leaves the savings to it."""
         self.spend(0)
-        return self._balance > 0
+        return self._balance > 0 if urgent else self._balance >= _MOST_SAVED
 
     def spend(self, seconds: float) -> None:
         now = self._clock()

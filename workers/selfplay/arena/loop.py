@@ -104,7 +104,7 @@ class Arena:
             self._rate(pair[0], kept)
             return True
         subject = schedule.next_subject(self._ledger, kept, self._settings.gate.games)
-        if subject is None or not self._allowance.available:
+        if subject is None or not self._allowance.permits(not self._ledger.games(subject.key)):
             self._state = "resting" if subject else "waiting"
             return False
         self._rate(subject, kept)
