@@ -105,6 +105,8 @@ class Channel:
             streams = (self._keys.requests[group[0].priority], self._keys.info)
             arguments = (*REQUEST_LIMIT, *(call.body for call in group))
             session.sender.write([session.sender.script(SUBMIT, streams, arguments)])
+            if not session.submitted:
+                session.sender_heard = time.monotonic()
             session.submitted.append(group)
         session.flush(session.sender)
         self._listen(session)
@@ -126,6 +128,7 @@ class Channel:
 
     def _on_added(self, session: Session) -> None:
         session.sender.fill()
+        session.sender_heard = time.monotonic()
         while True:
             try:
                 added, refusal = session.sender.take(), None

@@ -18,7 +18,7 @@ DEFAULT_LEASE_SECONDS = 1.5
 SUSPECT_DELIVERY = 3
 """From this delivery on, rescue.lua hands an entry out alone."""
 
-_RENEW, _RESCUE, _SETTLE = Script("renew"), Script("rescue"), Script("settle")
+_LEAVE, _RENEW, _RESCUE, _SETTLE = map(Script, ("leave", "renew", "rescue", "settle"))
 _ANSWERS_AT_ONCE = 1000  # Lua can unpack only so many arguments
 _REPLY_GRACE = 10.0  # how long a reply outlives its request's deadline
 _SHED_AT_ONCE = 200
@@ -65,6 +65,7 @@ class RequestQueue:
         self._patience = PATIENCE
         self._next_rescue = 0.0
         self._closed = threading.Event()
+        self._crashed = False
         transport.run(model, OPEN_GROUPS, self._keys.requests, [WORKER_GROUP])
         self._renew()
         self._link = transport.connect(model)
@@ -74,7 +75,8 @@ class RequestQueue:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._crashed = not isinstance(error, FleetError | None)
         self._link.close()
         self._closed.set()
         self._renewer.join(1.0)
@@ -97,10 +99,11 @@ class RequestQueue:
         if any(counts) and max(self.lengths) > self._max_backlog:
             commands += self._shed()
             block = 0.0
+        if any(counts) and now >= self._next_rescue:
+            commands.append(self._rescue(max(counts)))
+            block = 0.0  # or what it claims would wait behind the read
         if any(counts):
-            # A rescue's entries would wait behind a blocking read, so the two take turns.
-            rescuing = now >= self._next_rescue
-            commands += [self._rescue(max(counts))] if rescuing else self._read(counts, block)
+            commands += self._read(counts, block)
         self._patience = block + PATIENCE
         self._link.send(commands, now + self._patience)
 
@@ -188,6 +191,9 @@ class RequestQueue:
         while not self._closed.wait(self.longest_block):
             with suppress(FleetError):
                 self._renew()
+        if self._crashed:
+            return  # like any death, it counts against the requests that were held
         with suppress(FleetError):  # leave no consumer behind
-            self._transport.execute(self._model, "ZREM", self._keys.readers, self._name)
+            keys = [*self._keys.requests, self._keys.readers]
+            self._transport.run(self._model, _LEAVE, keys, [WORKER_GROUP, self._name])
             self._transport.run(self._model, _RESCUE, *self._rescue_arguments("", 0))

@@ -44,6 +44,8 @@ class Session:
         self.pops = 0
         """The answers that `listener` has yet to give."""
         self.heard = time.monotonic()
+        self.sender_heard = self.heard
+        """When `sender` last answered, or began to owe an answer."""
         self._loop, self._where = loop, lookup.transport.where
         self._failure: FleetError | None = None
         self._failed = asyncio.Event()
@@ -83,7 +85,8 @@ class Session:
         self._failed.clear()
         if self._failure:
             raise self._failure
-        if self.pops and self.silence > BLOCK_SECONDS + PATIENCE:
+        sender_is_silent = self.submitted and time.monotonic() - self.sender_heard > PATIENCE
+        if sender_is_silent or (self.pops and self.silence > BLOCK_SECONDS + PATIENCE):
             raise Disconnected(f"Redis at {self._where} does not answer")
 
     def close(self) -> None:

@@ -132,6 +132,7 @@ class Lane:
             try:
                 shelf.refresh()
                 self._directory.post_limits(self.name, self._settings.limits, replace=False)
+                self._directory.enlist(self.name)  # on a cluster, another shard may lose the list
             except PASSING:
                 done.wait(0.1)  # the serving loop reports the outage
             except Exception as error:  # the loaded versions serve on, whatever went wrong

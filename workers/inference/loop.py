@@ -8,6 +8,7 @@ from workers.inference.shelf import Shelf
 
 _PARKED_BLOCK = 0.01
 _LONGEST_FILL = 0.05  # of reading past requests that are bad or too late
+_LINGER_POLL = 0.0005  # BLOCK is no use here: an idle server checks its timeouts every 100 ms
 _CROWD_LASTS = 0.005
 
 
@@ -77,7 +78,7 @@ class Loop:
             if not self._backlogged[batcher.next_priority] or waited > _LONGEST_FILL:
                 if waited >= linger or len(batcher) >= crowd:
                     return
-                time.sleep(min(linger - waited, max(linger / 4, 0.0002)))
+                time.sleep(min(linger - waited, _LINGER_POLL))
             self._ask()
             self._collect()
 

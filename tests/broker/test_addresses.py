@@ -1,0 +1,57 @@
+import json
+
+import pytest
+
+from broker import BadRequest
+from broker.addresses import DEFAULT_URL, forget_address, parse_address, record_address, resolve_url
+
+
+def test_the_url_is_the_argument_else_the_variable_else_a_running_up(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "plyfleet-data").mkdir()
+    assert resolve_url(None) == DEFAULT_URL
+    record_address(folder, "redis://recorded")
+    assert resolve_url(None) == "redis://recorded"
+    assert (folder / "address.json").stat().st_mode & 0o077 == 0
+    monkeypatch.setenv("PLYFLEET_REDIS", "redis://variable")
+    assert (resolve_url(None), resolve_url("redis://given")) == (
+        "redis://variable",
+        "redis://given",
+    )
+    monkeypatch.delenv("PLYFLEET_REDIS")
+    forget_address(folder)
+    dead = {"format": 1, "url": "redis://stale", "pid": 2**22 + 1}
+    (folder / "address.json").write_text(json.dumps(dead))
+    assert resolve_url(None) == DEFAULT_URL
+
+
+@pytest.mark.parametrize(
+    ("url", "where"),
+    [
+        ("redis://me:s3%2Fcret@host:7000/2", "redis://host:7000/2"),
+        ("rediss://host?password=s3/cret", "rediss://host"),
+        ("unix://:s3%2Fcret@/run/redis.sock", "unix:///run/redis.sock"),
+        ("redis+cluster://:s3%2Fcret@a:1,b:2", "redis+cluster://a:1,b:2"),
+        ("redis+sentinel://:s3%2Fcret@a,b/main/1", "redis+sentinel://a,b/main/1"),
+    ],
+)
+def test_an_address_is_shown_without_its_password(url, where):
+    address = parse_address(url)
+    assert (address.where, address.options["password"]) == (where, "s3/cret")
+    assert "cret" not in repr(address)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "host:6379",
+        "redis://:s3/cret@host",
+        "redis://:1#cret@host",
+        "redis://me:cret",
+        "redis://a,b",
+    ],
+)
+def test_a_url_that_cannot_be_read_is_refused_without_being_quoted(url):
+    with pytest.raises(BadRequest, match="cannot be read") as failure:
+        parse_address(url)
+    assert "cret" not in str(failure.value)

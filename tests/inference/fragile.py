@@ -1,0 +1,26 @@
+"""A model that its requests can slow down or kill, for workers that are real processes."""
+
+import os
+import time
+from pathlib import Path
+
+from workers import Model, TensorSpec
+
+DIE = -1
+
+
+class Fragile(Model):
+    """A row is (a value to echo, seconds to take). It notes each batch in the file `ran-PID`."""
+
+    inputs = {"x": TensorSpec("float32", (2,))}
+    outputs = {"echo": TensorSpec("float32", ()), "pid": TensorSpec("int64", ())}
+
+    def predict(self, batch):
+        values, seconds = batch["x"].T
+        if (values == DIE).any():
+            os._exit(9)
+        if seconds.any():
+            with Path(f"ran-{os.getpid()}").open("a") as note:
+                print(len(values), file=note)
+            time.sleep(float(seconds.max()))
+        return {"echo": values, "pid": [os.getpid()] * len(values)}

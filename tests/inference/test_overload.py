@@ -1,0 +1,165 @@
+import asyncio
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from broker import AsyncClient, Episode, Overloaded, Timeout
+from broker.directory import Limits
+from tests.support import wire
+from tests.support.serving import Scale
+from tests.support.waiting import wait_until
+from workers.inference.batcher import LOW_TURN
+
+ROW = [1, 2, 3, 4]
+
+
+class Gate:
+    """Makes models that note each batch's first values, and compute it only when let through."""
+
+    def __init__(self):
+        self.batches, self._permits = [], threading.Semaphore(0)
+
+    def __call__(self, weights):
+        model = Scale(weights)
+        predict = model.predict
+
+        def gated(batch):
+            self.batches.append(batch["x"][:, 0].tolist())
+            self._permits.acquire(timeout=60)
+            return predict(batch)
+
+        model.predict = gated
+        return model
+
+    def open(self):
+        self._permits.release(100_000)
+
+
+def test_past_the_backlog_the_library_fails_at_once_and_nothing_is_dropped(serve, fleet):
+    gate = Gate()
+    serve(factory=gate, limits=Limits(max_backlog=5, max_episode_backlog=2))
+    futures = [fleet.submit("scale", ROW) for _ in range(8)]
+    assert all(isinstance(future.exception(), Overloaded) for future in futures[5:])
+    for _ in range(3):
+        with pytest.raises(Overloaded, match="too many requests"):
+            fleet.predict("scale", ROW)
+    low = fleet.submit("scale", ROW, priority="low")
+    gate.open()
+    assert [future.result()["total"] for future in (*futures[:5], low)] == [10] * 6
+    assert fleet.predict("scale", ROW)["total"] == 10
+    for _ in range(2):
+        fleet.push_episode("scale", Episode([ROW], [0], [1]))
+    with pytest.raises(Overloaded, match="too many episodes"):
+        fleet.push_episode("scale", Episode([ROW], [0], [1]))
+
+
+def test_the_excess_of_plain_clients_is_answered_as_overloaded(serve, server):
+    serve(max_batch=4, limits=Limits(max_backlog=20))
+    requests = [wire.request() for _ in range(200)]
+    wire.send(server.redis, *requests)
+    replies = [wire.reply(server.redis, request["id"]) for request in requests]
+    codes = [reply.get("error", {}).get("code") for reply in replies]
+    assert codes[:20] == [None] * 20
+    assert set(codes) == {None, "overloaded"}
+    assert codes.count("overloaded") > 150
+
+
+def test_a_request_past_its_deadline_is_not_computed(serve, server):
+    gate, late, fresh = Gate(), wire.request([[5, 0, 0, 0]], ttl_ms=1), wire.request(ttl_ms=60_000)
+    gate.open()
+    wire.send(server.redis, late, fresh)
+    serve(factory=gate)
+    assert wire.reply(server.redis, late["id"])["error"]["code"] == "timeout"
+    assert "outputs" in wire.reply(server.redis, fresh["id"])
+    assert gate.batches == [[1]]
+
+
+def test_low_priority_neither_delays_normal_requests_nor_starves(serve, fleet):
+    gate = Gate()
+    serve(factory=gate, max_batch=2)
+    low = [fleet.submit("scale", [0, 0, 0, 0], priority="low") for _ in range(60)]
+    wait_until(lambda: gate.batches)
+    normal = [fleet.submit("scale", [1, 0, 0, 0]) for _ in range(60)]
+    wait_until(lambda: fleet.info("scale").backlog == 120)
+    gate.open()
+    for future in low + normal:
+        future.result()
+    order = "".join("n" if batch[0] else "l" for batch in gate.batches)
+    while_both_wait = order[order.index("n") : order.rindex("n")]
+    assert order.index("n") <= 2
+    assert "ll" not in while_both_wait
+    assert "n" * (LOW_TURN + 1) not in while_both_wait
+
+
+def test_timeouts_and_cancellations_never_cross_replies(serve, fleet):
+    gate = Gate()
+    serve(factory=gate)
+    with pytest.raises(Timeout, match="1 worker"):
+        fleet.predict("scale", [1, 0, 0, 0], timeout=0.3)
+    assert fleet.submit("scale", [2, 0, 0, 0]).cancel()
+
+    async def main():
+        async with AsyncClient(timeout=30) as client:
+            calls = [
+                client.submit("scale", [n, 0, 0, 0], timeout=0.3 if n % 3 == 1 else None)
+                for n in range(300)
+            ]
+            timeouts = await asyncio.gather(*calls[1::3], return_exceptions=True)
+            assert all(isinstance(outcome, Timeout) for outcome in timeouts)
+            for call in calls[2::3]:
+                call.cancel()
+            gate.open()
+            return [out["total"][0] for out in await asyncio.gather(*calls[::3])]
+
+    assert asyncio.run(main()) == list(range(0, 300, 3))
+    assert fleet.predict("scale", [3, 0, 0, 0])["total"] == 3
+    assert fleet.submit("scale", [4, 0, 0, 0]).result()["total"] == 4
+
+
+def test_neither_an_idle_worker_nor_a_late_reply_loses_its_connection(serve, fleet, server, caplog):
+    gate = Gate()
+    serve(factory=gate)
+    serve("idle")
+    concurrent = fleet.submit("scale", ROW)
+    threading.Timer(8, gate.open).start()
+    assert fleet.predict("scale", ROW)["total"] == concurrent.result()["total"] == 10
+    assert sum(map(len, gate.batches)) == 2  # neither was sent again
+    assert not [record for record in caplog.records if record.levelname != "INFO"]
+
+
+class Accelerator(Scale):
+    def predict(self, batch):
+        time.sleep(0.02 + 0.0005 * len(batch["x"]))
+        return super().predict(batch)
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("backlog", [100, 10_000])
+def test_ten_times_the_capacity_still_gets_most_of_it_in_time(serve, backlog):
+    serve(factory=Accelerator, max_batch=8, limits=Limits(max_backlog=backlog))
+
+    async def in_time(client, rate, seconds, timeout):
+        calls, began = [], time.monotonic()
+        while (elapsed := time.monotonic() - began) < seconds:
+            for _ in range(int(elapsed * rate) - len(calls)):
+                calls.append(client.submit("scale", np.ones(4, np.float32), timeout=timeout))
+            await asyncio.sleep(0.002)
+        outcomes = await asyncio.gather(*calls, return_exceptions=True)
+        answered = sum(not isinstance(outcome, Exception) for outcome in outcomes)
+        return answered / (time.monotonic() - began)
+
+    async def main():
+        async with AsyncClient() as client:
+            began = time.monotonic()
+            for _ in range(12):
+                await asyncio.gather(*(client.submit("scale", ROW) for _ in range(96)))
+            peak = 12 * 96 / (time.monotonic() - began)
+            return peak, await in_time(client, 10 * peak, seconds=15, timeout=0.5)
+
+    peak, overloaded = asyncio.run(main())
+    print(
+        f"backlog {backlog}: peak {peak:.0f}/s; in time at ten times that: {overloaded / peak:.2f}"
+    )
+    assert overloaded > 0.8 * peak

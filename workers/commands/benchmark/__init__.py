@@ -1,0 +1,1 @@
+"""What `plyfleet bench` measures, and how."""
