@@ -19,8 +19,13 @@ SIGNATURE = Signature(
 _TEXT = {"dtype": "str", "shape": [2], "data": ["a", "b"]}
 _SELECT = {"offsets": tensor([0, 1, 3], "int32"), "indices": tensor([0, 1, 3], "int32")}
 _REQUEST = {
-    **{"v": 1, "id": "a", "reply_to": "b", "version": "current~2", "ttl_ms": 50},
-    **{"inputs": {"x": tensor([[1], [2]]), "text": _TEXT}, "select": {"policy": _SELECT}},
+    "v": 1,
+    "id": "a",
+    "reply_to": "b",
+    "version": "current~2",
+    "ttl_ms": 50,
+    "inputs": {"x": tensor([[1], [2]]), "text": _TEXT},
+    "select": {"policy": _SELECT},
 }
 _EPISODE = Episode(
     {"x": [[1], [2]], "text": ["a", "b"]},
