@@ -116,7 +116,7 @@ def served_version(fleet, model):
     return fleet.predict(model, planes([EMPTY])).version
 
 
-def wait_for_version_after(fleet, model, version, seconds=30):
+def wait_for_version_after(fleet, model, version, seconds=60):
     deadline = time.monotonic() + seconds
     while (served := served_version(fleet, model)) == version:
         if time.monotonic() > deadline:

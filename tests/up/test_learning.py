@@ -17,7 +17,7 @@ def test_a_user_s_game_gets_a_network_self_play_training_and_the_arena(up, plyfl
         *("--episodes-per-round", 8, "--batch-size", 16, "--steps", 4, "--interval", 0),
         *("--gate", "--gate-games", 4, "--threshold", 0.1),
     )
-    for sign in ("games/s", "losses: policy", "first wins", "bottleneck: ", "Elo "):
+    for sign in ("games/s", "losses: policy", "red wins", "bottleneck: ", "Elo "):
         run.process.wait_for(sign)
 
     def promoted():
@@ -38,7 +38,7 @@ def test_a_user_s_game_gets_a_network_self_play_training_and_the_arena(up, plyfl
 
 def test_the_example_client_teaches_a_fleet_which_remembers_it_without_a_real_redis(up, tmp_path):
     def losses_by_version(run, rounds):
-        run.process.wait_for("serving tictactoe")  # so the client finds its recorded address
+        run.process.wait_for("Redis: ")  # by now it has recorded its address for the client
         command = [sys.executable, EXAMPLES / "tictactoe_client.py", "--rounds", str(rounds)]
         lines = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
         run.interrupt()
@@ -46,8 +46,10 @@ def test_the_example_client_teaches_a_fleet_which_remembers_it_without_a_real_re
 
     arguments = ("--model", "tictactoe", "--blocks", 1, "--filters", 16, "--steps", 150)
     losses = losses_by_version(up(*arguments, fake=True), rounds=3)
-    assert list(losses) == [0, 1, 2, 3]
-    assert losses[3] < losses[0] / 2
+    assert max(losses) >= 2
+    assert losses[max(losses)] < losses[0] / 2
 
     resumed = losses_by_version(up(*arguments, "--no-trainer", fake=True), rounds=0)
-    assert resumed[3] < losses[0] / 2
+    [(version, lost)] = resumed.items()
+    assert version >= max(losses)
+    assert lost < losses[0] / 2

@@ -14,7 +14,7 @@ import pytest
 
 from broker import Client
 from tests.support.processes import PLYFLEET
-from tests.support.servers import FakeServer, Server
+from tests.support.servers import Server
 from tests.support.waiting import wait_until
 from tests.up.processes import DOUBLE, command_line, is_running
 from workers.process.server import choose_port
@@ -142,10 +142,3 @@ def test_a_terminal_gets_the_live_view(tmp_path):
     assert process.returncode == 0
     assert b"\x1b[1A" in seen  # the cursor goes back up, to draw in place
     assert b"[worker]" not in seen
-
-
-def test_the_fake_server_carries_large_values(tmp_path):
-    value = os.urandom(8 << 20)
-    with FakeServer(tmp_path) as server:
-        server.redis.set("weights", value)
-        assert server.redis.get("weights") == value

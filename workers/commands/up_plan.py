@@ -65,7 +65,8 @@ class Plan:
         return _role("worker", "worker", SERVICES, **serving, threads=threads)
 
     def gateway(self) -> Program:
-        return _role("gateway", "gateway", CLIENTS, port=self.gateway_port)
+        limit = self._pick("max_message_mb")
+        return _role("gateway", "gateway", CLIENTS, port=self.gateway_port, **limit)
 
     def trainer(self, spec: ModelSpec, catalog: Catalog) -> Program | None:
         if self._given["no_trainer"]:

@@ -4,9 +4,12 @@ Run it as `python -m workers.process.fake_server PORT`.
 """
 
 import signal
+import socket
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from socketserver import StreamRequestHandler
 from typing import Any
 
@@ -26,6 +29,7 @@ class _Handler(StreamRequestHandler):
     def handle(self) -> None:
         connection = FakeRedisConnection(server=self.server.fake_server, protocol=2)
         fake: Any = connection.get_socket()
+        fake._blocking = partial(self._block_while_connected, fake._blocking)
         sender = threading.Thread(target=self._send_replies, args=(fake,), daemon=True)
         sender.start()
         with suppress(OSError, ValueError):  # the client hung up, or does not speak RESP
@@ -34,6 +38,24 @@ class _Handler(StreamRequestHandler):
         fake.responses.put(_CLOSED)
         sender.join()
         connection.disconnect()  # type: ignore[no-untyped-call]
+
+    def _block_while_connected(
+        self,
+        block: Callable[..., Any],
+        timeout: float,
+        attempt: Callable[[bool], Any],
+        *rest: Any,
+        **named: Any,
+    ) -> Any:
+        """Otherwise a BLPOP whose client has hung up would swallow a reply meant for its retry."""
+
+        def attempt_if_connected(first: bool) -> Any:
+            with suppress(BlockingIOError):
+                if not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
+                    raise ConnectionResetError
+            return attempt(first)
+
+        return block(timeout, attempt_if_connected, *rest, **named)
 
     def _read_command(self) -> bytes:
         parts = [self.rfile.readline()]
@@ -45,6 +67,8 @@ class _Handler(StreamRequestHandler):
     def _send_replies(self, fake: Any) -> None:
         with suppress(OSError):
             while (reply := fake.responses.get()) is not _CLOSED:
+                if isinstance(reply, Exception):  # a Lua traceback's line ends would break RESP
+                    reply.args = (" ".join(str(reply.args[0]).split()),)
                 self.wfile.write(encode_reply(reply, fake._client_info.protocol_version))
 
 
