@@ -63,10 +63,14 @@ class Session:
     def flush(self, link: Link) -> None:
         if not link.flush():
             self._writing.add(link)
-            self._loop.add_writer(link.fileno(), self.guard, self.flush, link)
+            self._loop.add_writer(link.fileno(), self.guard, self._resume, link)
         elif link in self._writing:
             self._writing.remove(link)
             self._loop.remove_writer(link.fileno())
+
+    def _resume(self, link: Link) -> None:
+        self.sender_heard = time.monotonic()  # a long write that advances is not silence
+        self.flush(link)
 
     def guard(self, step: Callable[..., None], *arguments: Any) -> None:
         """Run a callback of the loop, keeping its failure for `check` to raise."""
