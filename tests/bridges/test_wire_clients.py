@@ -1,0 +1,69 @@
+"""Clients written from docs/wire.md alone, against a real worker."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from broker import TensorSpec
+from tests.support.servers import free_port
+from workers.models.model import Model
+
+ROOT = Path(__file__).parents[2]
+
+
+class TicTacToe(Model):
+    """It prefers later squares, and its value tells which squares each side holds."""
+
+    inputs = {"board": TensorSpec("uint8", (2, 3, 3))}
+    outputs = {"policy": TensorSpec("float32", (9,)), "value": TensorSpec("float32", (1,))}
+
+    def __init__(self, weights):
+        pass
+
+    def predict(self, batch):
+        squares = np.arange(9, dtype=np.float32)
+        mine, theirs = (batch["board"].reshape(-1, 2, 9) @ squares).T
+        return {"policy": np.tile(squares, (len(mine), 1)), "value": (mine - theirs)[:, None] / 8}
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    if not (shutil.which("g++") and shutil.which("make")):
+        pytest.skip("needs g++ and make")
+    headers = (
+        "#if !__has_include(<hiredis/hiredis.h>) || !__has_include(<msgpack.hpp>)\n#error\n#endif"
+    )
+    if subprocess.run(["g++", "-E", "-xc++", "-"], input=headers, text=True).returncode:
+        pytest.skip("needs libhiredis-dev and libmsgpack-cxx-dev")
+    folder = tmp_path_factory.mktemp("cpp")
+    for name in ("Makefile", "client.cpp"):
+        shutil.copy(ROOT / "examples/cpp" / name, folder)
+    subprocess.run(["make", "-C", folder], check=True)
+
+    def run(port, *arguments):
+        command = [folder / "client", "127.0.0.1", str(port), *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        return result.returncode, result.stdout + result.stderr
+
+    return run
+
+
+def test_the_cpp_client_gets_answers_and_errors(client, server, serve):
+    serve("tictactoe", TicTacToe)
+    serve("scale")
+    assert client(server.port) == (0, "version 0, move 8, value 0\n")
+    assert client(server.port, "..x.....o") == (0, "version 0, move 7, value -0.75\n")
+    refusal = "error: bad_request: inputs: expected 'x'; got 'board'\n"
+    assert client(server.port, ".........", "scale") == (1, refusal)
+    assert client(free_port()) == (1, "error: Connection refused\n")
+
+
+def test_the_python_client_on_the_wire_page_runs_as_it_stands(server, serve, capsys):
+    serve("tictactoe", TicTacToe)
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/wire.md").read_text(), re.DOTALL)[1]
+    exec(code, {"url": server.url})
+    assert capsys.readouterr().out == "0 [[0. 1. 2. 3. 4. 5. 6. 7. 8.]]\n"

@@ -1,0 +1,84 @@
+"""An engine's POSIX semaphore and segment. They are the engine's: never made or unlinked here."""
+
+import mmap
+import os
+import threading
+import time
+from contextlib import ExitStack
+from typing import Self
+
+import posix_ipc
+
+from broker.errors import BadRequest
+
+# macOS has no timed wait, and an endless one would never notice that the engine has gone.
+_BLOCK_SECONDS = 0.2 if posix_ipc.SEMAPHORE_TIMEOUT_SUPPORTED else 0
+
+
+class NotThere(BadRequest):
+    """The engine has not made an object yet, or has removed it."""
+
+
+class Engine:
+    def __init__(self, semaphore: str, segment: str) -> None:
+        self._names = semaphore, segment
+        with ExitStack() as stack:
+            self._semaphore = _open(posix_ipc.Semaphore, semaphore, "semaphore")
+            stack.callback(self._semaphore.close)
+            shared = _open(posix_ipc.SharedMemory, segment, "segment")
+            stack.callback(shared.close_fd)
+            if not shared.size:
+                raise NotThere(f"the segment {segment!r} is too small: it has 0 bytes")
+            self.memory = stack.enter_context(mmap.mmap(shared.fd, shared.size))
+            self._inode = os.fstat(shared.fd).st_ino
+            self._closing = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.close()
+
+    def acquire(self) -> bool:
+        """Whether the semaphore came free within a moment."""
+        try:
+            self._semaphore.acquire(_BLOCK_SECONDS)
+        except (posix_ipc.BusyError, posix_ipc.SignalError):
+            return False
+        return True
+
+    def release(self) -> None:
+        self._semaphore.release()
+
+    def is_gone(self) -> bool:
+        """Whether an object was unlinked, even if another engine has taken the names since."""
+        try:
+            with Engine(*self._names) as named:
+                return named._inode != self._inode
+        except NotThere:
+            return True
+
+
+def attach(semaphore: str, segment: str, seconds: float, stop: threading.Event) -> Engine | None:
+    """The engine's objects, which it has `seconds` to make; None if `stop` is set meanwhile."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return Engine(semaphore, segment)
+        except NotThere:
+            if time.monotonic() >= deadline:
+                raise
+        if stop.wait(0.02):
+            return None
+
+
+def _open(kind: type, name: str, what: str) -> posix_ipc.Semaphore | posix_ipc.SharedMemory:
+    try:
+        return kind(name)
+    except posix_ipc.ExistentialError:
+        raise NotThere(
+            f"there is no {what} called {name!r}; start the engine first, and name its semaphore "
+            "and then its segment"
+        ) from None
+    except (posix_ipc.Error, ValueError, OSError) as error:
+        raise BadRequest(f"the {what} {name!r} cannot be opened: {error}") from None
