@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from redis.connection import parse_url
 
@@ -61,6 +61,7 @@ def _parse(url: str) -> Address:
     scheme, kind, login, hosts, path, query = match.groups("")
     scheme, kind, service = scheme.lower(), kind.lower(), ""
     where = f"{scheme}{kind and '+'}{kind}://{hosts}{path}"
+    login = quote(login, safe=":@%")  # urllib would take a bracket for part of an IPv6 address
     if kind == "sentinel":
         service, _, database = path.removeprefix("/").partition("/")
         path = f"/{database}"

@@ -140,8 +140,9 @@ class Link:
         if not self.readable(deadline - time.monotonic()):
             raise Disconnected(f"Redis at {self._where} does not answer")
 
-    def _lost(self, cause: object) -> Disconnected:
-        return Disconnected(f"the connection to Redis at {self._where} was lost: {cause}")
+    def _lost(self, cause: object) -> Unavailable:
+        # In TLS 1.3, a server refuses the client's certificate only after the handshake.
+        return _kind_of(cause)(f"the connection to Redis at {self._where} was lost: {cause}")
 
 
 def _open(options: Options, where: str, timeout: float) -> socket.socket:
@@ -159,11 +160,15 @@ def _open(options: Options, where: str, timeout: float) -> socket.socket:
     except redis.ResponseError as error:
         raise _refusal(str(error), where) from None
     except (redis.RedisError, OSError) as error:
-        kind = AccessDenied if "CERTIFICATE" in str(error) else Disconnected
-        raise kind(f"cannot reach Redis at {where}: {str(error).rstrip('.')}") from None
+        raise _kind_of(error)(f"cannot reach Redis at {where}: {str(error).rstrip('.')}") from None
     opened: socket.socket = connection._sock
     connection._sock = None  # or redis-py would shut it down along with `connection`
     return opened
+
+
+def _kind_of(cause: object) -> type[Unavailable]:
+    untrusted = any(word in str(cause) for word in ("CERTIFICATE", "UNKNOWN_CA"))
+    return AccessDenied if untrusted else Disconnected
 
 
 def _refusal(text: str, where: str) -> FleetError:
