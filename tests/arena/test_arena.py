@@ -2,6 +2,7 @@
 
 import json
 import threading
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -144,6 +145,14 @@ def test_it_rests_between_new_versions(make_arena, registry):
     assert [arena.step(), arena.step(), arena.stats()["state"]] == [True, False, "resting"]
     publish(registry, b"perfect")
     assert arena.step()
+
+
+def test_a_reinforce_model_is_rated_without_search(make_arena, registry, transport):
+    manifest = replace(manifest_of(Skilled(b"perfect"), "tictactoe"), algorithm="reinforce")
+    registry.publish(manifest, b"perfect")
+    make_arena(simulations=None).step()
+    assert posted(transport)["simulations"] == 0
+    assert "0" in rows(transport)
 
 
 def test_a_stop_drops_the_match_in_hand(make_arena, registry, transport):

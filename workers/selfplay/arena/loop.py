@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 CANDIDATE_LABEL = "gate-candidate"  # a labelled version is not pruned in the middle of its match
 _GATE_ROUND = 20  # games between two looks at a candidate's score
 _POLL_SECONDS = 0.5
+_SIMULATIONS = 32
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Arena:
         self._ledger = Ledger(game, data_dir / model / "ratings.json")
         self._court = Court(fleet, model, game, settings.seed, stop)
         self._allowance = Allowance(settings.share * available_cores())
-        self._mode_to_store = settings.gated
+        self._mode_to_store, self._simulations = settings.gated, settings.simulations or 0
         self._state, self._games = "waiting", 0
 
     def stats(self) -> dict[str, Any]:
@@ -91,13 +92,16 @@ class Arena:
     def step(self) -> bool:
         """Judge one candidate or rate one version. False if neither is due."""
         catalog = self._registry.catalog()
+        if self._settings.simulations is None:
+            bare = self._directory.info(self._model).algorithm == "reinforce"
+            self._simulations = 0 if bare else _SIMULATIONS
         self._post(catalog)
         if self._awaits_restoring(catalog):
             self._state = "waiting"
             return False
         if self._mode_to_store is not None:
             catalog, self._mode_to_store = self._registry.set_gated(self._mode_to_store), None
-        everyone = [Entrant.of(v, self._simulations(catalog)) for v in catalog.versions.values()]
+        everyone = [Entrant.of(v, self._simulations) for v in catalog.versions.values()]
         kept = sorted(filter(self._court.can_play, everyone), key=lambda e: e.version or 0)
         if pair := self._gate_pair(catalog, kept):
             self._judge(*pair)
@@ -109,11 +113,6 @@ class Arena:
             return False
         self._rate(subject, kept)
         return True
-
-    def _simulations(self, catalog: Catalog) -> int:
-        if self._settings.simulations is not None:
-            return self._settings.simulations
-        return 0 if catalog.latest.manifest.algorithm == "reinforce" else 32
 
     def _awaits_restoring(self, catalog: Catalog) -> bool:
         """Whether Redis holds only a fresh seed, which would outrank the lost history if edited."""
@@ -197,7 +196,7 @@ class Arena:
             self._directory.post(self._model, "ratings", report)
 
     def _report(self, catalog: Catalog) -> dict[str, Any]:
-        return self._ledger.report(self._simulations(catalog), _digests(catalog))
+        return self._ledger.report(self._simulations, _digests(catalog))
 
 
 def _digests(catalog: Catalog) -> set[str]:
