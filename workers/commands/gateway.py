@@ -1,3 +1,46 @@
+"""`plyfleet gateway`."""
+
+import os
+from typing import Annotated
+
 import typer
 
+from workers.commands import options
+from workers.commands.options import option
+
 app = typer.Typer()
+
+
+@app.command()
+def gateway(
+    redis: options.Redis = None,
+    namespace: options.Namespace = options.DEFAULT_NAMESPACE,
+    host: Annotated[str, option("--host", "The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, option("--port", "0 for any free one.", min=0, max=65535)] = 8000,
+    allowed_origins: Annotated[
+        list[str] | None,
+        option("--allowed-origins", "Sites whose pages may call it, with commas between, or *."),
+    ] = None,
+    no_auth: Annotated[
+        bool, option("--no-auth", "Listen beyond loopback even without PLYFLEET_TOKEN.")
+    ] = False,
+    timeout: Annotated[float, option("--timeout", "Seconds that a call may take.")] = 10.0,
+    max_message_mb: options.MaxMessageMb = None,
+    access_log: Annotated[bool, option("--access-log", "Log each request.")] = False,
+) -> None:
+    """Serve the fleet over HTTP. With PLYFLEET_TOKEN set, callers need that bearer token."""
+    from workers.process.stopping import stop_on_signals
+
+    stop = stop_on_signals()
+    from broker.transport import Transport
+    from workers.gateway.context import Context, Settings
+    from workers.gateway.server import Server, listen
+
+    token = os.environ.get("PLYFLEET_TOKEN", "").strip() or None  # no option: `ps` would show it
+    sites = ",".join(allowed_origins or ()).split(",")
+    origins = tuple(filter(None, (site.strip().rstrip("/") for site in sites)))
+    max_body = max_message_mb << 20 if max_message_mb else Settings.max_body
+    with Transport(redis, namespace) as transport:
+        context = Context(transport, Settings(timeout, max_body, token, origins))
+        with listen(host, port, loopback_only=not (token or no_auth)) as listener:
+            Server(context, stop, access_log).run([listener])

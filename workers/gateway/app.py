@@ -1,0 +1,49 @@
+"""The routes, put together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+
+from broker.errors import FleetError
+from workers.gateway.access import RequireToken
+from workers.gateway.answers import on_fleet_error, on_http_error
+from workers.gateway.context import Context
+from workers.gateway.episodes import Episodes
+from workers.gateway.kserve import JSON_LENGTH, PROBES, KServe
+from workers.gateway.pages import FILES, Pages
+from workers.gateway.several import Several
+
+
+def build_app(context: Context) -> FastAPI:
+    """Plain routes and plain ASGI middleware: validating a tensor with pydantic is slow."""
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with context.fleet:
+            await context.roster.step()
+            following = asyncio.create_task(context.roster.follow())
+            yield
+            following.cancel()
+
+    parts = (KServe(context), Several(context), Episodes(context), Pages(context))
+    app = FastAPI(
+        routes=[route for part in parts for route in part.routes()],
+        exception_handlers={FleetError: on_fleet_error, HTTPException: on_http_error},
+        lifespan=lifespan,
+        openapi_url=None,
+    )
+    if token := context.settings.token:
+        app.add_middleware(RequireToken, token, frozenset([*PROBES, *FILES]))
+    if origins := context.settings.origins:  # outermost, since a preflight carries no token
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After", JSON_LENGTH],
+        )
+    return app

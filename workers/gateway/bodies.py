@@ -1,0 +1,101 @@
+"""A stranger's body, read, inflated and parsed in bounded memory."""
+
+import asyncio
+import zlib
+from typing import Any
+
+import msgpack
+import orjson
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+from broker.errors import BadRequest, TooLarge, brief
+
+# Parsed, a body takes many times its size, and a list costs as much as several numbers.
+_MAX_VALUES = 1 << 24
+_VALUES_PER_LIST = 8
+WINDOWS = {"gzip": 31, "deflate": 15}  # zlib's `wbits` for each content coding
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """A body that is declared too large is not read, and a chunked one only up to the limit."""
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large(limit)
+    chunks, size = [], 0
+    try:
+        async for chunk in request.stream():
+            if (size := size + len(chunk)) > limit:
+                raise too_large(limit)
+            chunks.append(chunk)
+    except ClientDisconnect:
+        raise BadRequest("the client left before it had sent the body") from None
+    coding = request.headers.get("content-encoding", "identity").lower()
+    if coding == "identity":
+        return b"".join(chunks)
+    return await asyncio.to_thread(_inflate, b"".join(chunks), coding, limit)
+
+
+def too_large(limit: int) -> TooLarge:
+    return TooLarge(
+        f"the request is past the limit of {limit:,} bytes; send fewer rows at a time, or raise "
+        "the gateway's --max-message-mb"
+    )
+
+
+def _inflate(body: bytes, coding: str, limit: int) -> bytes:
+    if coding not in WINDOWS:
+        raise HTTPException(415, f"Content-Encoding: expected gzip or deflate, got {brief(coding)}")
+    stream = zlib.decompressobj(WINDOWS[coding])
+    try:
+        inflated = stream.decompress(body, limit + 1)
+    except zlib.error as error:
+        raise BadRequest(f"the body cannot be read as {coding}: {error}") from None
+    if len(inflated) > limit:
+        raise too_large(limit)
+    if not stream.eof or stream.unused_data:
+        raise BadRequest(f"the body cannot be read as {coding}: it is not one whole stream")
+    return inflated
+
+
+def media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def parse_json(text: bytes, field: str) -> Any:
+    if len(text) * _VALUES_PER_LIST > _MAX_VALUES:
+        _check_count(text.count(b",") + _VALUES_PER_LIST * (text.count(b"[") + text.count(b"{")))
+    try:
+        return orjson.loads(text.removeprefix(b"\xef\xbb\xbf"))
+    except orjson.JSONDecodeError as error:
+        raise BadRequest(f"{field} cannot be read as JSON: {error}") from None
+
+
+def parse_msgpack(body: bytes) -> Any:
+    values = 0
+
+    def count(container: Any) -> Any:
+        nonlocal values
+        _check_count(values := values + len(container) + _VALUES_PER_LIST)
+        return container
+
+    try:
+        return msgpack.unpackb(body, list_hook=count, object_hook=count)
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise BadRequest(f"the body cannot be read as msgpack: {error!r:.120}") from None
+
+
+def _check_count(values: int) -> None:
+    if values > _MAX_VALUES:
+        raise TooLarge(f"the body holds over {_MAX_VALUES:,} values; send fewer rows at a time")
+
+
+def as_object(value: Any, field: str) -> dict[str, Any]:
+    if type(value) is not dict:
+        raise BadRequest(f"{field}: expected an object, got {brief(value)}")
+    return value
+
+
+def as_list(value: Any, field: str) -> list[Any]:
+    if type(value) is not list:
+        raise BadRequest(f"{field}: expected a list, got {brief(value)}")
+    return value

@@ -1,0 +1,25 @@
+"""What every route works with."""
+
+from dataclasses import dataclass
+
+from broker import AsyncClient
+from broker.directory import Limits
+from broker.transport import Transport
+from workers.gateway.roster import Roster
+
+
+@dataclass(frozen=True)
+class Settings:
+    """timeout: seconds that a call may take. max_body: bytes, once inflated."""
+
+    timeout: float = 10.0
+    max_body: int = Limits.max_message_bytes
+    token: str | None = None
+    origins: tuple[str, ...] = ()
+
+
+class Context:
+    def __init__(self, transport: Transport, settings: Settings) -> None:
+        self.transport, self.settings = transport, settings
+        self.fleet = AsyncClient(transport.url, transport.namespace, settings.timeout)
+        self.roster = Roster(transport)

@@ -1,0 +1,175 @@
+"""The Open Inference Protocol (KServe v2) over REST, with Triton's binary tensor extension."""
+
+import asyncio
+import zlib
+from collections.abc import Mapping
+from importlib import metadata
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from broker import BadRequest, ModelInfo, Prediction, TensorSpec, UnknownVersion
+from broker.calls import Priority
+from broker.errors import brief
+from broker.messages import check_version
+from workers.gateway.answers import answer, to_json
+from workers.gateway.bodies import WINDOWS, as_list, as_object, parse_json, read_body
+from workers.gateway.context import Context
+from workers.gateway.kserve_tensors import DATATYPES, decode_inputs, encode_output, parameters_of
+
+JSON_LENGTH = "Inference-Header-Content-Length"
+PROBES = ("/v2/health/live", "/v2/health/ready")
+_UNSUPPORTED = ("classification", "shared_memory_region")
+_WORTH_COMPRESSING = 1 << 16  # bytes
+
+
+class KServe:
+    def __init__(self, context: Context) -> None:
+        self._fleet, self._roster, self._settings = context.fleet, context.roster, context.settings
+
+    def routes(self) -> list[Route]:
+        """Routes are tried in order, so the busiest is first."""
+        models = ("/v2/models/{model}", "/v2/models/{model}/versions/{version}")
+        return [
+            *(Route(f"{model}/infer", self.infer, methods=["POST"]) for model in models),
+            *(Route(f"{model}/ready", self.model_ready) for model in models),
+            *(Route(model, self.model_metadata) for model in models),
+            Route(PROBES[0], self.live),
+            Route(PROBES[1], self.ready),
+            Route("/v2", self.server_metadata),
+        ]
+
+    async def live(self, request: Request) -> Response:
+        return answer({"live": True})
+
+    async def ready(self, request: Request) -> Response:
+        """Whether Redis answers. One model's failure must not take the gateway out of service."""
+        ready = self._roster.trouble is None
+        return answer({"ready": ready}, 200 if ready else 503)
+
+    async def server_metadata(self, request: Request) -> Response:
+        version = metadata.version("plyfleet")
+        return answer(
+            {"name": "plyfleet", "version": version, "extensions": ["binary_tensor_data"]}
+        )
+
+    async def model_ready(self, request: Request) -> Response:
+        await self._roster.entries()
+        info = await self._roster.serving(request.path_params["model"])
+        _check_kept(info, request.path_params.get("version"))
+        return answer({"name": info.name, "ready": True})
+
+    async def model_metadata(self, request: Request) -> Response:
+        await self._roster.entries()  # so that a version published just now is listed
+        info = await self._roster.registered(request.path_params["model"])
+        _check_kept(info, request.path_params.get("version"))
+        return answer(
+            {
+                "name": info.name,
+                "versions": list(map(str, info.versions)),
+                "platform": "plyfleet",
+                "inputs": _described(info.inputs),
+                "outputs": _described(info.outputs),
+                "labels": {label: str(number) for label, number in info.labels.items()},
+            }
+        )
+
+    async def infer(self, request: Request) -> Response:
+        info = await self._roster.serving(request.path_params["model"])
+        body = await read_body(request, self._settings.max_body)
+        end = _json_length(request, len(body))
+        call = as_object(parse_json(body[:end], "the body"), "the body")
+        if not isinstance(call.get("id"), str | None):
+            raise BadRequest(f"id: expected text, got {brief(call['id'])}")
+        parameters = parameters_of(call, "request")
+        wanted = _wanted_outputs(call, info, bool(parameters.get("binary_data_output")))
+        prediction = await self._fleet.submit(
+            info.name,
+            decode_inputs(call.get("inputs"), memoryview(body)[end:], info.signature),
+            version=request.path_params.get("version"),
+            timeout=_timeout(parameters.get("timeout"), self._settings.timeout),
+            priority=_priority(parameters.get("priority")),
+        )
+        content, headers = _encode_reply(info.name, call.get("id"), prediction, wanted)
+        if len(content) > _WORTH_COMPRESSING and (coding := _coding_asked_for(request)):
+            content = await asyncio.to_thread(zlib.compress, content, 1, WINDOWS[coding])
+            headers["Content-Encoding"] = coding
+        return Response(content, headers=headers)
+
+
+def _described(specs: Mapping[str, TensorSpec]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "datatype": DATATYPES[spec.dtype], "shape": [-1, *spec.shape]}
+        for name, spec in specs.items()
+    ]
+
+
+def _check_kept(info: ModelInfo, version: str | None) -> None:
+    wanted = check_version(version)
+    if not (wanted in (None, *info.versions, *info.labels) or "~" in str(wanted)):
+        raise UnknownVersion(
+            f"no version {wanted!r} is kept; versions: {', '.join(map(str, info.versions))}; "
+            f"labels: {', '.join(info.labels)}"
+        )
+
+
+def _json_length(request: Request, size: int) -> int:
+    text = request.headers.get(JSON_LENGTH)
+    if text is None:
+        return size
+    if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text) <= size):
+        raise BadRequest(f"{JSON_LENGTH}: expected up to {size}, got {brief(text)}")
+    return int(text)
+
+
+def _wanted_outputs(call: dict[str, Any], info: ModelInfo, binary: bool) -> dict[str, bool]:
+    """Each output to send, and whether in binary."""
+    wanted = {}
+    for output in [] if call.get("outputs") is None else as_list(call["outputs"], "outputs"):
+        name = as_object(output, "outputs[]").get("name")
+        if type(name) is not str or name not in info.outputs:
+            names = ", ".join(map(repr, info.outputs))
+            raise BadRequest(f"outputs: expected some of {names}; got {brief(name)}")
+        parameters = parameters_of(output, f"outputs.{name}")
+        if asked := [feature for feature in _UNSUPPORTED if parameters.get(feature)]:
+            raise BadRequest(f"outputs.{name}: {asked[0]} is not supported")
+        wanted[name] = bool(parameters.get("binary_data", binary))
+    return wanted or dict.fromkeys(info.outputs, binary)
+
+
+def _timeout(microseconds: Any, longest: float) -> float:
+    if microseconds is not None and (type(microseconds) is not int or microseconds < 0):
+        raise BadRequest(f"parameters.timeout: expected microseconds, got {brief(microseconds)}")
+    return min(microseconds / 1e6, longest) if microseconds else longest
+
+
+def _priority(level: Any) -> Priority:
+    """In Triton, 0 is the default and 1 the highest."""
+    if level is not None and (type(level) is not int or level < 0):
+        raise BadRequest(f"parameters.priority: expected 0, 1 or more, got {brief(level)}")
+    return "low" if level and level > 1 else "normal"
+
+
+def _encode_reply(
+    model: str, id: str | None, prediction: Prediction, wanted: dict[str, bool]
+) -> tuple[bytes, dict[str, str]]:
+    outputs = [encode_output(name, prediction[name], binary) for name, binary in wanted.items()]
+    reply = {
+        "model_name": model,
+        "model_version": str(prediction.version),
+        "parameters": {"digest": prediction.digest},
+        "outputs": [tensor for tensor, _ in outputs],
+    }
+    text = to_json(reply if id is None else {"id": id, **reply})
+    if not any(wanted.values()):
+        return text, {"Content-Type": "application/json"}
+    headers = {"Content-Type": "application/octet-stream", JSON_LENGTH: str(len(text))}
+    return b"".join([text, *(data for _, data in outputs)]), headers
+
+
+def _coding_asked_for(request: Request) -> str | None:
+    """Only a client that names one coding alone wants it: most list several by habit."""
+    coding = request.headers.get("accept-encoding")
+    return coding if coding in WINDOWS else None

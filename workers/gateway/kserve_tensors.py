@@ -1,0 +1,121 @@
+"""Tensors in the Open Inference Protocol: as JSON, or as bytes that follow the JSON."""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+from broker.errors import BadRequest, TooLarge, brief
+from broker.messages import MAX_ITEMS
+from broker.signature import Signature, TensorSpec
+from broker.tensors import MAX_AXES, NUMERIC, OBJECTS, Array, dtype_name
+from workers.gateway.bodies import as_list, as_object
+from workers.gateway.values import as_text, from_json
+
+_DTYPES = {name.upper().replace("FLOAT", "FP"): name for name in NUMERIC}
+DATATYPES = {name: theirs for theirs, name in _DTYPES.items()} | dict.fromkeys(OBJECTS, "BYTES")
+_LENGTH = struct.Struct("<I")  # before each item of a binary BYTES tensor
+
+
+def parameters_of(holder: dict[str, Any], field: str) -> dict[str, Any]:
+    parameters = holder.get("parameters")
+    return {} if parameters is None else as_object(parameters, f"{field}.parameters")
+
+
+def decode_inputs(tensors: Any, binary: memoryview, signature: Signature) -> dict[str, Array]:
+    arrays = {}
+    for tensor in as_list(tensors, "inputs"):
+        name = as_object(tensor, "inputs[]").get("name")
+        if type(name) is not str or name not in signature.inputs or name in arrays:
+            names = ", ".join(map(repr, signature.inputs))
+            raise BadRequest(f"inputs: expected {names}, once each; got {brief(name)}")
+        field, data = f"inputs.{name}", None
+        size = parameters_of(tensor, field).get("binary_data_size")
+        if size is not None:
+            if type(size) is not int or not 0 <= size <= len(binary):
+                raise BadRequest(
+                    f"{field}: binary_data_size is {brief(size)}, and {len(binary)} bytes are left"
+                )
+            data, binary = binary[:size], binary[size:]
+        arrays[name] = _decode(tensor, data, signature.inputs[name], field)
+    if len(binary):
+        raise BadRequest(f"inputs: no binary_data_size claims the last {len(binary)} bytes")
+    return arrays
+
+
+def _decode(tensor: dict[str, Any], data: memoryview | None, spec: TensorSpec, field: str) -> Array:
+    shape = _shape(tensor.get("shape"), spec, field)
+    dtype = _dtype(tensor.get("datatype"), spec, field)
+    if data is None:
+        array = _from_json(tensor, dtype, field)
+    elif dtype in OBJECTS:
+        array = _split(data, dtype, field)
+    elif len(data) % NUMERIC[dtype].itemsize:
+        raise BadRequest(f"{field}: {len(data)} bytes are no whole number of {dtype} values")
+    else:
+        array = np.frombuffer(data, "u1") != 0 if dtype == "bool" else np.frombuffer(data, dtype)
+    if array.size != math.prod(shape):
+        raise BadRequest(f"{field}: shape {shape} does not match its {array.size} values")
+    return array.reshape(shape)
+
+
+def _shape(shape: Any, spec: TensorSpec, field: str) -> list[int]:
+    sizes = as_list(shape, f"{field}.shape")
+    if not 0 < len(sizes) <= MAX_AXES or not all(type(n) is int and n > 0 for n in sizes):
+        raise BadRequest(f"{field}.shape: expected sizes above 0, for {spec}")
+    if not spec.fits(tuple(sizes[1:])):
+        raise BadRequest(f"{field}.shape: expected {spec}, got {sizes}")
+    return sizes
+
+
+def _dtype(datatype: Any, spec: TensorSpec, field: str) -> str:
+    """What the data is sent as. The client converts numbers if nothing is lost by it."""
+    if datatype == DATATYPES[spec.dtype]:
+        return spec.dtype
+    if spec.dtype in NUMERIC and type(datatype) is str and datatype in _DTYPES:
+        return _DTYPES[datatype]
+    raise BadRequest(f"{field}.datatype: expected {DATATYPES[spec.dtype]}, got {brief(datatype)}")
+
+
+def _from_json(tensor: dict[str, Any], dtype: str, field: str) -> Array:
+    data = as_list(tensor.get("data"), f"{field}.data")
+    if dtype == "bytes" and parameters_of(tensor, field).get("content_type") != "base64":
+        return np.array([text.encode() for text in from_json(data, "str", field).flat], object)
+    return from_json(data, dtype, field)
+
+
+def _split(data: memoryview, dtype: str, field: str) -> Array:
+    items: list[Any] = []
+    while len(data):
+        end = 4 + _LENGTH.unpack_from(data)[0] if len(data) >= 4 else 4
+        if end > len(data):
+            raise BadRequest(f"{field}: item {len(items)} runs past the end of its binary data")
+        if len(items) == MAX_ITEMS:
+            raise TooLarge(f"{field}: expected at most {MAX_ITEMS:,} items")
+        item, data = bytes(data[4:end]), data[end:]
+        items.append(as_text(item, field) if dtype == "str" else item)
+    return np.array(items, object)
+
+
+def encode_output(name: str, array: Array, binary: bool) -> tuple[dict[str, Any], bytes]:
+    """An output's JSON, and its share of the bytes that follow the JSON."""
+    dtype = dtype_name(array)
+    tensor = {"name": name, "datatype": DATATYPES[dtype], "shape": array.shape}
+    if not binary:
+        return tensor | (
+            _blobs_as_json(array) if dtype == "bytes" else {"data": array.ravel()}
+        ), b""
+    if dtype in OBJECTS:
+        items = (item.encode() if dtype == "str" else item for item in array.flat)
+        data = b"".join(_LENGTH.pack(len(item)) + item for item in items)
+    else:
+        data = array.tobytes()
+    return tensor | {"parameters": {"binary_data_size": len(data)}}, data
+
+
+def _blobs_as_json(array: Array) -> dict[str, Any]:
+    try:
+        return {"data": [item.decode() for item in array.flat]}
+    except UnicodeDecodeError:
+        return {"data": array.ravel(), "parameters": {"content_type": "base64"}}

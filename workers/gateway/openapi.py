@@ -1,0 +1,130 @@
+"""The OpenAPI document, made from the live signatures. The API page shows nothing else."""
+
+from collections.abc import Mapping
+from importlib import metadata
+from typing import Any
+
+from broker import ModelInfo, TensorSpec
+from broker.tensors import OBJECTS
+from broker.transport import Transport
+from workers.gateway import schemas
+from workers.gateway.kserve_tensors import DATATYPES
+from workers.gateway.roster import Entry, why_not_served
+from workers.gateway.samples import sample_requests, sample_row
+from workers.gateway.schemas import TEXT, Schema, list_of, record
+
+_JSON = "application/json"
+_FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
+
+
+def describe_api(transport: Transport, entries: Mapping[str, Entry], secured: bool) -> Schema:
+    models = [entry for entry in entries.values() if isinstance(entry, ModelInfo)]
+    rows = ((info, sample_row(transport, info)) for info in models)
+    samples = {info.name: sample_requests(info, row) for info, row in rows if row}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "plyfleet", "version": metadata.version("plyfleet")},
+        "tags": [{"name": name, "description": _summary(entry)} for name, entry in entries.items()],
+        "paths": {
+            **{f"/v2/models/{info.name}/infer": _infer(info, samples) for info in models},
+            **_several(models, samples),
+            **_for_any_model([info.name for info in models]),
+        },
+        "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "security": [{"token": []}] if secured else [],
+    }
+
+
+def _summary(entry: Entry) -> str:
+    if not isinstance(entry, ModelInfo):
+        return str(entry)
+    sides = (("takes", entry.inputs), ("gives", entry.outputs))
+    lines = [f"{verb} {name}: {spec}" for verb, specs in sides for name, spec in specs.items()]
+    labels = ", ".join(f"{label} {number}" for label, number in entry.labels.items())
+    trouble = [] if entry.workers else [str(why_not_served(entry.name, entry.members))]
+    return "\n".join([*lines, f"versions: {labels}", *trouble])
+
+
+def _operation(summary: str, reply: Schema, status: str = "200", **more: Any) -> Schema:
+    failure = {"description": "Why it failed", "content": {_JSON: {"schema": {"type": "object"}}}}
+    success = {"description": "Success", "content": {_JSON: {"schema": reply}}}
+    return {"summary": summary, "responses": {status: success, "default": failure}, **more}
+
+
+def _body(schema: Schema, route: str, samples: Mapping[str, Any], **others: Schema) -> Schema:
+    examples = {model: {"value": bodies[route]} for model, bodies in samples.items()}
+    content = {kind: {"schema": other} for kind, other in others.items()}
+    return {
+        "required": True,
+        "content": {_JSON: {"schema": schema, "examples": examples}, **content},
+    }
+
+
+def _infer(info: ModelInfo, samples: Mapping[str, Any]) -> Schema:
+    tensors = [
+        schemas.tensor({"const": name}, {"const": DATATYPES[spec.dtype]}, _item(spec))
+        for name, spec in info.inputs.items()
+    ]
+    request = schemas.infer_request({"anyOf": tensors}, {"enum": list(info.outputs)})
+    body = _body(request, "infer", {n: bodies for n, bodies in samples.items() if n == info.name})
+    summary = f"Run {info.name}, in the Open Inference Protocol"
+    return {"post": _operation(summary, schemas.INFER_REPLY, tags=[info.name], requestBody=body)}
+
+
+def _item(spec: TensorSpec) -> Schema:
+    if spec.dtype in OBJECTS:
+        return TEXT
+    return {"type": {"b": "boolean", "f": "number"}.get(spec.dtype[0], "integer")}
+
+
+def _row(spec: TensorSpec) -> Schema:
+    schema = _item(spec)
+    for _ in spec.shape:
+        schema = list_of(schema)
+    return schema | {"description": f"One row of {spec}"}
+
+
+def _several(models: list[ModelInfo], samples: Mapping[str, Any]) -> Schema:
+    chosen = {"model": TEXT | {"description": "Names with commas between; absent for all"}}
+    inputs = {name: _row(spec) for info in models for name, spec in info.inputs.items()}
+    routes = {
+        "predict": ("Run several models on one row", inputs),
+        "batch_predict": ("Run several models on a table", {"dataset": schemas.SPLIT}),
+    }
+    paths = {}
+    for route, (summary, fields) in routes.items():
+        form = record({}, dict.fromkeys(fields, TEXT) | chosen)
+        body = _body(record({}, fields | chosen), route, samples, **dict.fromkeys(_FORMS, form))
+        more = {"requestBody": body, "parameters": schemas.CALL_OPTIONS}
+        paths[f"/{route}"] = {"post": _operation(summary, schemas.OUTCOMES, "200", **more)}
+    return paths
+
+
+def _for_any_model(names: list[str]) -> Schema:
+    model = _in_path("model", names[:1])
+    one, versioned = "/v2/models/{model}", "/v2/models/{model}/versions/{version}"
+    paths: Schema = {
+        "/": {"get": _operation("The models' names", schemas.HOME)},
+        "/v2": {"get": _operation("The server's metadata", schemas.SERVER)},
+        "/v2/health/live": {"get": _operation("Whether the gateway runs", {}, security=[])},
+        "/v2/health/ready": {"get": _operation("Whether it reaches Redis", {}, security=[])},
+    }
+    infer = _body(schemas.infer_request(schemas.tensor(TEXT, TEXT, {}), TEXT), "infer", {})
+    for root, parameters in (
+        (one, [model]),
+        (versioned, [model, _in_path("version", ["current"])]),
+    ):
+        for suffix, method, operation in (
+            ("", "get", _operation("A model's signature and versions", schemas.METADATA)),
+            ("/ready", "get", _operation("Whether a worker serves the model", {})),
+            ("/infer", "post", _operation("Run a model", schemas.INFER_REPLY, requestBody=infer)),
+        ):
+            paths[root + suffix] = {method: operation | {"parameters": parameters}}
+    episode = _body(schemas.EPISODE, "", {}, **{"application/msgpack": schemas.EPISODE})
+    push = _operation("Hand a finished game to the model's trainer", record({"id": TEXT}), "202")
+    paths["/episodes/{model}"] = {"post": push | {"parameters": [model], "requestBody": episode}}
+    return paths
+
+
+def _in_path(name: str, examples: list[str]) -> Schema:
+    return {"name": name, "in": "path", "required": True, "schema": TEXT | {"examples": examples}}

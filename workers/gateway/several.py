@@ -1,0 +1,144 @@
+"""Several models in one call, as Ludwig's multi-model server answers it. Each fails alone."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from broker import BadRequest, FleetError, ModelInfo, Prediction, Unavailable
+from broker.calls import check_timeout
+from broker.errors import brief
+from broker.messages import check_version
+from workers.gateway.answers import answer, describe, status_of
+from workers.gateway.context import Context
+from workers.gateway.datasets import Dataset, Group, read_dataset
+from workers.gateway.forms import read_fields
+from workers.gateway.roster import unknown
+from workers.gateway.values import Field, as_input, as_text
+
+Ask = Callable[[ModelInfo, dict[str, Any]], Awaitable[dict[str, Any]]]
+
+# When every model fails with one of these, it is the whole call's status, for retrying clients.
+_SHARED_STATUSES = {413, 429, 503, 504}
+
+
+class Several:
+    def __init__(self, context: Context) -> None:
+        self._fleet, self._roster, self._settings = context.fleet, context.roster, context.settings
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/predict", self.predict, methods=["POST"]),
+            Route("/batch_predict", self.batch_predict, methods=["POST"]),
+            Route("/", self.home),
+        ]
+
+    async def home(self, request: Request) -> Response:
+        names = list(await self._roster.entries())
+        return answer({"message": "plyfleet is up; its API page is at /docs", "models": names})
+
+    async def predict(self, request: Request) -> Response:
+        fields = await read_fields(request, self._settings.max_body)
+
+        async def ask(info: ModelInfo, options: dict[str, Any]) -> dict[str, Any]:
+            _check_present(info, fields, "field")
+            inputs = {
+                name: as_input(fields[name], spec, name) for name, spec in info.inputs.items()
+            }
+            prediction = await self._fleet.submit(info.name, inputs, **options)
+            return {"version": prediction.version, "predictions": dict(prediction)}
+
+        return await self._ask_each(request, fields, ask)
+
+    async def batch_predict(self, request: Request) -> Response:
+        fields = await read_fields(request, self._settings.max_body)
+        dataset = read_dataset(fields, self._settings.max_body)
+
+        async def ask(info: ModelInfo, options: dict[str, Any]) -> dict[str, Any]:
+            _check_present(info, dataset.columns, "column")
+            groups = dataset.groups(info.signature)
+            predictions = await self._predict_groups(info.name, groups, options)
+            version = predictions[0].version if predictions else None
+            return {"version": version, "predictions": _split(info, dataset, groups, predictions)}
+
+        return await self._ask_each(request, fields, ask)
+
+    async def _predict_groups(
+        self, model: str, groups: list[Group], options: dict[str, Any]
+    ) -> list[Prediction]:
+        calls = (self._fleet.submit(model, group.inputs, **options) for group in groups)
+        predictions = await asyncio.gather(*calls)
+        if len(versions := {prediction.version for prediction in predictions}) > 1:
+            # A swap came between the groups, and an answer names one version for all its rows.
+            return await self._predict_groups(model, groups, options | {"version": max(versions)})
+        return predictions
+
+    async def _ask_each(self, request: Request, fields: dict[str, Any], ask: Ask) -> Response:
+        options = _options(request.query_params, self._settings.timeout)
+        models = await self._chosen(request.query_params.get("model", fields.get("model")))
+
+        async def outcome(model: str) -> tuple[int, dict[str, Any]]:
+            try:
+                info = await self._roster.serving(model)
+                return 200, {"status": "success", **await ask(info, options)}
+            except FleetError as error:
+                return status_of(error), {"status": "failed", **describe(error)}
+
+        statuses, results = zip(*await asyncio.gather(*map(outcome, models)), strict=True)
+        shared = len(set(statuses)) == 1 and statuses[0] in _SHARED_STATUSES
+        return answer(dict(zip(models, results, strict=True)), statuses[0] if shared else 200)
+
+    async def _chosen(self, given: Any) -> list[str]:
+        wanted = _model_names(given)
+        known = await self._roster.names(wanted)
+        if strangers := [name for name in wanted if name not in known]:
+            raise BadRequest(unknown(strangers[0], known))
+        if not known:
+            raise Unavailable("the fleet has no models yet; start one with `plyfleet worker`")
+        return wanted or known
+
+
+def _model_names(given: Any) -> list[str]:
+    names: list[str] = []
+    for part in given if isinstance(given, list) else [] if given is None else [given]:
+        text = as_text(part.content, "model") if isinstance(part, Field) else part
+        if not isinstance(text, str):
+            raise BadRequest(f"model: expected names with commas between, got {brief(text)}")
+        names += filter(None, map(str.strip, text.split(",")))
+    return list(dict.fromkeys(names))
+
+
+def _options(query: Mapping[str, str], longest: float) -> dict[str, Any]:
+    """From the query string, where they cannot be mistaken for a model's inputs."""
+    priority = query.get("priority", "normal")
+    if priority not in ("normal", "low"):
+        raise BadRequest(f"priority: expected 'normal' or 'low', got {brief(priority)}")
+    try:
+        timeout = check_timeout(min(float(query.get("timeout", longest)), longest))
+    except ValueError:
+        raise BadRequest(f"timeout: expected seconds, got {brief(query['timeout'])}") from None
+    return {
+        "version": check_version(query.get("version")),
+        "timeout": timeout,
+        "priority": priority,
+    }
+
+
+def _check_present(info: ModelInfo, given: Mapping[str, Any], what: str) -> None:
+    if missing := [f"{n!r} ({spec})" for n, spec in info.inputs.items() if n not in given]:
+        raise BadRequest(f"missing input: expected a {what} for {', '.join(missing)}")
+
+
+def _split(
+    info: ModelInfo, dataset: Dataset, groups: list[Group], predictions: list[Prediction]
+) -> dict[str, Any]:
+    data = {
+        row: [prediction[name][place] for name in info.outputs]
+        for group, prediction in zip(groups, predictions, strict=True)
+        for place, row in enumerate(group.rows)
+    }
+    rows = [data[row] for row in range(len(data))]
+    return {"index": dataset.index, "columns": list(info.outputs), "data": rows}
