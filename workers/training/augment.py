@@ -23,7 +23,8 @@ class Symmetries:
     def turn_boards(self, boards: Array, turns: Array) -> Array:
         """boards: (rows, planes, height, width). turns: (rows,), a symmetry's number for each."""
         row_starts = np.arange(len(boards))[:, None] * self._boards.shape[1]
-        return boards.take(self._boards[turns] + row_starts).reshape(boards.shape)
+        cells: Array = self._boards[turns] + row_starts
+        return boards.take(cells).reshape(boards.shape)
 
     def turn_actions(self, actions: Array, turns: Array) -> Array:
         """actions: (rows, k)."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from broker.catalog import Catalog, Version
 from broker.directory import Directory
-from broker.errors import BadRequest, Disconnected, Unavailable
+from broker.errors import BadRequest, Disconnected, FleetError, Unavailable
 from broker.registry import Registry
 from broker.transport import Transport
 from workers.training.durable import using_disk
@@ -27,7 +27,7 @@ class Library:
         try:
             if catalog := self._registry.find():
                 return catalog
-            missing = self._directory.unknown(self.model)
+            missing: FleetError = self._directory.unknown(self.model)
         except Disconnected as error:
             missing = error
         if catalog := self._folder.catalog():

@@ -39,7 +39,7 @@ class Rounds:
                 raise BadRequest(f"training needs numbers of a fixed shape; {name!r} is {spec}")
         symmetries = symmetries_for(game, signature) if algorithm.augment else None
         self.window = Window(signature, algorithm.extras, symmetries)
-        self.busy_seconds = 0.0
+        self.step, self.busy_seconds = 0, 0.0  # for the heartbeat, so they move during a round
         self._store, self._signature = store, signature
         self._algorithm, self._settings = algorithm, settings
         self._loaded = 0  # the running total of positions up to which the window is filled
@@ -47,7 +47,7 @@ class Rounds:
     def train(
         self, learner: Learner, before: Progress, totals: Totals, stop: threading.Event
     ) -> Progress | None:
-        """Train on all that `totals` counts. None if `stop` came before any step.
+        """Train on all that `totals` counts. None if a stop or an eviction left no step to take.
 
         A round that is cut short keeps its steps, and leaves its episodes to the next.
         Its losses are empty if every step overflowed.
@@ -57,10 +57,11 @@ class Rounds:
         samples = fresh * (settings.reuse or self._algorithm.reuse)
         steps = settings.steps or math.ceil(samples / settings.batch_size)
         random = np.random.default_rng([settings.seed, before.steps, totals.episodes])
-        results = []
-        while len(results) < steps and not stop.is_set():
+        results: list[dict[str, float] | None] = []
+        while len(results) < steps and len(self.window) and not stop.is_set():
             started = time.monotonic()
             results.append(learner.step(self.window.sample(settings.batch_size, random)))
+            self.step = before.steps + len(results)
             self.busy_seconds += time.monotonic() - started
         if not results:
             return None

@@ -50,9 +50,10 @@ class Trainer:
         self.collector = Collector(registry, folder, self.store)
         self._lineage = Lineage(source, registry, folder)
         self._scalars = ScalarLog(folder.tensorboard)
+        if self._head and self._head.progress.positions > self.store.totals.positions:
+            self._head = replace(self._head, progress=Progress(self._head.progress.steps))
+            log.warning("%s lacks episodes that were trained on; counting anew", folder.replay)
         self._progress = self._head.progress if self._head else Progress()
-        if self._progress.positions > self.store.totals.positions:  # the replay was moved away
-            self._progress = replace(self._progress, episodes=0, positions=0)
         self._joined = False
         self._learner: Learner | None = None
         self._rounds: Rounds | None = None
@@ -88,7 +89,7 @@ class Trainer:
             "state": "standby" if standby else working if self._learner else "waiting",
             "episodes": totals.episodes,
             "positions": totals.positions,
-            "steps": self._progress.steps,
+            "steps": max(self._progress.steps, self._rounds.step if self._rounds else 0),
             "untrained": 0 if standby else self._untrained(),
             "losses": self._progress.losses,
             "version": self._version and self._version.number,
