@@ -9,7 +9,7 @@ from broker.errors import ModelError
 from tests.models.builders import load_current
 from tests.support.waiting import wait_until
 from workers.games import load_game
-from workers.models import conversion
+from workers.models import conversion, converter
 from workers.models.converter import CONVERTER
 from workers.models.residual import Residual
 from workers.models.weights import unpack
@@ -43,7 +43,7 @@ def test_the_parent_is_quiet_has_no_tensorflow_and_takes_its_child_with_it(monke
 
 def test_a_child_that_has_gone_is_replaced(source, registry):
     opened = source("tictactoe", runtime="litert")
-    load_current(opened, registry())
+    CONVERTER._child = CONVERTER._child or converter._spawn()
     CONVERTER._child[0].kill()
     assert load_current(opened, registry()).runtime == "litert"
 

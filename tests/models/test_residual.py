@@ -8,6 +8,7 @@ import pytest
 
 from broker.errors import BadRequest, ModelError, UnknownModel
 from tests.models.builders import assert_like_keras, load_current, trained, version_of
+from tests.support.waiting import wait_until
 from workers.games import load_game
 from workers.models.residual import Residual
 from workers.models.residual_keras import build_keras
@@ -55,6 +56,27 @@ def test_the_gpu_path_pads_to_sizes_that_are_compiled_beforehand(mixed_precision
     assert_like_keras(model, reference, sizes=(1, 4, 5, 16), tolerance=tolerance)
     assert sizes[2:] == [4, 4, 16, 16]
     assert model.runtime == "tensorflow+xla"
+
+
+@pytest.mark.parametrize("runtime", ["litert", "tensorflow"])
+def test_replies_equal_keras_under_load_and_across_swaps(source, registry, serve, fleet, runtime):
+    network = small_network()
+    seeds = [network.seed(0), *(trained(network.seed(0), seed) for seed in (1, 2, 3))]
+    boards, reference = sample_batch(network.signature.inputs, 40)["board"], build_keras(network)
+    expected = [set_weights(reference, weights) or reference(boards) for weights in seeds]
+    serve([source("net", "tictactoe", blocks=1, filters=8, runtime=runtime)])
+
+    def versions_in_a_burst():
+        parts = [slice(start, start + 1 + start % 9) for start in range(30)]
+        replies = [future.result() for future in [fleet.submit("net", boards[p]) for p in parts]]
+        for part, reply in zip(parts, replies, strict=True):
+            for name, wanted in expected[reply.version].items():
+                np.testing.assert_allclose(reply[name], wanted.numpy()[part], rtol=0, atol=1e-4)
+        return {reply.version for reply in replies}
+
+    for number in (1, 2, 3):
+        registry().publish(network.manifest("tictactoe"), seeds[number])
+        wait_until(lambda number=number: versions_in_a_burst() == {number})
 
 
 def test_padded_sizes_are_few_and_cover_every_batch():

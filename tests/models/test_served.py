@@ -99,9 +99,10 @@ def status(plyfleet):
 
 
 def test_the_embeddings_example(fleet, plyfleet):
-    plyfleet.start("worker", "--model", f"embed={EXAMPLES / 'embeddings.py'}:Embeddings")
+    worker = plyfleet.start("worker", "--model", f"embed={EXAMPLES / 'embeddings.py'}:Embeddings")
+    worker.wait_for("serving", timeout=240)
     texts = ["a cat on a mat", "a kitten lies on a small rug", "interest rates rose"]
-    vectors = fleet.predict("embed", texts, timeout=240)["embedding"]
+    vectors = fleet.predict("embed", texts)["embedding"]
     assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2] + 0.3
     np.testing.assert_allclose(fleet.predict("embed", texts[0])["embedding"], vectors[0], atol=1e-4)
     assert run_example("embeddings.py", *texts).startswith(" 1.00  a cat on a mat\n")

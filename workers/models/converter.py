@@ -27,6 +27,7 @@ from workers.models.stamps import read_stamp, write_stamp
 _JOB_SECONDS = 600
 _IDLE_SECONDS = 300
 _MOST_GROWTH = 1.08
+_UNNEEDED = ("matplotlib", "pandas")  # Keras imports them if it can, which takes seconds
 _NICENESS = 5  # enough to give way to serving, too little to starve on a full machine
 
 
@@ -113,6 +114,7 @@ def _spawn() -> tuple[subprocess.Popen[bytes], Connection]:
 def _serve(connection: Connection) -> None:
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, jobs), daemon=True).start()
+    sys.modules.update(dict.fromkeys(_UNNEEDED))  # type: ignore[arg-type]
     conversions = Conversions()
     settled = 0  # the size that its graphs need
     known: set[str] = set()

@@ -1,6 +1,5 @@
 """`hf://owner/repo[@revision][/file]`: a model from the Hugging Face Hub, through its cache."""
 
-import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,9 +21,6 @@ from workers.models.specs import ModelSpec
 
 _ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.+)|/)?")
 _USUAL_FILES = ("model.onnx", "onnx/model.onnx", "model.keras")
-
-for _library in ("httpx", "httpx2"):  # the Hub's client would log each request, signed URLs too
-    logging.getLogger(_library).setLevel(logging.WARNING)
 
 
 @dataclass(frozen=True)
