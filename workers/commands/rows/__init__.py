@@ -1,0 +1,1 @@
+"""What `plyfleet predict` needs: rows out of users' files, through the fleet, and into a file."""
