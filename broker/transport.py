@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, Self
 
 from redis.crc import key_slot
@@ -43,6 +43,11 @@ class Transport:
 
     def keys(self, model: str) -> Keys:
         return Keys(self.namespace, model)
+
+    def check_login(self) -> None:
+        """Raise if Redis refuses us, for a role that would learn that late. It may be away."""
+        with suppress(Disconnected):
+            self.execute(None, "TIME", timeout=1.0)
 
     def connect(self, model: str | None, timeout: float = PATIENCE) -> Link:
         """A new link, which is the caller's to close."""

@@ -41,6 +41,7 @@ def gateway(
     origins = tuple(filter(None, (site.strip().rstrip("/") for site in sites)))
     max_body = max_message_mb << 20 if max_message_mb else Settings.max_body
     with Transport(redis, namespace) as transport:
+        transport.check_login()
         context = Context(transport, Settings(timeout, max_body, token, origins))
         with listen(host, port, loopback_only=not (token or no_auth)) as listener:
             Server(context, stop, access_log).run([listener])

@@ -72,14 +72,12 @@ def selfplay(
         seed=seed,
     )
     rules = load_game(game) if game else None
-    with Client(redis, namespace=namespace, timeout=timeout) as fleet:
+    with Client(redis, namespace, timeout) as fleet, Transport(redis, namespace) as transport:
+        transport.check_login()
         compile_kernels(rules or load_game("tictactoe"))  # the built-in games share theirs
         stop = stop_on_signals()
         if (info := await_model(fleet, model, stop)) is None:
             return
         actor = Actor(fleet, info, rules or built_in_game(info), plan, stop)
-        with (
-            Transport(redis, namespace) as transport,
-            Heartbeat(transport, model, "selfplay", actor.tally.stats),
-        ):
+        with Heartbeat(transport, model, "selfplay", actor.tally.stats):
             actor.run()
