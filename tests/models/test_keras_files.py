@@ -7,6 +7,7 @@ from broker.errors import BadRequest, ModelError
 from broker.signature import TensorSpec
 from tests.models.builders import assert_like_keras, load_current, saved, unnamed_network
 from workers.models.backend import load_keras
+from workers.models.files import read_model_file
 
 
 @pytest.fixture(scope="module")
@@ -127,3 +128,24 @@ def test_a_saved_model_is_code(source, registry, tmp_path):
         opened.keras_model(catalog.latest, b"")
     with pytest.raises(BadRequest, match="not on LiteRT"):
         source("net", folder, runtime="litert")
+
+
+def test_a_graph_is_the_same_after_training_whatever_keras_named_it(tmp_path, keras):
+    def manifest(name, train):
+        x, shared = keras.Input((3,)), keras.layers.Dense(3)
+        y = keras.Sequential([keras.layers.Dense(2)])(shared(shared(x)) + x)
+        network = keras.Model(x, keras.ops.tanh(y))
+        if train:
+            network.compile("adam", "mse")
+            network.train_on_batch(np.ones((2, 3)), np.ones((2, 2)))
+        return read_model_file(saved(network, tmp_path / name))[0]
+
+    assert manifest("fresh.keras", train=False) == manifest("trained.keras", train=True)
+
+
+def test_a_keras_model_can_take_text(source, registry, tmp_path, keras):
+    words = keras.layers.TextVectorization(vocabulary=["é"], output_sequence_length=2, name="ids")
+    network = keras.Sequential([keras.Input((), dtype="string", name="text"), words])
+    opened = source("net", saved(network, tmp_path / "net.keras"), runtime="tensorflow")
+    ids = load_current(opened, registry()).predict({"text": np.array(["é other"], object)})["ids"]
+    assert ids.tolist() == [[2, 1]]
