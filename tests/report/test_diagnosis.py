@@ -58,7 +58,7 @@ def test_results_are_recent_once_there_are_enough_games():
     earlier = snapshot(actor(results={"first": 900, "draw": 0, "second": 100}))
     for more, expected in ((10, "white wins 89%"), (100, "white wins 0%")):
         results = {"first": 900, "draw": 0, "second": 100 + more}
-        now = snapshot(actor(results=results, seconds=20))
+        now = snapshot(worker(), actor(results=results, seconds=20))
         assert expected in one_line(Report.between(earlier, now))
 
 
@@ -74,6 +74,8 @@ def test_results_are_recent_once_there_are_enough_games():
         ([worker(rows=9, busy_seconds=1), trainer(untrained=500)], "trainer"),
         ([worker(rows=9, busy_seconds=9)], "worker"),
         ([worker(rows=9, busy_seconds=1), trainer()], None),
+        ([worker(rows=9, busy_seconds=2), actor(), trainer(busy_seconds=9)], "trainer"),
+        ([worker(rows=9, busy_seconds=2), actor(), trainer()], "unclear"),
         ([], None),
     ],
 )

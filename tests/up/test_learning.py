@@ -36,11 +36,11 @@ def test_a_user_s_game_gets_a_network_self_play_training_and_the_arena(up, plyfl
     assert catalog["labels"]["current"] >= status["labels"]["current"]
 
 
-def test_the_example_client_teaches_a_fleet_which_remembers_it_without_a_real_redis(up, tmp_path):
+def test_the_example_client_teaches_a_fleet_which_remembers_it_without_a_real_redis(up):
     def losses_by_version(run, rounds):
-        run.process.wait_for("Redis: ")  # by now it has recorded its address for the client
+        run.process.wait_for("serving tictactoe")
         command = [sys.executable, EXAMPLES / "tictactoe_client.py", "--rounds", str(rounds)]
-        lines = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+        lines = subprocess.check_output([*command, "--redis", run.url], text=True).splitlines()
         run.interrupt()
         return {int(row[1]): float(row[4].rstrip("%")) for row in map(str.split, lines[1:])}
 

@@ -86,16 +86,16 @@ class LocalFleet:
 
     def _tend(self, spec: ModelSpec) -> None:
         model, report = spec.name, self._observer.look(spec.name)
-        for worker in report.snapshot.running("worker"):
-            if model in self._served or worker.pid != self._worker.process.pid:
-                continue
-            if worker.state == "serving":
-                self._start_followers(spec)
-                self._screen.announce(f"serving {model}, version {worker.version}")
-            elif worker.state == "failed":
-                self._failures[model] = str(worker.stats.get("error"))
-        if model in self._served or model in self._failures:  # until then, all is still missing
+        workers = report.snapshot.running("worker")
+        ours = next((w for w in workers if w.pid == self._worker.process.pid), None)
+        if ours or model in self._reports:  # before its first heartbeat, "no worker" is no news
             self._reports[model] = report
+        if ours and model not in self._served:
+            if ours.state == "serving":
+                self._start_followers(spec)
+                self._screen.announce(f"serving {model}, version {ours.version}")
+            elif ours.state == "failed":
+                self._failures[model] = str(ours.stats.get("error"))
         if report.snapshot.trainer is None:  # or else the trainer keeps the folder
             self._mirror(model)
 

@@ -9,12 +9,14 @@ from workers.report.ratings import judge_learning
 from workers.report.snapshot import Snapshot
 
 _ROUNDS_BEHIND = 2  # where actors wait for the trainer
-_SATURATED = 0.8
+_BUSY, _SATURATED = 0.5, 0.8  # shares of the time
 _REASONS_SHOWN = 3
 
 
 @dataclass(frozen=True)
 class Bottleneck:
+    """role: worker, trainer or selfplay; or "unclear"."""
+
     role: str
     reason: str
 
@@ -36,9 +38,9 @@ def _serving_problems(now: Snapshot, rates: Rates) -> Iterator[str]:
         yield f"no worker is serving it{waiting}; start `plyfleet worker --model {now.model}`"
     for worker in workers:
         if worker.state == "failed":
-            yield f"worker {worker.id} failed to load it: {worker.stats.get('error')}"
+            yield f"{worker.id} failed to load it: {worker.stats.get('error')}"
         elif error := worker.stats.get("error"):
-            yield f"worker {worker.id} stays on version {worker.version}: {error}"
+            yield f"{worker.id} stays on version {worker.version}: {error}"
     if rates.errors:
         yield f"{rates.errors:,.1f} requests a second get an error; the callers are told why"
 
@@ -96,10 +98,14 @@ def find_bottleneck(now: Snapshot, rates: Rates) -> Bottleneck | None:
         return Bottleneck("trainer", "actors wait for it")
     if _trainer_is_behind(now):
         return Bottleneck("trainer", f"{_untrained(now):,} episodes wait for it")
-    # A busy trainer that keeps up holds nobody back.
-    role = max(("worker", "selfplay"), key=lambda role: busy.get(role, 0))
-    if busy.get(role, 0) >= _SATURATED or (actors and rates.rows and role in busy):
-        return Bottleneck(role, f"busy {busy[role]:.0%} of the time")
+    # A trainer that keeps up holds nobody back, unless the actors have been idle on its account.
+    playing = bool(actors and rates.rows)
+    front = max(("worker", "selfplay"), key=lambda role: busy.get(role, 0))
+    for role in (front, "trainer") if playing else (front,):
+        if busy.get(role, 0) >= (_BUSY if playing else _SATURATED):
+            return Bottleneck(role, f"busy {busy[role]:.0%} of the time")
+    if playing:
+        return Bottleneck("unclear", "every role is mostly idle, waiting for Redis or for a core")
     return None
 
 

@@ -11,6 +11,7 @@ from workers.report.snapshot import Process, Snapshot
 def facts(report: Report) -> Iterator[tuple[str, str]]:
     """(label, text) for each thing that there is to say. Problems are left to the caller."""
     now, bottleneck = report.snapshot, report.bottleneck
+    anchors = [rating for rating in now.ratings if rating.version is None]
     labelled = {
         "versions": _versions(now),
         "workers": _workers(report),
@@ -19,14 +20,17 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
         "self-play": _selfplay(report),
         "results": _results(report),
         "arena": _arena(now),
-        "learning": report.learning,
         "bottleneck": bottleneck and f"{bottleneck.role}: {bottleneck.reason}",
+        "learning": report.learning,
+        "anchor Elo": ", ".join(f"{r.player} {r.elo:.0f}" for r in anchors),
     }
     return ((label, printable(text)) for label, text in labelled.items() if text)
 
 
 def one_line(report: Report) -> str:
     now, rates, rated = report.snapshot, report.rates, rated_versions(report.snapshot.ratings)
+    if not any(worker.state == "serving" for worker in now.running("worker")):
+        return printable(f"{now.model} is not served | workers: {_workers(report)}")
     traffic = f"{rates.requests:,.0f} requests/s, {rates.rows:,.0f} rows/s"
     parts = [
         f"{now.model} version {now.labels.get('current', '-')}",

@@ -15,21 +15,19 @@ _CURVE_WIDTH = 48
 
 
 def draw(report: Report, versions_shown: int) -> Group:
-    """`versions_shown`: how many of the newest rated versions get a row beside the anchors."""
+    """`versions_shown`: how many of the newest rated versions get a row."""
     now = report.snapshot
     page = Table.grid(padding=(0, 2))
     page.add_column(style="cyan", no_wrap=True, min_width=10)
     page.add_column(overflow="fold")
+    for problem in report.problems:  # first, since a short terminal loses the last lines
+        page.add_row(Text("problem", "bold red"), Text(printable(problem), "red"))
     for label, text in facts(report):
         page.add_row(label, Text(text))
-    versions = rated_versions(now.ratings)
-    if len(versions) > 1:
+    if len(versions := rated_versions(now.ratings)) > 1:
         page.add_row("Elo curve", _curve(versions))
-    if now.ratings:
-        anchors = [rating for rating in now.ratings if rating.version is None]
-        page.add_row("ratings", _ratings([*anchors, *versions[-versions_shown:]]))
-    for problem in report.problems:
-        page.add_row(Text("problem", "bold red"), Text(printable(problem), "red"))
+    if versions:
+        page.add_row("ratings", _ratings(versions[-versions_shown:]))
     game = f" (plays {now.game})" if now.game not in (None, now.model) else ""
     return Group(Text(printable(now.model + game), "bold"), page)
 
@@ -45,11 +43,9 @@ def _curve(versions: Sequence[Rating]) -> Text:
 def _ratings(ratings: Sequence[Rating]) -> Table:
     sides = list(dict.fromkeys(side for rating in ratings for side in rating.by_side))
     table = Table(box=None, pad_edge=False, header_style="dim")
-    table.add_column("player")
-    for heading in ("Elo", "games", *(f"{side} W-D-L" for side in sides)):
+    for heading in ("version", "Elo", "games", *(f"{side} W-D-L" for side in sides)):
         table.add_column(Text(printable(heading)), justify="right")
     for rating in ratings:
-        name = rating.player if rating.version is None else f"version {rating.version}"
         scores = ("-".join(map(str, rating.by_side.get(side, {}).values())) for side in sides)
-        table.add_row(Text(printable(name)), format_elo(rating), f"{rating.games:,}", *scores)
+        table.add_row(str(rating.version), format_elo(rating), f"{rating.games:,}", *scores)
     return table
