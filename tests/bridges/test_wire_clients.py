@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,6 @@ import numpy as np
 import pytest
 
 from broker import TensorSpec
-from tests.support.servers import free_port
 from workers.models.model import Model
 
 ROOT = Path(__file__).parents[2]
@@ -59,11 +59,13 @@ def test_the_cpp_client_gets_answers_and_errors(client, server, serve):
     assert client(server.port, "..x.....o") == (0, "version 0, move 7, value -0.75\n")
     refusal = "error: bad_request: inputs: expected 'x'; got 'board'\n"
     assert client(server.port, ".........", "scale") == (1, refusal)
-    assert client(free_port()) == (1, "error: Connection refused\n")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        assert client(deaf.getsockname()[1]) == (1, "error: Connection refused\n")
 
 
 def test_the_python_client_on_the_wire_page_runs_as_it_stands(server, serve, capsys):
     serve("tictactoe", TicTacToe)
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/wire.md").read_text(), re.DOTALL)[1]
-    exec(code, {"url": server.url})
+    exec(code, {})
     assert capsys.readouterr().out == "0 [[0. 1. 2. 3. 4. 5. 6. 7. 8.]]\n"

@@ -169,7 +169,7 @@ def test_progress_is_logged_where_there_is_no_terminal(serve, predict, monkeypat
     assert (
         len(predict("-", "--output-format", "jsonl", input="1,2,3,4\n" * 128).splitlines()) == 128
     )
-    assert "64 rows, 50%" in caplog.text
+    assert "64 row(s), 50%" in caplog.text
     assert "128 row(s) answered by version 0" in caplog.text
 
 

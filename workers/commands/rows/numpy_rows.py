@@ -21,7 +21,7 @@ from workers.commands.rows.records import (
     with_batch_axis,
 )
 
-_BYTES_AT_ONCE = 1 << 20
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 512, 1 << 20
 
 
 def read_npy(path: Path, inputs: Inputs) -> Iterator[Rows]:
@@ -66,7 +66,8 @@ def _mapped(path: Path) -> Array:
 def _in_slices(arrays: dict[str, Array], inputs: Inputs) -> Iterator[Rows]:
     arrays = {name: with_batch_axis(arrays[name], spec, name) for name, spec in inputs.items()}
     count = count_rows(arrays)
-    step = max(1, _BYTES_AT_ONCE * count // max(1, sum(a.nbytes for a in arrays.values())))
+    row_bytes = sum(array[:1].nbytes for array in arrays.values())
+    step = min(_ROWS_AT_ONCE, 1 + _BYTES_AT_ONCE // max(1, row_bytes))
 
     def cut(start: int, end: int) -> Rows:
         return as_rows({name: a[start:end] for name, a in arrays.items()}, inputs, end / count)

@@ -30,7 +30,7 @@ def with_progress(answers: Iterable[Answer], to_stdout: bool) -> Iterator[Answer
                 bar.update(task, completed=answer.done, description=f"{count:,} rows")
                 bar.start()
             elif seconds >= due:
-                log.info("%s rows, %.0f%%", f"{count:,}", answer.done * 100)
+                log.info("%s row(s), %.0f%%", f"{count:,}", answer.done * 100)
                 due = seconds + min(seconds, _LONGEST_SILENCE)
             yield answer
     finally:
