@@ -83,7 +83,10 @@ class Several:
         async def outcome(model: str) -> tuple[int, dict[str, Any]]:
             try:
                 info = await self._roster.serving(model)
-                return 200, {"status": "success", **await ask(info, options)}
+                own = options
+                if "version" in fields and "version" not in info.inputs:
+                    own = options | {"version": _plain(fields["version"], "version")}
+                return 200, {"status": "success", **await ask(info, own)}
             except FleetError as error:
                 return status_of(error), {"status": "failed", **describe(error)}
 
@@ -101,11 +104,14 @@ class Several:
         return wanted or known
 
 
+def _plain(value: Any, field: str) -> Any:
+    return as_text(value.content, field) if isinstance(value, Field) else value
+
+
 def _model_names(given: Any) -> list[str]:
     names: list[str] = []
     for part in given if isinstance(given, list) else [] if given is None else [given]:
-        text = as_text(part.content, "model") if isinstance(part, Field) else part
-        if not isinstance(text, str):
+        if not isinstance(text := _plain(part, "model"), str):
             raise BadRequest(f"model: expected names with commas between, got {brief(text)}")
         names += filter(None, map(str.strip, text.split(",")))
     return list(dict.fromkeys(names))
