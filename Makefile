@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
+# With it set, every process would compile TensorFlow's Python again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test lint chaos compat fuzz bench constraints
 
 install: $(INSTALLED)

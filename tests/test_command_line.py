@@ -10,6 +10,7 @@ import typer
 from cli import app
 from tests.support.processes import Process
 from tests.support.servers import free_port
+from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[1]
 FRAGILE = f"fragile={ROOT}/tests/inference/fragile.py:Fragile"
@@ -56,8 +57,13 @@ def test_a_worker_with_nothing_to_serve_says_why_in_one_line(plyfleet, server):
 
 
 def test_a_model_that_fails_to_load_leaves_the_others_serving(plyfleet, server, fleet):
-    worker = plyfleet.start("worker", "--model", "tablt", "--model", FRAGILE)
-    worker.wait_for("tablt: cannot be served")
+    models = ["tablt", "lost=lost.onnx", "typo=nowhere.py:Typo", FRAGILE]
+    worker = plyfleet.start("worker", *(f"--model={model}" for model in models))
+    for name in ("tablt", "lost", "typo"):
+        worker.wait_for(f"{name}: cannot be served")
+    wait_until(
+        lambda: "no file lost.onnx" in plyfleet.run("status", "--window=0", check=False).stdout
+    )
     assert fleet.predict("fragile", [7, 0])["echo"] == 7
     assert worker.stop() == 0
 

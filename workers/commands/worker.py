@@ -42,11 +42,11 @@ def worker(
     from workers.inference.lane import Settings
     from workers.inference.worker import Worker
     from workers.models.runtime import RuntimeOptions
-    from workers.models.sources import open_source
+    from workers.models.sources import open_sources
     from workers.models.specs import parse_specs
 
     how = RuntimeOptions(runtime.value, device.value, threads, mixed_precision, max_batch)
-    sources = [open_source(s, how) for s in parse_specs(model, game, outputs, blocks, filters)]
+    sources = open_sources(parse_specs(model, game, outputs, blocks, filters), how)
     limits = Limits(
         max_backlog or Limits.max_backlog,
         max_episode_backlog or Limits.max_episode_backlog,

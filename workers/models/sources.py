@@ -1,11 +1,14 @@
 """Finding the `Source` for what follows `--model NAME=`."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from broker.errors import BadRequest, brief
+from broker.errors import BadRequest, FleetError, brief
 from workers.games import BUILT_IN
 from workers.models.backend import load_tensorflow
 from workers.models.code import ClassSource, SavedModelSource, SplitOnnxSource
+from workers.models.deferred import DeferredSource
 from workers.models.failures import blaming
 from workers.models.runtime import RuntimeOptions
 from workers.models.source import Source
@@ -20,13 +23,28 @@ def open_source(spec: ModelSpec, options: RuntimeOptions = RuntimeOptions()) -> 
         _require_device(options)
         return NetworkSource(spec, options)
     if source.startswith("hf://"):
-        from workers.models.hub import HubSource
+        from workers.models.hub import HubAddress, download
 
-        return HubSource(spec, options, lambda path: _open_path(spec, options, path))
+        address = HubAddress.parse(source)
+        return DeferredSource(spec, options, lambda: _open_path(spec, options, download(address)))
     path = Path(source).expanduser()
     if not path.exists() and ":" in source and source.rpartition(":")[2].isidentifier():
         return ClassSource(spec, options, source)
     return _open_path(spec, options, path)
+
+
+def open_sources(specs: Sequence[ModelSpec], options: RuntimeOptions) -> list[Source]:
+    """Of several models, one that cannot be opened fails alone, later, where `status` shows it."""
+
+    def opened(spec: ModelSpec) -> Source:
+        try:
+            return open_source(spec, options)
+        except FleetError:
+            if len(specs) == 1:
+                raise
+            return DeferredSource(spec, options, partial(open_source, spec, options))
+
+    return [opened(spec) for spec in specs]
 
 
 def _open_path(spec: ModelSpec, options: RuntimeOptions, path: Path) -> Source:
