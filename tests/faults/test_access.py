@@ -30,6 +30,7 @@ COMMANDS = [
     "trainer --model tictactoe",
     "selfplay --model tictactoe",
     "arena --model tictactoe",
+    "gateway --port 0",
     "status",
     "versions --model tictactoe",
     "promote --model tictactoe 0",
@@ -39,6 +40,7 @@ COMMANDS = [
     "bench --model tictactoe",
     "match --model tictactoe current random",
     "play --model tictactoe",
+    "predict --model tictactoe",
     "up --model tictactoe",
 ]
 

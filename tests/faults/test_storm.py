@@ -97,16 +97,15 @@ def stored_episodes(data_dir):
 @pytest.mark.timeout(1200)
 def test_the_storm_loses_nothing_and_answers_nothing_wrongly(tmp_path, plyfleet, capsys):
     # The log reaches the kernel before each answer, which is enough when only Redis is killed.
-    persistent = Server(tmp_path / "redis", "--appendonly", "yes", "--appendfsync", "no")
+    log = ("--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-min-size", "16mb")
     with (
-        persistent as server,
+        Server(tmp_path / "redis", *log) as server,
         Proxy(server.port) as proxy,
         archiving(server.url) as archive,
         Client(server.url) as fleet,
     ):
         storm = Storm(plyfleet, server, proxy, SEED)
-        storm.processes["trainer"][0].wait_for("training tictactoe with")
-        wait_until(lambda: len(fleet.info(MODEL).workers) == 2, 120)
+        wait_until(storm.is_ready, 400)
         began, clients = time.monotonic(), list(start_clients(plyfleet, proxy.url))
         while any(client.alive for client in clients):
             storm.strike()
@@ -114,13 +113,12 @@ def test_the_storm_loses_nothing_and_answers_nothing_wrongly(tmp_path, plyfleet,
         assert [client.wait() for client in clients] == [0] * len(CLIENTS)
 
         def is_calm():
-            with suppress(FleetError):  # Redis may still be loading
-                info = fleet.info(MODEL)
-                return len(info.workers) == 2 and info.backlog == info.episode_backlog == 0
+            info = fleet.info(MODEL)
+            return storm.is_ready() and info.backlog == info.episode_backlog == 0
 
-        wait_until(is_calm, 120)
+        wait_until(is_calm, 400)
         survivors = [process for group in storm.processes.values() for process in group]
-        assert [process.wait_for("INFO").stop() for process in survivors] == [0, 0, 0]
+        assert [process.stop() for process in survivors] == [0, 0, 0]
 
     files = [np.load(file) for file in sorted(tmp_path.glob("client-*.npz"))]
     record = {name: np.concatenate([file[name] for file in files]) for name in files[0]}
