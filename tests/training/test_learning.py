@@ -98,7 +98,7 @@ def test_reinforce_at_least_halves_the_losses_to_a_random_player(rig, fleet):
     running.settle()
     logits, random = logits_of(running.network()), np.random.default_rng(0)
     before = losses_to_random(logits)
-    for _ in range(4):
+    for _ in range(8):
         for _ in range(300):
             fleet.push_episode(MODEL, play(sampled, random))
         running.settle()

@@ -307,3 +307,15 @@ def test_a_faulty_algorithm_is_named_with_its_fault(rig, fleet, loss, message):
 def test_bad_options_are_explained(rig, options, message):
     with pytest.raises(BadRequest, match=message):
         rig(**options).settle()
+
+
+def test_the_algorithm_in_the_docs_learns(rig, fleet, tmp_path, pytestconfig):
+    page = (pytestconfig.rootpath / "docs/training.md").read_text()
+    (tmp_path / "mine.py").write_text(page.split("```python")[1].split("```")[0])
+    running = rig(algorithm=f"{tmp_path}/mine.py:Imitation", steps=100)
+    running.settle()
+    push(fleet, 2)
+    push(fleet, 2, extras={"weight": 2})
+    running.settle()
+    policy = np.asarray(running.network()(scripted().observations)["policy"])
+    assert policy[:, scripted().actions].argmax(axis=1).tolist() == [0, 1, 2]
