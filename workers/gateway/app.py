@@ -35,6 +35,7 @@ def build_app(context: Context) -> FastAPI:
         exception_handlers={FleetError: on_fleet_error, HTTPException: on_http_error},
         lifespan=lifespan,
         openapi_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # it costs even unused
     )
     if token := context.settings.token:
         app.add_middleware(RequireToken, token, frozenset([*PROBES, *FILES]))
