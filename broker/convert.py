@@ -1,6 +1,7 @@
 """Callers' lists and arrays, turned into what the wire needs when nothing is lost by it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ def as_dtype(value: Any, dtype: str, field: str) -> Array:
     if array.dtype.kind not in "biuf":
         came = "text" if array.dtype.kind in "US" else array.dtype.name
         raise BadRequest(f"{field}: expected {dtype}, got {came}")
+    if target.kind in "iu" and array.dtype.kind == "f" and isinstance(value, list | tuple):
+        # NumPy makes floats of a list that mixes huge integers with other numbers, and rounds them.
+        with suppress(OverflowError, ValueError):
+            exact = np.array(value, object)
+            if ((whole := exact.astype(target)).astype(object) == exact).all():
+                return whole
     with np.errstate(all="ignore"):
         converted = array.astype(target)
         lost = np.isinf(converted) > np.isinf(array) if target.kind == "f" else converted != array

@@ -44,6 +44,13 @@ def test_a_conversion_to_integers_is_exact_or_refused(array, dtype):
         assert converted.tolist() == array.tolist()
 
 
+def test_huge_integers_in_a_list_are_not_rounded():
+    assert as_dtype([1, 2**63 + 1], "uint64", "x").tolist() == [1, 2**63 + 1]
+    assert as_dtype([1.0, 2**53 + 1], "int64", "x").tolist() == [1, 2**53 + 1]
+    with pytest.raises(BadRequest, match="does not fit"):
+        as_dtype([-1, 2**63 + 1], "uint64", "x")
+
+
 @given(arrays.arrays(bool, arrays.array_shapes(min_dims=2, max_dims=3)))
 def test_a_mask_survives_being_sparse(mask):
     assert (Sparse.from_dense(mask).to_dense(mask[0].size).reshape(mask.shape) == mask).all()

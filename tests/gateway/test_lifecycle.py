@@ -1,16 +1,20 @@
 """Each state of the fleet has its status code. The long --timeout shows that none waits for it."""
 
+import errno
 import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from typer.testing import CliRunner
 
 from broker import ModelError
 from broker.directory import Limits
+from cli import app
 from tests.support.serving import FactorySource, Scale
 from tests.support.waiting import wait_until
+from workers.process import stopping
 
 ROW = {"x": [1, 2, 3, 4]}
 
@@ -152,14 +156,18 @@ def test_the_token_and_cors(start_gateway, serve):
     assert "s3cret" not in gateway.process.log
 
 
-def test_addresses_that_it_will_not_or_cannot_use(plyfleet, server, monkeypatch):
+def test_addresses_that_it_will_not_or_cannot_use(server, monkeypatch):
+    def taken(*_, **__):  # so that an address that is allowed shows itself without being opened
+        raise OSError(errno.EADDRINUSE, "taken")
+
     def refusal(*arguments):
-        result = plyfleet.run("gateway", "--port", server.port, *arguments, check=False)
-        assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+        result = CliRunner().invoke(app, ["gateway", "--host", "0.0.0.0", *arguments])
+        assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
         return result.stderr
 
-    # Redis has this port, so an address that is allowed shows itself without being opened.
-    assert "set PLYFLEET_TOKEN" in refusal("--host", "0.0.0.0")
-    assert "already in use" in refusal("--host", "0.0.0.0", "--no-auth")
+    monkeypatch.setattr(socket, "create_server", taken)
+    monkeypatch.setattr(stopping, "stop_on_signals", threading.Event)
+    assert "set PLYFLEET_TOKEN" in refusal()
+    assert "already in use" in refusal("--no-auth")
     monkeypatch.setenv("PLYFLEET_TOKEN", "s3cret")
-    assert "already in use" in refusal("--host", "0.0.0.0")
+    assert "already in use" in refusal()

@@ -37,7 +37,7 @@ def as_input(value: Any, spec: TensorSpec, field: str) -> Array:
 
 def from_json(value: Any, dtype: str, field: str) -> Array:
     if dtype in NUMERIC:
-        return _as_numbers(only_numbers(value, field), dtype, field)
+        return as_dtype(only_numbers(value, field), dtype, field)
     items = _as_objects(value, field)
     if dtype == "bytes":
         blobs = [_from_base64(item, field) for item in items.flat]
@@ -61,14 +61,6 @@ def as_text(content: bytes, field: str) -> str:
         return content.decode()
     except UnicodeDecodeError:
         raise BadRequest(f"{field}: expected UTF-8 text, got {brief(content)}") from None
-
-
-def _as_numbers(value: Any, dtype: str, field: str) -> Array:
-    if dtype == "uint64":  # NumPy would round a mix of small and huge integers to floats
-        items = _as_objects(value, field)
-        if all(type(item) is int and item >= 0 for item in items.flat):
-            return items.astype(dtype)
-    return as_dtype(value, dtype, field)
 
 
 def _as_objects(value: Any, field: str) -> Array:
