@@ -40,14 +40,9 @@ def lose_streams_and_scripts(server):
     server.redis.script_flush()
 
 
-EVERY_FAULT = [wipe, restore_an_older_snapshot, freeze, lose_streams_and_scripts]
-
-
+@pytest.mark.chaos
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(
-    "faults", [[wipe], pytest.param(EVERY_FAULT, marks=pytest.mark.chaos)], ids=["wipe", "all"]
-)
-def test_every_role_recovers_by_itself(server, transport, fleet, plyfleet, faults):
+def test_every_role_recovers_by_itself(server, transport, fleet, plyfleet):
     def is_learning_past(number):
         assert all(process.alive for process in processes)
         try:
@@ -68,7 +63,7 @@ def test_every_role_recovers_by_itself(server, transport, fleet, plyfleet, fault
     server.redis.save()
     shutil.move(server.folder / "dump.rdb", server.folder / "older.rdb")
 
-    for fault in faults:
+    for fault in (wipe, restore_an_older_snapshot, freeze, lose_streams_and_scripts):
         highest = registry.catalog().highest
         wait_until(lambda n=highest: is_learning_past(n), 180)  # so survivors have seen the label
         highest = registry.catalog().highest

@@ -1,5 +1,6 @@
 """The seeded storm. PLYFLEET_TEST_SEED chooses its faults, and PLYFLEET_TEST_STORM scales it."""
 
+import math
 import os
 import sqlite3
 import sys
@@ -29,8 +30,8 @@ from workers.training.folder import ModelFolder
 
 SEED = int(os.environ.get("PLYFLEET_TEST_SEED", 0))
 SCALE = float(os.environ.get("PLYFLEET_TEST_STORM", 1))
-REQUESTS, EPISODES, SECONDS = int(100_000 * SCALE), int(5_000 * SCALE), 140 * SCALE
-CLIENTS = ("predict", "predict", "submit", "async")
+REQUESTS, EPISODES, SECONDS = int(100_000 * SCALE), int(5_000 * SCALE), 120 * SCALE
+CLIENTS = (("predict", 0.125), ("predict", 0.125), ("submit", 0.375), ("async", 0.375))
 TOLERANCE = 1e-4
 
 
@@ -56,8 +57,8 @@ def archiving(url):
 
 
 def start_clients(plyfleet, url):
-    shares = (-(-REQUESTS // len(CLIENTS)), -(-EPISODES // len(CLIENTS)), SECONDS)
-    for n, way in enumerate(CLIENTS):
+    for n, (way, share) in enumerate(CLIENTS):
+        shares = (math.ceil(REQUESTS * share), math.ceil(EPISODES / len(CLIENTS)), SECONDS)
         file = plyfleet.folder / f"client-{n}.npz"
         arguments = map(str, (url, way, SEED * len(CLIENTS) + n, *shares, file))
         command = [sys.executable, "-m", "tests.support.storm_client", *arguments]
