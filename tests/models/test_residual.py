@@ -10,7 +10,7 @@ from broker.errors import BadRequest, ModelError, UnknownModel
 from tests.models.builders import assert_like_keras, load_current, trained, version_of
 from tests.support.waiting import wait_until
 from workers.games import load_game
-from workers.models.residual import Residual
+from workers.models.residual import Residual, _slides
 from workers.models.residual_keras import build_keras
 from workers.models.samples import sample_batch
 from workers.models.traced import TracedGraph, padded_sizes
@@ -28,6 +28,14 @@ def test_litert_equals_keras_at_every_batch_size(source, game):
     model = opened.load(version, weights)
     assert model.runtime == "litert"
     assert_like_keras(model, opened.keras_model(version, weights), sizes=range(1, 65, 3))
+
+
+def test_the_policy_head_pairs_each_tablut_move_with_its_own_two_squares():
+    game = load_game("tablut")
+    for action in game.legal(state := game.initial()):
+        squares = divmod(_slides(9)[action], 81)
+        named = "-".join(f"{'abcdefghi'[square % 9]}{square // 9 + 1}" for square in squares)
+        assert named == game.format_move(state, action)
 
 
 def test_tensorflow_versions_share_a_graph_and_keep_their_own_weights(source):
@@ -140,12 +148,12 @@ def test_a_new_size_is_the_next_version_and_old_flags_change_nothing(source, reg
         architecture = catalog.resolve().manifest.architecture
         return catalog.resolve().number, architecture["blocks"], architecture["filters"]
 
-    assert start() == (0, 3, 32)
-    assert start(blocks=3) == (0, 3, 32)
+    assert start() == (0, 3, 16)
+    assert start(blocks=3) == (0, 3, 16)
     assert start(filters=8) == (1, 3, 8)
     assert start() == (1, 3, 8)
     assert start(blocks=1) == (2, 1, 8)
-    assert start(blocks=3, filters=32) == (2, 1, 8)
+    assert start(blocks=3, filters=16) == (2, 1, 8)
 
 
 def test_a_registered_network_needs_neither_its_game_nor_its_size(source, registry):

@@ -73,6 +73,10 @@ def _check_board(game: Game[Any]) -> None:
             f"actions_per_square times {prod(shape[1:])} squares is not the policy's size, "
             f"{game.policy_size}; leave it None unless each square has its own actions",
         )
+    _require(
+        not game.slides or (shape[1] == shape[2] and game.actions_per_square == 4 * (shape[1] - 1)),
+        "slides needs a square board of side n, and an actions_per_square of 4 * (n - 1)",
+    )
 
 
 def _check_symmetries(game: Game[Any]) -> None:

@@ -31,6 +31,9 @@ class Game(ABC, Generic[State]):
     sides: tuple[str, str] = ("first", "second")
     actions_per_square: int | None = None
     """Set it if action = square * actions_per_square + kind; None if the policy is not spatial."""
+    slides: bool = False
+    """Set it if, on a square board of side n, kind = direction * (n - 1) + distance - 1, with the
+    directions up, right, down and left. The network then also looks at where a move ends."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

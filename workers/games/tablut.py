@@ -22,6 +22,7 @@ class Tablut(CompiledGame):
     actions_per_square = 32
     plane_count = 4
     max_moves = 160
+    slides = True
     sides = ("white", "black")
     symbols = ".WBK"
     start = (

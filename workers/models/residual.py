@@ -20,7 +20,7 @@ from workers.models.weights import Shapes, pack
 KIND = "residual"
 NORM_EPSILON = 1e-3
 _FORMAT = 1
-_DEFAULT_BLOCKS, _DEFAULT_FILTERS = 3, 32
+_DEFAULT_SIZE, _TINY_SIZE = (3, 16), (2, 32)  # blocks and filters that learn soonest on a CPU
 _TINY_BOARD = 16  # squares; two blocks already see all of it several times over
 _HEAD_PLANES = 8
 _VALUE_UNITS = 64
@@ -40,6 +40,9 @@ class Builder(Protocol[T]):
 
     def conv(self, name: str, x: T, planes: int, size: int, *, hidden: bool = True) -> T: ...
     def dense(self, name: str, x: T, units: int, *, hidden: bool = True) -> T: ...
+    def pairs(self, x: T, y: T, chosen: Array) -> T:
+        """Flat: of the dot products of x's squares with y's, those at the `chosen` flat indices."""
+
     def add(self, x: T, y: T) -> T: ...
     def relu(self, x: T) -> T: ...
     def tanh(self, x: T, name: str) -> T: ...
@@ -48,7 +51,10 @@ class Builder(Protocol[T]):
 
 @dataclass(frozen=True)
 class Residual:
-    """terrain: one string of hex for each constant plane. spatial: the policy is per square."""
+    """
+    terrain: one string of hex for each constant plane.
+    spatial: the policy is per square. slides: as `Game.slides`.
+    """
 
     board: Shape
     policy: Shape
@@ -56,17 +62,20 @@ class Residual:
     spatial: bool
     blocks: int
     filters: int
+    slides: bool = False
 
     @classmethod
     def for_game(cls, game: Game[Any]) -> "Residual":
         _, rows, columns = game.board_shape
+        blocks, filters = _TINY_SIZE if rows * columns <= _TINY_BOARD else _DEFAULT_SIZE
         return cls(
             board=tuple(map(int, game.board_shape)),
             policy=tuple(map(int, game.policy_shape)),
             terrain=tuple(plane.tobytes().hex() for plane in np.asarray(game.terrain(), np.uint8)),
             spatial=game.actions_per_square is not None,
-            blocks=2 if rows * columns <= _TINY_BOARD else _DEFAULT_BLOCKS,
-            filters=_DEFAULT_FILTERS,
+            blocks=blocks,
+            filters=filters,
+            slides=game.slides,
         )
 
     @classmethod
@@ -74,7 +83,7 @@ class Residual:
         check_format(document.get("format"), "the residual network's architecture", _FORMAT)
         board, policy, terrain = (tuple(document[key]) for key in ("board", "policy", "terrain"))
         sizes = document["blocks"], document["filters"]
-        return cls(board, policy, terrain, document["spatial"], *sizes)
+        return cls(board, policy, terrain, document["spatial"], *sizes, document["slides"])
 
     def to_json(self) -> dict[str, Any]:
         fields = {key: list(v) if isinstance(v, tuple) else v for key, v in vars(self).items()}
@@ -107,6 +116,13 @@ class Residual:
             logits = b.conv("policy_logits", x, actions // squares, 1, hidden=False)
         else:
             logits = b.dense("policy_logits", self._features(b, x, "policy"), actions, hidden=False)
+        if self.slides:
+            # What makes a long move good is mostly at its far end, which a small network's
+            # features of the starting square cannot describe for every move at once.
+            start = b.conv("policy_start", x, _HEAD_PLANES, 1, hidden=False)
+            end = b.conv("policy_end", x, _HEAD_PLANES, 1, hidden=False)
+            flat = b.reshape(logits, (actions,), "policy_kinds")
+            logits = b.add(flat, b.pairs(start, end, _slides(self.board[1])))
         return b.reshape(logits, self.policy, "policy")
 
     def _value_head(self, b: Builder[T], x: T) -> T:
@@ -131,6 +147,15 @@ class Residual:
         return seeder.weights
 
 
+def _slides(side: int) -> Array:
+    """For each action, start * squares + end. One that would leave the board stops at its edge."""
+    row, column, direction, distance = np.indices((side, side, 4, side - 1))
+    steps = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])[direction] * (distance + 1)[..., None]
+    end = np.clip(np.stack([row, column], axis=-1) + steps, 0, side - 1) @ (side, 1)
+    slides: Array = ((row * side + column) * side**2 + end).astype(np.int32).ravel()
+    return slides
+
+
 class _Seeder:
     """A builder whose tensors are only their widths, and which draws each layer's weights."""
 
@@ -146,6 +171,9 @@ class _Seeder:
 
     def dense(self, name: str, x: int, units: int, *, hidden: bool = True) -> int:
         return self._layer(name, (x, units), hidden)
+
+    def pairs(self, x: int, y: int, chosen: Array) -> int:
+        return len(chosen)
 
     def add(self, x: int, y: int) -> int:
         return x

@@ -33,6 +33,7 @@ def measure(model: Any) -> Residual | None:
         spatial=layers["policy_logits"].kernel.ndim == 4,
         blocks=sum(name.endswith("_out") for name in layers),
         filters=layers["stem"].filters,
+        slides="policy_end" in layers,
     )
 
 
@@ -65,6 +66,11 @@ class _KerasBuilder:
     def dense(self, name: str, x: Any, units: int, *, hidden: bool = True) -> Any:
         x = self._layers.Dense(units, use_bias=not hidden, name=name)(x)
         return self._norm(name, x) if hidden else x
+
+    def pairs(self, x: Any, y: Any, chosen: Array) -> Any:
+        squares = [self._layers.Reshape((-1, each.shape[-1]))(each) for each in (x, y)]
+        products = self._layers.Flatten()(self._layers.Dot(axes=2)(squares))
+        return self._keras.ops.take(products, chosen.tolist(), axis=1)
 
     def add(self, x: Any, y: Any) -> Any:
         return self._layers.Add()([x, y])

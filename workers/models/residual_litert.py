@@ -68,6 +68,15 @@ class _LiteRTBuilder:
         inputs = [x, *self._kernel_and_bias(name, hidden)]
         return self._op(_Op.FULLY_CONNECTED, inputs, (units,), schema.FullyConnectedOptionsT())
 
+    def pairs(self, x: int, y: int, chosen: Array) -> int:
+        rows, columns, planes = self._shape(x)
+        count = rows * columns
+        squares = [self.reshape(each, (count, planes), "") for each in (x, y)]
+        options = schema.BatchMatMulOptionsT(adjY=True)
+        products = self._op(_Op.BATCH_MATMUL, squares, (count, count), options)
+        inputs = [self.reshape(products, (count * count,), ""), self._constant(chosen)]
+        return self._op(_Op.GATHER, inputs, chosen.shape, schema.GatherOptionsT(axis=1))
+
     def add(self, x: int, y: int) -> int:
         return self._op(_Op.ADD, [x, y], self._shape(x), schema.AddOptionsT())
 

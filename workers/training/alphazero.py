@@ -8,6 +8,7 @@ from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 
 class AlphaZero(Algorithm):
     learning_rate = 2e-3
+    reuse = 8.0
     extras = MappingProxyType({"search_value": ()})
     search_share = 0.25
     """Of the value target. The search's estimate is biased, but far less noisy than an outcome."""
