@@ -126,7 +126,7 @@ class Lane:
         return done
 
     def _follow(self, done: threading.Event) -> None:
-        shelf, complaint = self._shelf, ""
+        shelf, reported = self._shelf, None
         while not done.is_set():
             shelf.changed.clear()
             try:
@@ -137,6 +137,8 @@ class Lane:
                 done.wait(0.1)  # the serving loop reports the outage
             except Exception as error:  # the loaded versions serve on, whatever went wrong
                 shelf.trouble = str(error)
-                if complaint != (complaint := str(error)) and not done.is_set():
-                    log.error("%s: cannot follow its versions: %s", self.name, error)
+            if shelf.trouble not in (None, reported) and not done.is_set():
+                serving = shelf.current.version.number
+                log.error("%s: keeping version %d: %s", self.name, serving, shelf.trouble)
+            reported = shelf.trouble
             shelf.changed.wait(_POLL_SECONDS)

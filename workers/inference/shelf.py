@@ -71,18 +71,15 @@ class Shelf:
         self._hold_weights()
 
     def _follow(self) -> None:
-        name = self._registry.model
         try:
             served = self._load(self._source.default_version(self.catalog))
         except (ModelError, UnknownVersion) as error:
-            if str(error) != self.trouble:
-                log.error("%s: keeping version %d: %s", name, self.current.version.number, error)
             self.trouble = str(error)
             return
         self.trouble = None
         if served is not self.current:
             self.current = served
-            log.info("%s: now serving version %d", name, served.version.number)
+            log.info("%s: now serving version %d", self._registry.model, served.version.number)
 
     def _grant(self, wanted: Wanted, wish: Future[Served]) -> None:
         try:
