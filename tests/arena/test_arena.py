@@ -1,24 +1,30 @@
 """The arena and `match` on a real server, with tic-tac-toe models of known strength."""
 
+import errno
 import json
+import os
 import threading
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
-from broker import ModelError, TensorSpec
+from broker import ModelError, Overloaded, TensorSpec
 from broker.directory import Directory
 from broker.registry import Registry
+from cli import app
 from tests.support.serving import manifest_of
 from tests.support.waiting import wait_until
 from workers.games import load_game
 from workers.models.model import Model
+from workers.models.residual import Residual
 from workers.selfplay.arena.court import Interrupted
 from workers.selfplay.arena.gate import Gate
 from workers.selfplay.arena.lineup import Lineup
 from workers.selfplay.arena.loop import CANDIDATE_LABEL, Arena, ArenaSettings
+from workers.training.folder import ModelFolder
 
 GAME = load_game("tictactoe")
 WORTH = {}  # by planes: each square's value for the mover
@@ -179,14 +185,42 @@ def test_the_command_outlives_a_wipe_and_posts_again(plyfleet, server, registry,
     assert "Traceback" not in arena.log
 
 
-def test_a_label_is_read_once(registry, server):
+def test_a_full_disk_is_waited_out(make_arena, monkeypatch, tmp_path):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "no space left")
+
+    arena = make_arena()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        with pytest.raises(Overloaded, match="is the disk full"):
+            arena.step()
+    assert arena.step()
+    assert os.listdir(tmp_path / "ttt") == ["ratings.json"]
+
+
+def test_a_following_player_outlives_the_version_that_it_began_with(registry, server):
+    publish(registry, b"awful")
+    state, rng = GAME.play(GAME.initial(), 0), np.random.default_rng(0)
+    with Lineup("ttt", server.url, "plyfleet") as lineup:
+        player = lineup.player("current", GAME, 0, follow=True)
+        for number in range(12):
+            publish(registry, b"perfect %d" % number)
+        assert 1 not in registry.catalog().versions
+        wait_until(lambda: player.moves(GAME, [state], rng) == [4])
+
+
+def test_a_match_keeps_its_version_while_labels_move_and_others_are_pruned(registry, server):
     publish(registry, b"perfect")
     with Lineup("ttt", server.url, "plyfleet") as lineup:
         player = lineup.player("current", GAME, 0)
         publish(registry, b"awful")
         names = [lineup.player(name, GAME, 0).name for name in ("current", "current~2", "ttt@1")]
+        for number in range(12):
+            publish(registry, b"awful %d" % number)
+        assert registry.catalog().versions.keys() & {1, 3} == {1}
         state = GAME.play(GAME.initial(), 0)
         assert player.moves(GAME, [state], np.random.default_rng(0)) == [4]
+    assert registry.catalog().labels.keys() == {"current", "previous", "latest"}
     assert [player.name, *names] == ["ttt@1", "ttt@2", "ttt@0", "ttt@1"]
 
 
@@ -197,3 +231,23 @@ def test_match_reports_the_first_players_results(plyfleet, registry):
     assert (report["players"], report["games"], report["wins"]) == (["ttt@1", "ttt@2"], 30, 0)
     assert report["losses"] > report["draws"]
     assert [sum(report["by_side"][side].values()) for side in "xo"] == [15, 15]
+
+
+def test_match_and_play_read_the_data_folder_once_the_fleet_has_ended(server, transport, tmp_path):
+    def run(words, status=0, **options):
+        arguments = [*words.split(), "--data-dir", str(tmp_path), "--simulations", "0"]
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False, **options)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    network = replace(Residual.for_game(GAME), blocks=1, filters=8)
+    Registry(transport, "net").publish(network.manifest("tictactoe"), network.seed(0))
+    Registry(transport, "ttt").publish(manifest_of(Skilled, "tictactoe"), b"perfect")
+    for model in ("net", "ttt"):
+        ModelFolder(tmp_path, model).mirror(Registry(transport, model))
+    server.redis.flushall()
+    assert "net@0 against random" in run("match --model net current random --games 2")
+    server.kill()
+    assert "o plays" in run("play --model net", input="b2\nquit\n")
+    assert "not a built-in network" in run("play --model ttt", status=1)
+    assert "nor is it in" in run("play --model other", status=1)

@@ -33,6 +33,13 @@ def test_a_file_with_six_methods_is_a_whole_game(tmp_path):
         game.parse_move([0], "2")
 
 
+def test_only_a_built_in_may_have_its_name(tmp_path):
+    (tmp_path / "mine.py").write_text(RACE.replace("Race", "TicTacToe"))
+    with pytest.raises(BadRequest, match='such as name = "my-tictactoe"'):
+        load_game(f"{tmp_path}/mine.py:TicTacToe")
+    assert load_game("workers.games.tictactoe:TicTacToe").name == "tictactoe"
+
+
 def test_a_module_is_found_in_the_working_folder(tmp_path, monkeypatch):
     (tmp_path / "a_race_of_my_own.py").write_text(RACE)
     monkeypatch.chdir(tmp_path)
@@ -53,6 +60,7 @@ def test_a_module_is_found_in_the_working_folder(tmp_path, monkeypatch):
         ("return 1 if", "return 2 if", "None, 1, 0 or -1"),
         ("return [state[0] + 1 + 2 * action]", "state[0] += 1; return state", "changed the state"),
         ("import numpy", "import nmpy", "cannot import"),
+        ("max_moves = 10", "max_moves = 10; name = 'reversi'", "a built-in game's name"),
         ("class Race", "class Chase", "it has Chase"),
         ("Race(Game)", "Race", "subclass of Game"),
     ],

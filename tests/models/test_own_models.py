@@ -1,6 +1,11 @@
 """Model subclasses, ONNX files and the Hub."""
 
+import os
+import subprocess
+import sys
+import threading
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -74,6 +79,15 @@ def test_a_model_that_raises_on_its_sample_does_not_load():
         CheckedModel(model).setup()
 
 
+def test_a_sample_too_long_to_register_draws_a_warning(source, tmp_path, caplog):
+    reference = scaling_class(path := tmp_path / "long.py", 2)
+    path.write_text(
+        path.read_text().replace("(3,)", "(4000,)") + "    sample = {'x': [1] * 4000}\n"
+    )
+    source("net", reference)
+    assert "Scale.sample has 20007 characters as JSON, and the limit is 16000" in caplog.text
+
+
 def test_each_worker_serves_the_class_that_it_was_started_with(source, registry, tmp_path):
     old, new = (source("net", scaling_class(tmp_path / f"v{n}.py", n)) for n in (2, 3))
     assert load_current(old, registry()).predict(ONES)["y"][0, 0] == 2
@@ -136,6 +150,43 @@ def test_hub_addresses():
     )
     with pytest.raises(BadRequest, match="expected hf://owner/repo"):
         HubAddress.parse("hf://repo")
+
+
+class PrivateHub(BaseHTTPRequestHandler):
+    """It has one file, for those with the token."""
+
+    def do_HEAD(self):
+        found = self.path == "/owner/private/resolve/main/model.keras"
+        allowed = self.headers["Authorization"] == "Bearer made-up"
+        self.send_response(404 if not found else 200 if allowed else 401)
+        for header in {"X-Repo-Commit": "0" * 40, "ETag": '"1"', "Content-Length": "7"}.items():
+            self.send_header(*header)
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(b"weights")
+
+
+def test_the_hub_is_sent_the_token(tmp_path):
+    program = (
+        "from workers.models.hub import HubAddress, download;"
+        "print(download(HubAddress.parse('hf://owner/private/model.keras')).read_text())"
+    )
+    with ThreadingHTTPServer(("127.0.0.1", 0), PrivateHub) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.05], daemon=True).start()
+        environment = {name: text for name, text in os.environ.items() if name[:3] != "HF_"} | {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_TOKEN": "made-up",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "no_proxy": "127.0.0.1",
+        }
+        try:
+            printed = subprocess.check_output([sys.executable, "-c", program], env=environment)
+        finally:
+            hub.shutdown()
+    assert printed == b"weights\n"
 
 
 def test_a_model_from_the_hub(source, registry):

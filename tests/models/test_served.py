@@ -12,6 +12,7 @@ import pytest
 
 from broker import BadRequest
 from examples.image_shapes import SHAPES, draw
+from tests.gateway.conftest import Gateway
 from tests.models.builders import scaling_class, scaling_onnx
 from tests.support.waiting import wait_until
 
@@ -108,12 +109,15 @@ def test_the_embeddings_example(fleet, plyfleet):
     assert run_example("embeddings.py", *texts).startswith(" 1.00  a cat on a mat\n")
 
 
-def test_the_image_example(fleet, plyfleet, tmp_path):
+def test_the_image_example(server, fleet, plyfleet, tmp_path):
     plyfleet.start("worker", "--model", f"shapes={EXAMPLES / 'image_shapes.py'}:Shapes")
+    gateway = Gateway(plyfleet, server.url)
     for file_format in ("PNG", "JPEG"):
         images = [draw(shape, 19, 37, file_format) for shape in SHAPES]
         assert tuple(fleet.predict("shapes", images)["shape"]) == SHAPES
     with pytest.raises(BadRequest, match="expected a PNG or JPEG"):
         fleet.predict("shapes", b"not a picture")
+    upload = gateway.post("/predict", files={"image": ("a.png", draw("square"), "image/png")})
+    assert upload.json()["shapes"]["predictions"]["shape"] == "square"
     (tmp_path / "a.png").write_bytes(draw("triangle"))
     assert run_example("image_shapes.py", tmp_path / "a.png").endswith("a.png: triangle\n")

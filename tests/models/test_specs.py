@@ -5,8 +5,10 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
 from broker.errors import BadRequest
+from cli import app
 from workers.models import backend
 from workers.models.runtime import RuntimeOptions
 from workers.models.specs import parse_specs
@@ -22,6 +24,25 @@ def test_options_go_to_the_models_that_can_use_them():
     assert specs[2].outputs == ("value", "policy")
 
 
+def test_among_several_models_a_class_keeps_its_own_outputs():
+    specs = parse_specs(["a=a.keras", "b=b.py:B", "c=hf://owner/repo"], outputs="y")
+    assert [spec.outputs for spec in specs] == [("y",), None, ("y",)]
+
+
+def test_commands_that_need_only_a_name_take_a_source_too(monkeypatch):
+    monkeypatch.setenv("PLYFLEET_MODEL", "net=a=b.keras")
+    commands = typer.main.get_group(app).commands
+
+    def model(command, *words):
+        return commands[command].make_context(command, list(words)).params["model"]
+
+    simple = ("selfplay", "arena", "play", "predict", "versions", "promote", "remove")
+    others = ("match a b", "compete white 1 host", "shm a b", "publish a")
+    assert {model(*words.split()) for words in (*simple, *others)} == {"net"}
+    assert list(model("status", "--model=a=b", "--model=c")) == ["a", "c"]
+    assert model("trainer") == "net=a=b.keras"
+
+
 @pytest.mark.parametrize(
     ("models", "options", "message"),
     [
@@ -32,6 +53,7 @@ def test_options_go_to_the_models_that_can_use_them():
         (["a", "a=tablut"], {}, "given twice"),
         (["a=tablut"], {"game": "reversi"}, "cannot play"),
         (["tablut"], {"outputs": "a,b"}, "outputs of a file"),
+        (["tablut", "a=a.py:A"], {"outputs": "a,b"}, "outputs of a file"),
         (["a=b.keras"], {"outputs": "a,a"}, "different names"),
         (["a=b.keras"], {"blocks": 2}, "built-in network"),
         (["tablut"], {"filters": 0}, "--filters: expected 1 to"),

@@ -13,7 +13,7 @@ from broker import TensorSpec
 from broker.directory import Limits
 from broker.registry import Registry
 from cli import app
-from tests.support.serving import Scale, manifest_of
+from tests.support.serving import FactorySource, Scale, manifest_of
 from tests.support.waiting import wait_until
 from workers.commands.rows import progress
 from workers.commands.rows.records import Rows
@@ -146,6 +146,31 @@ def test_one_version_answers_a_file_though_current_moves(serve, fleet, transport
     assert np.array_equal(np.concatenate([a.prediction["y"] for a in (first, *answers)]), X)
     assert "y      2 4 6 8" in predict("-", input="[1,2,3,4]")
     assert "y      1 2 3 4" in predict("-", "--version", "previous", input="[1,2,3,4]")
+
+
+def test_one_version_answers_a_file_during_a_rolling_restart(serve, fleet):
+    class Code(FactorySource):
+        def __init__(self, factor):
+            super().__init__("scale", Scale)
+            self.factor = factor
+
+        def register(self, registry):
+            return registry.register(self.manifest, self.factor, self.factor.decode())
+
+        def can_load(self, version):
+            return version.holds(self.factor)
+
+    workers = [serve([Code(factor)]) for factor in (b"1", b"2")]
+
+    def both_were_asked():
+        sender = Sender(fleet, fleet.info("scale"), None, "normal")
+        replies = [answer.prediction for answer in sender.answers([Rows({"x": X}, 1.0)])]
+        assert np.array_equal(
+            np.concatenate([r["y"] for r in replies]), X * (replies[0].version + 1)
+        )
+        return any(worker.tally.errors for worker in workers)
+
+    wait_until(both_were_asked)
 
 
 def test_it_keeps_several_requests_in_flight_but_reads_no_further(serve, fleet):

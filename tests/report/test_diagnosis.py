@@ -31,6 +31,7 @@ def test_a_sound_fleet_has_no_problems():
         (report(worker(error="4 is corrupt")), "stays on version 3: 4 is corrupt"),
         (report(worker(errors=25)), "2.5 requests a second get an error"),
         (report(worker(), worker("x", version=2)), "1 on version 3, 1 on version 2"),
+        (report(worker(version=2), unlike_current=[2]), "`plyfleet promote --model go 2`"),
         (report(worker(), episode_backlog=9), "9 episodes wait, and no trainer is running"),
         (report(worker(), trainer(untrained=400), episode_backlog=1), "behind: 401 episodes"),
         (report(worker(), dead_letters=9, dead_reasons=["NaN"] * 2), "refused 9 episodes"),
@@ -46,6 +47,10 @@ def test_each_problem_is_one_sentence(seen, sentence):
 def test_workers_in_the_middle_of_a_swap_are_no_problem():
     earlier = snapshot(worker(version=2), worker("x", version=2))
     assert Report.between(earlier, snapshot(worker(), worker("x", version=2))).problems == []
+    assert report(worker(version=2)).problems == []
+    assert (
+        report(worker(version=2), worker("x", state="loading"), unlike_current=[2]).problems == []
+    )
 
 
 def test_rates_add_over_processes_and_survive_a_restart():

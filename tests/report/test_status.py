@@ -60,6 +60,19 @@ def test_a_model_that_cannot_load_is_named_with_its_cause(serve, transport):
     assert "failed to load" in wait_until(lambda: "memory" in (p := problems(transport)) and p)
 
 
+def test_a_rollback_of_code_is_reported_until_it_is_promoted(serve, transport):
+    class Old(FactorySource):
+        def can_load(self, version):
+            return version.number == 0
+
+    serve([Old("scale", Scale)])
+    registry = Registry(transport, "scale")
+    registry.publish(replace(manifest_of(Scale()), architecture={"kind": "newer"}), b"")
+    wait_until(lambda: "no worker serves current, version 1" in problems(transport))
+    registry.promote("previous")
+    assert problems(transport) == ""
+
+
 def test_dead_letters_and_an_evicting_server_are_reported(server, transport):
     register(transport)
     server.redis.config_set("maxmemory-policy", "allkeys-lru")

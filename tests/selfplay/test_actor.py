@@ -17,8 +17,11 @@ from tests.support.waiting import wait_until
 from workers import Model
 from workers.games import load_game
 from workers.selfplay.actor import Actor
+from workers.selfplay.arena.local import LocalNetwork
+from workers.selfplay.evaluation import Leaves
 from workers.selfplay.guidance import past_opponent
 from workers.selfplay.hall import Plan
+from workers.selfplay.remote import RemoteNetwork
 
 TICTACTOE = load_game("tictactoe")
 CONNECT_FOUR = f"{Path(__file__).parents[2]}/examples/connect_four.py:ConnectFour"
@@ -237,6 +240,32 @@ def test_a_model_may_take_its_planes_flat(server, fleet, serve):
 def test_a_model_that_cannot_play_the_game_is_refused(fleet, worker):
     with pytest.raises(BadRequest, match="cannot play reversi"):
         actor_for(fleet, load_game("reversi"))
+
+
+def test_a_model_that_takes_its_planes_last_is_refused():
+    with pytest.raises(BadRequest, match=r"\(2, 3, 3\), planes first, or \(18,\)"):
+        LocalNetwork(network_for(TICTACTOE, (3, 3, 2))(b"1"), "m", TICTACTOE)
+
+
+def test_a_softmax_is_searched_as_its_logits(fleet, serve, transport):
+    class Network(network_for(TICTACTOE)):
+        """Its logits are between 0 and 1 too. The weights b"2" put a softmax after them."""
+
+        def __init__(self, weights):
+            super().__init__(b"10")
+            if weights == b"2":
+                self.logits = np.exp(self.logits) / np.exp(self.logits).sum()
+
+    worker = serve("m", Network)
+    leaves = Leaves(np.zeros((1, 2, 3, 3), np.uint8), np.int32([0, 3]), np.int32([1, 4, 8]))
+    remote = RemoteNetwork(fleet, fleet.info("m"), TICTACTOE)
+    answers = [remote(leaves).result() for _ in range(3)]
+    wait_until(lambda: worker.tally.requests == 3 + 1)  # one probe
+    number = publish(transport, b"2")
+    answers.append(wait_until(lambda: (e := remote(leaves).result()).version == number and e))
+    answers += [LocalNetwork(Network(weights), "m", TICTACTOE)(leaves) for weights in (b"1", b"2")]
+    for answer in answers:
+        np.testing.assert_allclose(np.diff(answer.logits), [0.3, 0.4], atol=1e-5)
 
 
 def test_the_command_waits_for_its_model_and_stops_on_a_signal(server, fleet, serve, plyfleet):

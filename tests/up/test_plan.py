@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import typer
 
@@ -74,6 +76,15 @@ def test_among_several_models_only_those_with_a_game_play():
     given = plan("--model tablut --model a=a.onnx --selfplay --actors 1")
     names = [player.name for spec in given.specs for player in given.players(spec, catalog())]
     assert names == ["tablut actor", "tablut arena"]
+
+
+def test_among_several_models_only_those_that_fit_the_game_play():
+    given = plan("--model a=a.onnx --model b=b.py:B --game tictactoe --selfplay --actors 1")
+    board, policy, value = (TensorSpec("float32", shape) for shape in ((2, 3, 3), (9,), (1,)))
+    fitting = Signature({"board": board}, {"policy": policy, "value": value})
+    catalogs = (replace(catalog("onnx"), signature=fitting), catalog("class"))
+    roles = (given.players(*model) for model in zip(given.specs, catalogs, strict=True))
+    assert [[role.name for role in own] for own in roles] == [["a actor", "a arena"], []]
 
 
 @pytest.mark.parametrize(

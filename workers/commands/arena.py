@@ -15,9 +15,6 @@ app = typer.Typer()
 MAX_SIMULATIONS = 1_000_000
 PLAYER_HELP = "A label, a version, MODEL@VERSION, an exported file, random or alphabeta:DEPTH."
 
-AnyModel = Annotated[
-    str | None, option("--model", "The model whose labels and versions are meant.", metavar="NAME")
-]
 Simulations = Annotated[
     int,
     option("--simulations", "For each move; 0 plays the bare policy.", min=0, max=MAX_SIMULATIONS),
@@ -68,7 +65,7 @@ def arena(
     rules = load_game(game) if game else None
     with Client(redis, namespace=namespace) as fleet, Transport(redis, namespace) as transport:
         if info := await_model(fleet, model, stop):
-            rules = rules or built_in_game(info)
+            rules = rules or built_in_game(model, info.game)
             Arena(fleet, transport, model, rules, data_dir, settings, stop).run()
 
 
@@ -76,7 +73,7 @@ def arena(
 def match(
     player: Annotated[str, typer.Argument(help=PLAYER_HELP)],
     opponent: Annotated[str, typer.Argument(help="Another player.")],
-    model: AnyModel = None,
+    model: options.AnyModel = None,
     game: options.Game = None,
     games: Annotated[int, option("--games", "Half with each colour.", min=1)] = 100,
     simulations: Simulations = 128,
@@ -89,16 +86,22 @@ def match(
     seed: Seed = 0,
     threads: options.Threads = None,
     as_json: options.Json = False,
+    data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Play two players against each other, and print the first one's results."""
     import json
+    import signal
+    from functools import partial
 
     from workers.selfplay.arena.lineup import Lineup
     from workers.selfplay.arena.match import Match
+    from workers.training.folder import ModelFolder
 
-    with Lineup(model, redis, namespace, threads or 1) as lineup:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its labels are removed
+    folders = partial(ModelFolder, data_dir)
+    with Lineup(model, redis, namespace, threads or 1, folders=folders) as lineup:
         rules = lineup.game(game, [player, opponent])
         first, second = (lineup.player(name, rules, simulations) for name in (player, opponent))
         contest = Match(rules, first, second, games, seed, opening, max_moves)

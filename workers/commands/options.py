@@ -16,6 +16,17 @@ def option(flag: str, help: str, **settings: Any) -> Any:
     return typer.Option(flag, help=help, envvar=f"PLYFLEET_{name}", **settings)
 
 
+def _without_source(given: Any) -> Any:
+    """So that one PLYFLEET_MODEL=NAME=SOURCE also serves the commands that need only the name."""
+    if isinstance(given, list):
+        return [_without_source(model) for model in given]
+    return given and given.partition("=")[0]
+
+
+def _model_name(help: str) -> Any:
+    return option("--model", help, metavar="NAME", callback=_without_source)
+
+
 class RuntimeName(StrEnum):
     auto = "auto"
     tensorflow = "tensorflow"
@@ -40,7 +51,9 @@ Namespace = Annotated[str, option("--namespace", "Prefix of the fleet's keys.")]
 DataDir = Annotated[Path, option("--data-dir", "Where replay, checkpoints and ratings are kept.")]
 Json = Annotated[bool, option("--json", "Print JSON.")]
 
-ModelName = Annotated[str, option("--model", "The model's name.", metavar="NAME")]
+ModelName = Annotated[str, _model_name("The model's name.")]
+AnyModel = Annotated[str | None, _model_name("The model whose labels and versions are meant.")]
+OnlyModels = Annotated[list[str] | None, _model_name("Only this model. Repeatable.")]
 ModelSource = Annotated[str, option("--model", "The model.", metavar="NAME[=SOURCE]")]
 ModelSources = Annotated[
     list[str], option("--model", "A model. Repeat it for several.", metavar="NAME[=SOURCE]")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from workers.commands import options
-from workers.commands.arena import MAX_SIMULATIONS, PLAYER_HELP, AnyModel, Seed, Simulations
+from workers.commands.arena import MAX_SIMULATIONS, PLAYER_HELP, Seed, Simulations
 from workers.commands.options import option
 
 app = typer.Typer()
@@ -19,24 +19,29 @@ _MOST_USEFUL_THREADS = 4  # for the few dozen leaves that one tree gives at a ti
 
 @app.command()
 def play(
-    model: AnyModel = None,
+    model: options.AnyModel = None,
     player: PlayerName = "current",
     side: Annotated[str, option("--side", "Yours: first, second, or a colour.")] = "first",
     game: options.Game = None,
     simulations: Simulations = 800,
     seed: Seed = None,
+    data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Play a game in the terminal."""
+    from functools import partial
+
     import numpy as np
 
     from workers.selfplay.arena.lineup import Lineup
     from workers.selfplay.arena.terminal import find_side, play_person
+    from workers.training.folder import ModelFolder
 
-    with Lineup(model, redis, namespace) as lineup:
+    with Lineup(model, redis, namespace, folders=partial(ModelFolder, data_dir)) as lineup:
         rules = lineup.game(game, [player])
-        own, opponent = find_side(rules, side), lineup.player(player, rules, simulations)
+        own = find_side(rules, side)
+        opponent = lineup.player(player, rules, simulations, follow=True)
         play_person(rules, opponent, own, np.random.default_rng(seed))
 
 
@@ -77,7 +82,9 @@ def compete(
     threads = threads or min(available_cores(), _MOST_USEFUL_THREADS)
     # A short timeout leaves most of the clock to alpha-beta when the fleet is silent.
     with Lineup(model, redis, namespace, threads, timeout=min(seconds / 3, 3.0)) as lineup:
-        competitor = Competitor(lambda: lineup.player(player, game, 32), seconds, simulations)
+        competitor = Competitor(
+            lambda: lineup.player(player, game, 32, follow=True), seconds, simulations
+        )
         competitor.warm_up()  # the referee waits minutes for a connection, but not for a move
         with closing(Referee(host, port or PORTS[side], _CONNECT_SECONDS)) as referee:
             referee.introduce(name)

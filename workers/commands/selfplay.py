@@ -78,6 +78,6 @@ def selfplay(
         stop = stop_on_signals()
         if (info := await_model(fleet, model, stop)) is None:
             return
-        actor = Actor(fleet, info, rules or built_in_game(info), plan, stop)
+        actor = Actor(fleet, info, rules or built_in_game(model, info.game), plan, stop)
         with Heartbeat(transport, model, "selfplay", actor.tally.stats):
             actor.run()

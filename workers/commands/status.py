@@ -18,9 +18,7 @@ _VERSIONS_SHOWN = 8
 
 @app.command()
 def status(
-    model: Annotated[
-        list[str] | None, option("--model", "Only this model. Repeatable.", metavar="NAME")
-    ] = None,
+    model: options.OnlyModels = None,
     window: Annotated[
         float, option("--window", "Seconds over which rates are measured.", min=0, max=3600)
     ] = 2.0,
@@ -58,7 +56,7 @@ def _observe(transport: "Transport", models: list[str] | None, window: float) ->
 
     directory, observer = Directory(transport), Observer(transport, window)
     known = directory.names()
-    names = [model.partition("=")[0] for model in models] if models else known
+    names = models or known
     snapshots = [observer.look(name).snapshot for name in names]
     for snapshot in snapshots:
         if snapshot.model not in known and not (snapshot.processes or snapshot.versions):

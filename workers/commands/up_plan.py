@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from broker.catalog import Catalog
 from broker.errors import BadRequest
-from workers.games import BUILT_IN
+from workers.games import BUILT_IN, load_game
 from workers.models import graphs, residual
 from workers.models.specs import ModelSpec, parse_specs
 from workers.process.cores import available_cores
 from workers.process.server import choose_port
 from workers.process.supervisor import Program
+from workers.selfplay.remote import outputs_for
 
 log = logging.getLogger(__name__)
 
@@ -88,12 +89,12 @@ class Plan:
         )
 
     def players(self, spec: ModelSpec, catalog: Catalog) -> Iterator[Program]:
-        """The actors and the arena. Among several models, one that plays no game gets none."""
+        """The actors and the arena. Among several models, one that cannot play gets none."""
         given = self._given
         if not given["selfplay"]:
             return
-        if len(self.specs) > 1 and not (spec.game or catalog.latest.manifest.game):
-            log.info("%s gets no self-play: it plays no game", spec.name)
+        if len(self.specs) > 1 and (reason := _why_no_play(spec, catalog)):
+            log.info("%s gets no self-play: %s", spec.name, reason)
             return
         common = {"model": spec.name, "game": spec.game, "simulations": given["simulations"]}
         actors = given["actors"] or self._shares.actors
@@ -130,6 +131,20 @@ class Plan:
 
     def _name(self, role: str, spec: ModelSpec) -> str:
         return f"{spec.name} {role}" if len(self.specs) > 1 else role
+
+
+def _why_no_play(spec: ModelSpec, catalog: Catalog) -> str | None:
+    manifest = catalog.latest.manifest
+    game = spec.game or (manifest.game if manifest.game in BUILT_IN else None)
+    if game is None:
+        return "it plays no built-in game, and no --game is given"
+    if manifest.architecture.get("kind") == residual.KIND:
+        return None  # it was made for its game, whose rules take seconds to load
+    try:
+        outputs_for(load_game(game), spec.name, catalog.signature)
+    except BadRequest as error:
+        return str(error)
+    return None
 
 
 def _role(command: str, name: str, layer: int, **options: Any) -> Program:

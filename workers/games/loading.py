@@ -42,11 +42,22 @@ def load_game(name: str) -> Game[Any]:
     try:
         game = game_class()
         check_game(game)
+        _check_name(game)
     except BadRequest as error:
         raise BadRequest(f"game {name}: {error}") from error
     except Exception as error:
         raise BadRequest(f"game {name} failed when tried: {_describe(error)}") from error
     return game
+
+
+def _check_name(game: Game[Any]) -> None:
+    """Only a game's name is stored, and every role takes a built-in's name for the built-in."""
+    own = f"{type(game).__module__}:{type(game).__name__}"
+    if _BUILT_IN_CLASSES.get(game.name, own) != own:
+        raise BadRequest(
+            f"{game.name!r} is a built-in game's name; set another in your class, "
+            f'such as name = "my-{game.name}"'
+        )
 
 
 def load_class(reference: str, base: type[T]) -> type[T]:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from broker import FleetError, ModelInfo, TensorSpec
-from broker.registry import Registry
+from broker import ModelInfo, TensorSpec
 from broker.transport import Transport
 from workers.gateway.kserve_tensors import DATATYPES
+from workers.models.samples import registered_sample
 
 _VARYING_LENGTH = 8
 _MAX_VALUES = 1 << 20
@@ -17,7 +17,7 @@ _FILLERS = {"str": "Hello, world", "bytes": "SGVsbG8=", "bool": False}
 
 def sample_row(transport: Transport, info: ModelInfo) -> dict[str, Any] | None:
     """One row of each input as JSON values, with bytes in base64; None if too large to show."""
-    if declared := _declared(transport, info):
+    if declared := registered_sample(transport, info.name):
         return declared
     if sum(math.prod(_shape(spec)) for spec in info.inputs.values()) > _MAX_VALUES:
         return None
@@ -25,14 +25,6 @@ def sample_row(transport: Transport, info: ModelInfo) -> dict[str, Any] | None:
         name: np.full(_shape(spec), _FILLERS.get(spec.dtype, 0)).tolist()
         for name, spec in info.inputs.items()
     }
-
-
-def _declared(transport: Transport, info: ModelInfo) -> dict[str, Any] | None:
-    try:
-        version = Registry(transport, info.name).catalog().resolve()
-    except FleetError:  # an ACL may close the catalog to the gateway
-        return None
-    return version.manifest.architecture.get("sample")
 
 
 def _shape(spec: TensorSpec) -> list[int]:

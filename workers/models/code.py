@@ -4,6 +4,7 @@ import base64
 import hashlib
 import inspect
 import json
+import logging
 from abc import abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
@@ -23,6 +24,8 @@ from workers.models.runtime import RuntimeOptions
 from workers.models.saved_model import SavedModel
 from workers.models.source import Source
 from workers.models.specs import ModelSpec
+
+log = logging.getLogger(__name__)
 
 _LONGEST_SAMPLE = 16_000  # characters; every version's manifest is read with the catalog
 
@@ -86,11 +89,18 @@ class ClassSource(CodeSource):
         return self._class()
 
     def _sample_entry(self, model: Model) -> dict[str, Any]:
-        """The sample as JSON with `bytes` in base64, for the gateway's API page."""
+        """The sample as JSON with `bytes` in base64, for the API page and `predict`."""
         batch = declared_sample(model, self._declared) or {}
         rows = {name: array.tolist()[0] for name, array in batch.items()}
         text = json.dumps(rows, default=lambda blob: base64.b64encode(blob).decode())
-        return {"sample": json.loads(text)} if rows and len(text) <= _LONGEST_SAMPLE else {}
+        if len(text) > _LONGEST_SAMPLE:
+            log.warning(
+                "%s.sample has %d characters as JSON, and the limit is %d: it warms the model up, "
+                "but the API page and `plyfleet predict` will not use it",
+                *(self._class.__name__, len(text), _LONGEST_SAMPLE),
+            )
+            return {}
+        return {"sample": json.loads(text)} if rows else {}
 
 
 class SavedModelSource(CodeSource):

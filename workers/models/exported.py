@@ -1,4 +1,4 @@
-"""Running an exported file by itself, with no Redis. A .tflite file needs only LiteRT."""
+"""Running a file or a saved version with no Redis. A .tflite file needs only LiteRT."""
 
 from pathlib import Path
 
@@ -30,6 +30,23 @@ def load_exported(path: str | Path, threads: int = 1) -> Model:
         model = LiteRTModel(content, manifest.signature, threads)
     model.game = manifest.game
     return model
+
+
+def load_saved(version: Version, weights: bytes, threads: int = 1) -> Model:
+    """A version of a built-in network, which needs no TensorFlow either."""
+    from workers.models import residual
+    from workers.models.residual_litert import build_litert
+    from workers.models.weights import unpack
+
+    manifest = version.manifest
+    if manifest.architecture.get("kind") != residual.KIND:
+        raise BadRequest(
+            f"version {version.number} is not a built-in network, so it cannot play from the data "
+            "folder; start the fleet, or play a file from `plyfleet export`"
+        )
+    with blaming(f"cannot load version {version.number}", BadRequest):
+        network = residual.Residual.from_json(manifest.architecture)
+        return LiteRTModel(build_litert(network, unpack(weights)), manifest.signature, threads)
 
 
 def _load_publishable(path: Path, threads: int) -> Model:

@@ -1,6 +1,5 @@
 """Versions as files: in, for `publish` and `--from`, and out, for `export`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from workers.models.source import Source
 from workers.models.specs import parse_outputs
 from workers.models.stamps import STAMP_NAME, read_stamp, write_stamp
 from workers.models.weights import pack, set_weights, unpack
+from workers.process.durable import write_atomically
 
 _KERAS_SUFFIXES = (".keras", ".safetensors", ".tflite")
 _SUFFIXES = {residual.KIND: _KERAS_SUFFIXES, graphs.KIND: _KERAS_SUFFIXES, "onnx": (".onnx",)}
@@ -73,7 +73,7 @@ def export(
         raise BadRequest(f"there is no folder {path.parent}")
     graph = source.keras_file if source and source.can_load(version) else None
     with blaming(f"cannot export version {version.number} as {path}", BadRequest):
-        _write_atomically(path, _encode(manifest, weights, path.suffix, graph))
+        write_atomically(path, _encode(manifest, weights, path.suffix, graph))
 
 
 def _encode(manifest: Manifest, weights: bytes, suffix: str, graph: bytes | None) -> bytes:
@@ -88,15 +88,3 @@ def _encode(manifest: Manifest, weights: bytes, suffix: str, graph: bytes | None
     converted = schema.ModelT.InitFromPackedBuf(Conversions().convert(manifest, weights, graph))
     converted.description = write_stamp(manifest)
     return serialize(converted)
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

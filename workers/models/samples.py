@@ -1,11 +1,24 @@
-"""Made-up inputs, for warming a model and for comparing two runtimes."""
+"""Sample inputs: a model's own, or made up to warm it and to compare two runtimes."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from broker.errors import FleetError
+from broker.registry import Registry
 from broker.signature import TensorSpec
 from broker.tensors import NUMERIC, Array
+from broker.transport import Transport
+
+
+def registered_sample(transport: Transport, model: str) -> dict[str, Any] | None:
+    """The row that `current` declares, as JSON values with bytes in base64."""
+    try:
+        version = Registry(transport, model).catalog().resolve()
+    except FleetError:  # an ACL may close the catalog to clients
+        return None
+    return version.manifest.architecture.get("sample")
 
 
 def sample_row(inputs: Mapping[str, TensorSpec]) -> dict[str, Array] | None:

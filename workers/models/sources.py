@@ -12,7 +12,7 @@ from workers.models.deferred import DeferredSource
 from workers.models.failures import blaming
 from workers.models.runtime import RuntimeOptions
 from workers.models.source import Source
-from workers.models.specs import ModelSpec
+from workers.models.specs import ModelSpec, names_a_class
 from workers.models.stored import FileSource, NetworkSource
 
 
@@ -27,10 +27,9 @@ def open_source(spec: ModelSpec, options: RuntimeOptions = RuntimeOptions()) -> 
 
         address = HubAddress.parse(source)
         return DeferredSource(spec, options, lambda: _open_path(spec, options, download(address)))
-    path = Path(source).expanduser()
-    if not path.exists() and ":" in source and source.rpartition(":")[2].isidentifier():
+    if names_a_class(source):
         return ClassSource(spec, options, source)
-    return _open_path(spec, options, path)
+    return _open_path(spec, options, Path(source).expanduser())
 
 
 def open_sources(specs: Sequence[ModelSpec], options: RuntimeOptions) -> list[Source]:

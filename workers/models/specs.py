@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from broker.errors import BadRequest, brief
 from broker.keys import check_name
@@ -62,15 +63,21 @@ def parse_specs(
         if name in specs:
             raise BadRequest(f"--model {name} is given twice")
         own_game = len(models) > 1 and (source or name) in BUILT_IN
-        specs[name] = ModelSpec(
-            name, source or None, None if own_game else game, names, blocks, filters
-        )
+        own_names = len(models) > 1 and names_a_class(source)
+        companions = (None if own_game else game, None if own_names else names, blocks, filters)
+        specs[name] = ModelSpec(name, source or None, *companions)
     files = [spec for spec in specs.values() if spec.source not in (None, *BUILT_IN)]
-    if names and not files:
+    if names and not any(spec.outputs for spec in files):
         raise BadRequest("--outputs names the outputs of a file, and no --model has one")
     if (blocks or filters) and len(files) == len(specs):
         raise BadRequest("--blocks and --filters size the built-in network, which no --model uses")
     return list(specs.values())
+
+
+def names_a_class(source: str) -> bool:
+    """Whether it is `module:Class` or `file.py:Class`, and not a path with a colon in it."""
+    _, colon, last = source.rpartition(":")
+    return bool(colon) and last.isidentifier() and not Path(source).expanduser().exists()
 
 
 def parse_outputs(outputs: str | Sequence[str] | None) -> tuple[str, ...] | None:

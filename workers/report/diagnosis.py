@@ -8,7 +8,6 @@ from workers.report.rates import Rates
 from workers.report.ratings import judge_learning
 from workers.report.snapshot import Snapshot
 
-_ROUNDS_BEHIND = 2  # where actors wait for the trainer
 _BUSY, _SATURATED = 0.5, 0.8  # shares of the time
 _REASONS_SHOWN = 3
 
@@ -25,6 +24,7 @@ def find_problems(earlier: Snapshot, now: Snapshot, rates: Rates) -> list[str]:
     return [
         *_serving_problems(now, rates),
         *_version_problems(earlier, now),
+        *_unserved_current(earlier, now),
         *_training_problems(now),
         *now.conflicts,
         *now.warnings,
@@ -55,6 +55,27 @@ def _version_problems(earlier: Snapshot, now: Snapshot) -> Iterator[str]:
     if len(lasting) > 1:
         counts = ", ".join(f"{count} on version {version}" for version, count in lasting.items())
         yield f"workers serve different versions: {counts}; current is {now.labels.get('current')}"
+
+
+def _unserved_current(earlier: Snapshot, now: Snapshot) -> Iterator[str]:
+    """New weights are taken up in a moment, but other code only by a worker started with it."""
+
+    def left_on(snapshot: Snapshot) -> set[int]:
+        workers = [w for w in snapshot.running("worker") if w.state != "failed"]
+        stuck = all(
+            w.state == "serving"
+            and w.version in snapshot.unlike_current
+            and not w.stats.get("error")  # which is reported by itself
+            for w in workers
+        )
+        return {worker.version for worker in workers} if stuck else set()
+
+    if lasting := left_on(earlier) & left_on(now):
+        yield (
+            f"no worker serves current, version {now.labels.get('current')}, which has other code "
+            f"or another graph; start one with that, or keep version {max(lasting)} with "
+            f"`plyfleet promote --model {now.model} {max(lasting)}`"
+        )
 
 
 def _training_problems(now: Snapshot) -> Iterator[str]:
@@ -114,5 +135,4 @@ def _untrained(now: Snapshot) -> int:
 
 
 def _trainer_is_behind(now: Snapshot) -> bool:
-    a_round = now.trainer.number("episodes_per_round") if now.trainer else 0
-    return 0 < _ROUNDS_BEHIND * a_round < _untrained(now)
+    return any(process.is_behind(now.episode_backlog) for process in now.processes)

@@ -13,6 +13,7 @@ from broker.transport import Transport
 from workers.report.ratings import Rating, parse_ratings
 
 _DEAD_LETTERS_READ = 10
+_ROUNDS_BEHIND = 2
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,20 @@ class Process:
             found = found.get(name) if isinstance(found, Mapping) else None
         return found if isinstance(found, int | float) and abs(found) < 1e18 else 0
 
+    def is_behind(self, episode_backlog: int) -> bool:
+        """Whether this is a working trainer with more episodes than it could use while fresh."""
+        if self.role != "trainer" or self.state == "standby":
+            return False
+        waiting = self.number("untrained") + episode_backlog
+        return 0 < _ROUNDS_BEHIND * self.number("episodes_per_round") < waiting
+
 
 @dataclass(frozen=True)
 class Snapshot:
-    """dead_letters: how many episodes were ever refused. dead_reasons: of the newest of them."""
+    """
+    unlike_current: the versions whose code or graph is not that of `current`.
+    dead_letters: how many episodes were ever refused. dead_reasons: of the newest of them.
+    """
 
     model: str
     processes: Sequence[Process] = ()
@@ -56,6 +67,7 @@ class Snapshot:
     versions: Sequence[int] = ()
     labels: Mapping[str, int] = field(default_factory=dict)
     mode: str | None = None
+    unlike_current: Sequence[int] = ()
     backlog: int = 0
     episode_backlog: int = 0
     dead_letters: int = 0
@@ -107,8 +119,12 @@ def _description(transport: Transport, model: str) -> dict[str, Any]:
 
 
 def _catalog(transport: Transport, model: str) -> dict[str, Any]:
-    catalog = Registry(transport, model).find()
-    return {"conflicts": catalog.conflicts if catalog else ()}
+    if (catalog := Registry(transport, model).find()) is None:
+        return {}
+    built = {n: version.manifest.architecture for n, version in catalog.versions.items()}
+    current = built.get(catalog.labels["current"])
+    unlike = sorted(number for number in built if built[number] != current)
+    return {"conflicts": catalog.conflicts, "unlike_current": unlike}
 
 
 def _dead_letters(transport: Transport, model: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from broker import BadRequest, Client, Episode, FleetError, ModelInfo, Overloaded
 from broker.errors import AccessDenied
+from broker.signature import Signature
 from workers.games import Game
 from workers.process.patience import Outage
 from workers.selfplay.guidance import past_opponent, trainer_is_behind
@@ -48,6 +49,7 @@ class Actor:
         self._unsent: deque[tuple[str, Episode]] = deque()  # an id makes a resend count once
         self._next_look, self._next_log = 0.0, time.monotonic() + _LOG_SECONDS
         self._said_waiting: str | None = None
+        self._followed: tuple[Signature, int | None] | None = None
         self._follow(info)
 
     @property
@@ -112,7 +114,10 @@ class Actor:
             return RemoteNetwork(self._fleet, info, self._game, version, priority="low")
 
         opponent = past_opponent(info)
-        self._current, self._past = network(None), None if opponent is None else network(opponent)
+        if self._followed != (info.signature, opponent):  # a network remembers what it has probed
+            self._followed = (info.signature, opponent)
+            self._current = network(None)
+            self._past = None if opponent is None else network(opponent)
         # A model names no algorithm before its trainer starts, and for a moment after a wipe.
         algorithm = self._plan.algorithm or info.algorithm
         if algorithm and (searching := algorithm != "reinforce") != self._hall.searching:

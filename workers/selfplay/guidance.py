@@ -1,8 +1,8 @@
 """What an actor makes of the fleet's state: whom to play against, and when to hold back."""
 
 from broker import ModelInfo
+from workers.report.snapshot import Process
 
-_ROUNDS_AHEAD = 2
 _OPPONENT_STRIDE, _OPPONENT_AGE = 4, 2
 
 
@@ -19,11 +19,5 @@ def past_opponent(info: ModelInfo) -> int | None:
 
 
 def trainer_is_behind(info: ModelInfo) -> bool:
-    """Whether a live trainer has more episodes before it than it could use while they are fresh."""
-    for member in info.members:
-        stats = member.stats
-        if member.role == "trainer" and stats.get("state") != "standby":
-            ahead = stats.get("untrained", 0) + info.episode_backlog
-            if 0 < _ROUNDS_AHEAD * stats.get("episodes_per_round", 0) < ahead:
-                return True
-    return False
+    """Whether actors should wait, by the measure that `status` uses."""
+    return any(Process(m.id, m.role, m.stats).is_behind(info.episode_backlog) for m in info.members)

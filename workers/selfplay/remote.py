@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 from broker import BadRequest, Client, ModelInfo, Prediction, Sparse
 from broker.signature import Signature
+from broker.tensors import Array
 from workers.games import BUILT_IN, Game, load_game
+from workers.models.softmax import PROBED_ROWS, as_logits, could_be_probabilities, ends_in_softmax
 from workers.selfplay.evaluation import Evaluation, Leaves
 
 
 class Reply(NamedTuple):
-    """A request in flight, and the names of the outputs to take from its answer."""
+    """A request in flight."""
 
     future: Future[Prediction]
-    policy: str
-    value: str
+    network: "RemoteNetwork"
+    boards: Array
 
     def result(self, timeout: float | None = None) -> Evaluation:
-        prediction: Any = self.future.result(timeout)
-        logits = prediction[self.policy].values
-        return Evaluation(logits, prediction[self.value], prediction.version)
+        return self.network.read(self.future.result(timeout), self.boards, timeout)
 
 
 class RemoteNetwork:
@@ -43,36 +43,52 @@ class RemoteNetwork:
         (board,) = info.signature.inputs.values()
         self.board_shape = board.shape
         """The game's planes, as this model takes them: it may want them flat."""
+        self._probed: str | None = None  # the digest of which `_softmax` is known
+        self._softmax = False
 
     def __call__(self, leaves: Leaves) -> Reply:
         boards = leaves.planes.reshape(-1, *self.board_shape)
         select = {self._policy: Sparse(leaves.offsets, leaves.actions)}
         future = self._fleet.submit(self._model, boards, select=select, **self._request)
-        return Reply(future, self._policy, self._value)
+        return Reply(future, self, boards)
+
+    def read(self, prediction: Prediction, boards: Array, timeout: float | None) -> Evaluation:
+        """The legal moves' entries cannot prove a softmax, so in doubt it asks for whole rows."""
+        entries = prediction[self._policy].values
+        if could_be_probabilities(entries):
+            if self._probed != prediction.digest:
+                probe = self._fleet.submit(self._model, boards[:PROBED_ROWS], **self._request)
+                self._softmax = ends_in_softmax(probe.result(timeout)[self._policy])
+                self._probed = prediction.digest
+            if self._softmax:
+                entries = as_logits(entries)
+        return Evaluation(entries, prediction[self._value], prediction.version)
 
 
-def built_in_game(info: ModelInfo) -> Game[Any]:
+def built_in_game(model: str, game: str | None) -> Game[Any]:
     """The game that a model's manifest names. A name from Redis never loads a user's code."""
-    if info.game is None or info.game not in BUILT_IN:
+    if game is None or game not in BUILT_IN:
         raise BadRequest(
-            f"model {info.name!r} plays no built-in game; say which with "
+            f"model {model!r} plays no built-in game; say which with "
             "--game NAME, --game file.py:Class or --game module:Class"
         )
-    return load_game(info.game)
+    return load_game(game)
 
 
 def outputs_for(game: Game[Any], model: str, signature: Signature) -> tuple[str, str]:
     """The names of a model's policy and value. Raises `BadRequest` if it cannot play `game`."""
     policy, value = signature.policy_output, signature.value_output
+    # Any other shape of the same size may be transposed, and would get scrambled planes.
+    shapes, flat = [spec.shape for spec in signature.inputs.values()], (prod(game.board_shape),)
     if not (
         policy
         and value
-        and [spec.size for spec in signature.inputs.values()] == [prod(game.board_shape)]
+        and shapes in ([game.board_shape], [flat])
         and (signature.outputs[policy].size, signature.outputs[value].size) == (game.policy_size, 1)
     ):
         raise BadRequest(
             f"model {model!r} cannot play {game.name}, which needs one input of shape "
-            f"{game.board_shape}, a policy of {game.policy_size} logits and a value; "
-            f"it has {signature}"
+            f"{game.board_shape}, planes first, or {flat}, a policy of {game.policy_size} moves "
+            f"and a value; it has {signature}"
         )
     return policy, value

@@ -11,7 +11,7 @@ from safetensors.numpy import save
 from broker.catalog import Version, check_format
 from broker.errors import Unavailable
 from broker.tensors import Array
-from workers.training.durable import write_atomically
+from workers.process.durable import write_atomically
 
 CHECKPOINT_FORMAT = 1
 

@@ -10,8 +10,8 @@ from broker.episodes import decode_episode
 from broker.errors import BadRequest
 from broker.lease import Lease, LeaseLost
 from broker.registry import Registry
+from workers.process.durable import using_disk
 from workers.process.patience import patiently
-from workers.training.durable import using_disk
 from workers.training.folder import ModelFolder
 from workers.training.replay import Arrival, ReplayStore
 

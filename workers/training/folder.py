@@ -11,7 +11,7 @@ from broker.catalog import Catalog, Version
 from broker.errors import BadRequest, ModelError, UnknownVersion
 from broker.keys import check_name
 from broker.registry import Registry
-from workers.training.durable import locked, write_atomically
+from workers.process.durable import locked, write_atomically
 
 log = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from workers.models import graphs
 from workers.models.backend import load_keras, load_tensorflow
 from workers.models.failures import blaming
 from workers.models.samples import sample_batch
+from workers.models.softmax import LEAST_PROBABILITY, PROBED_ROWS, ends_in_softmax
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 
 _ILLEGAL_LOGIT = -1e9
-_LEAST_PROBABILITY = 1e-30
 
 
 class Learner:
@@ -100,18 +100,15 @@ class Learner:
         tf = self._tf
         logits = tf.gather(policy, batch.moves, batch_dims=1)
         if self._ends_in_softmax:
-            logits = tf.math.log(logits + _LEAST_PROBABILITY)
+            logits = tf.math.log(logits + LEAST_PROBABILITY)
         log_policy = tf.nn.log_softmax(tf.where(batch.legal, logits, _ILLEGAL_LOGIT))
         return tf.where(batch.legal, log_policy, 0.0)
 
     def _gives_probabilities(self) -> bool:
-        """Judged by what comes out, since a softmax can be written in many ways."""
         if self._signature.policy_output is None:
             return False
-        outputs = self._call(sample_batch(self._signature.inputs, 4), training=False)
-        policy = np.asarray(outputs[self._signature.policy_output], np.float32)
-        totals = (policy.reshape(len(policy), -1).sum(axis=1), policy.sum(axis=-1))
-        return bool(policy.min() >= 0) and any(np.allclose(t, 1, atol=1e-2) for t in totals)
+        outputs = self._call(sample_batch(self._signature.inputs, PROBED_ROWS), training=False)
+        return ends_in_softmax(np.asarray(outputs[self._signature.policy_output]))
 
     def _call(self, observations: Mapping[str, Tensor], training: bool) -> dict[str, Tensor]:
         tensor = load_keras().ops.convert_to_tensor

@@ -10,7 +10,7 @@ from broker.directory import Directory
 from broker.errors import BadRequest, Disconnected, FleetError, Unavailable
 from broker.registry import Registry
 from broker.transport import Transport
-from workers.training.durable import using_disk
+from workers.process.durable import using_disk
 from workers.training.folder import ModelFolder
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,8 @@ class Library:
                 + ", ".join(member.id for member in members)
             )
         if not self._folder.path.is_dir():
-            self._registry.catalog()
+            if self.model not in self._directory.names():
+                self._registry.catalog()
             self._registry.remove()
             return None
         with using_disk(self._folder.path), self._folder.claim() as held:
@@ -70,10 +71,8 @@ class Library:
 
 @contextmanager
 def open_library(model: str, data_dir: Path, url: str | None, namespace: str) -> Iterator[Library]:
-    """`model` may be NAME=SOURCE, as the roles take it, so that PLYFLEET_MODEL serves them all."""
-    name = model.partition("=")[0]
     with Transport(url, namespace) as transport:
-        yield Library(Registry(transport, name), ModelFolder(data_dir, name))
+        yield Library(Registry(transport, model), ModelFolder(data_dir, model))
 
 
 def _same_model(known: Catalog, catalog: Catalog) -> bool:

@@ -10,9 +10,9 @@ from typing import Any
 from broker.presence import Heartbeat
 from broker.registry import Registry
 from workers.models.source import Source
+from workers.process.durable import using_disk
 from workers.process.patience import PASSING, patiently
 from workers.training.algorithm import Algorithm
-from workers.training.durable import using_disk
 from workers.training.folder import ModelFolder
 from workers.training.settings import Settings
 from workers.training.trainer import Trainer

@@ -15,10 +15,10 @@ from broker.registry import Registry
 from workers.games import BUILT_IN, load_game
 from workers.models.source import Source
 from workers.models.weights import weights_of
+from workers.process.durable import using_disk
 from workers.training.algorithm import Algorithm
 from workers.training.checkpoint import Checkpoint, Progress
 from workers.training.collector import Collector
-from workers.training.durable import using_disk
 from workers.training.folder import ModelFolder
 from workers.training.learner import Learner
 from workers.training.lineage import Lineage

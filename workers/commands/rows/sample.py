@@ -1,23 +1,18 @@
 """A row to send when the user has none yet."""
 
 import logging
-from contextlib import suppress
 
 from broker.directory import ModelInfo
-from broker.errors import AccessDenied, BadRequest
-from broker.registry import Registry
+from broker.errors import BadRequest
 from broker.transport import Transport
 from workers.commands.rows.records import Rows, as_rows
-from workers.models.samples import sample_row
+from workers.models.samples import registered_sample, sample_row
 
 log = logging.getLogger(__name__)
 
 
 def sample_rows(transport: Transport, info: ModelInfo) -> Rows:
-    declared = None
-    with suppress(AccessDenied):  # a game client's account may not read manifests
-        manifest = Registry(transport, info.name).catalog().resolve().manifest
-        declared = manifest.architecture.get("sample")
+    declared = registered_sample(transport, info.name)
     takes = ", ".join(f"{name}: {spec}" for name, spec in info.inputs.items())
     if not (row := declared or sample_row(info.inputs)):
         raise BadRequest(f"{info.name!r} has no sample; name a file that holds {takes}")

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 _REQUEST_ROWS, _REQUEST_BYTES = 64, 4 << 20
 _FLYING_ROWS, _FLYING_BYTES = 4 * _REQUEST_ROWS, 4 * _REQUEST_BYTES
+_NOT_STARTED = (UnknownModel, Disconnected)
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Answer:
 
 def await_model(fleet: Client, model: str) -> ModelInfo:
     """A fleet that is just starting gets as long as any call would give it."""
-    return _insist(lambda: fleet.info(model), (UnknownModel, Disconnected), fleet.timeout)
+    return _insist(lambda: fleet.info(model), _NOT_STARTED, fleet.timeout)
 
 
 def _insist(call: Callable[[], T], passing: tuple[type[FleetError], ...], seconds: float) -> T:
@@ -48,7 +49,7 @@ def _insist(call: Callable[[], T], passing: tuple[type[FleetError], ...], second
         except passing as error:
             if time.monotonic() + (pause := next(waits)) >= deadline:
                 raise
-            if not pause and not isinstance(error, Overloaded):
+            if not pause and isinstance(error, _NOT_STARTED):
                 log.warning("%s; waiting up to %g s", error, seconds)
             time.sleep(pause)
 
@@ -95,10 +96,15 @@ class Sender:
         return Answer(prediction, first, len(rows), rows.done)
 
     def _result(self, rows: Rows, future: Future[Prediction]) -> Prediction:
+        """In a rolling restart only some workers can run a version, so another try may do."""
+        exists = self._digest or self._version in (*self._info.versions, *self._info.labels)
+        passing: tuple[type[FleetError], ...] = (
+            (Overloaded, UnknownVersion) if exists else (Overloaded,)
+        )
         try:
             return future.result()
-        except Overloaded:
-            return _insist(lambda: self._submit(rows).result(), (Overloaded,), self._fleet.timeout)
+        except passing:
+            return _insist(lambda: self._submit(rows).result(), passing, self._fleet.timeout)
 
 
 def _requests(pieces: Iterable[Rows], most_bytes: int) -> Iterator[Rows]:

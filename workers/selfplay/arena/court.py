@@ -13,8 +13,9 @@ from workers.games import Game
 from workers.selfplay.arena.ledger import Entrant
 from workers.selfplay.arena.match import Match
 from workers.selfplay.arena.players import AlphaBetaPlayer, NetworkPlayer, Player, find_anchor
-from workers.selfplay.evaluation import Evaluation, Leaves
+from workers.selfplay.evaluation import Leaves
 from workers.selfplay.remote import RemoteNetwork, Reply
+from workers.selfplay.search import compile_kernels
 
 _LOAD_SECONDS = 0.5  # what it costs one worker to load a version
 _BENCH_SECONDS = 60.0
@@ -36,14 +37,8 @@ class Court:
 
     def warm_up(self) -> None:
         """Compile the kernels now, so that no match is charged for it."""
-
-        def indifferent(leaves: Leaves) -> Evaluation:
-            logits, values = (np.zeros(len(a), np.float32) for a in (leaves.actions, leaves.planes))
-            return Evaluation(logits, values)
-
-        for player in (AlphaBetaPlayer(2), NetworkPlayer("", indifferent, 4)):
-            [action] = player.moves(self._game, [self._game.initial()], self._rng)
-            self._game.play(self._game.initial(), action)
+        compile_kernels(self._game)
+        AlphaBetaPlayer(2).moves(self._game, [self._game.initial()], self._rng)
 
     def can_play(self, entrant: Entrant) -> bool:
         """False for a while after a version has failed, so that it holds up no other."""

@@ -1,7 +1,6 @@
 """All results of one model's arena, the ratings that follow from them, and their file."""
 
 import json
-import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from broker import BadRequest, Unavailable
 from broker.catalog import Version, check_format
 from workers.games import Game
+from workers.process.durable import using_disk, write_atomically
 from workers.selfplay.arena.elo import Pairing, Rating, fit
 from workers.selfplay.arena.score import Score, Tally
 
@@ -126,13 +126,10 @@ class Ledger:
             for entrant in self.entrants.values()
         ]
         pairings = [[*pair, *pairing] for pair, pairing in self._pairings.items()]
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self._path.with_suffix(".partial")
-        with draft.open("w") as file:
-            json.dump({**report, "entrants": entrants, "pairings": pairings}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path)
+        text = json.dumps({**report, "entrants": entrants, "pairings": pairings})
+        with using_disk(self._path.parent):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._path, text.encode())
 
     def _restore(self, stored: dict[str, Any]) -> None:
         check_format(stored["format"], str(self._path), FORMAT)

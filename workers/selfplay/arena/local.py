@@ -7,6 +7,8 @@ import numpy as np
 from broker.signature import Signature
 from workers.games import Game
 from workers.models.model import Model
+from workers.models.samples import sample_batch
+from workers.models.softmax import PROBED_ROWS, as_logits, ends_in_softmax
 from workers.selfplay.evaluation import Evaluation, Leaves
 from workers.selfplay.remote import outputs_for
 
@@ -18,6 +20,8 @@ class LocalNetwork:
         self._model = model
         self._policy, self._value = outputs_for(game, name, Signature(model.inputs, model.outputs))
         ((self._input, self._spec),) = model.inputs.items()
+        probe = model.predict(sample_batch(model.inputs, PROBED_ROWS))
+        self._softmax = ends_in_softmax(probe[self._policy])
 
     def __call__(self, leaves: Leaves) -> Evaluation:
         boards = leaves.planes.reshape(-1, *self._spec.shape).astype(self._spec.dtype, copy=False)
@@ -28,4 +32,5 @@ class LocalNetwork:
         ]
         policy = np.concatenate([answer[self._policy] for answer in answers])
         values = np.concatenate([answer[self._value] for answer in answers])
-        return Evaluation(leaves.select(policy), values)
+        legal = leaves.select(policy)
+        return Evaluation(as_logits(legal) if self._softmax else legal, values)
