@@ -97,7 +97,8 @@ def _write_csv(answers: Iterable[Answer], info: ModelInfo, file: IO[str]) -> Non
     """A column for each item, or one of JSON for an output whose length varies."""
     table, header = csv.writer(file, lineterminator="\n"), []
     for name, spec in info.outputs.items():
-        header += [f"{name}_{at}" for at in range(spec.size)] if (spec.size or 1) > 1 else [name]
+        size = spec.size or 1
+        header += [f"{name}_{at}" for at in range(size)] if size > 1 else [name]
     for answer in answers:
         if answer.first == 1:
             table.writerow(header)
