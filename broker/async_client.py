@@ -55,7 +55,9 @@ class AsyncClient(Producer):
         timeout: float | None = None,
         priority: Priority = "normal",
     ) -> dict[str, Prediction | FleetError]:
-        names = await asyncio.to_thread(self._directory.names) if models is None else listed(models)
+        if models is None:
+            models = await asyncio.to_thread(self._lookup.registered, self.timeout)
+        names = listed(models)
         futures = [
             self._submit(model, inputs, version, self._seconds(timeout), priority, None, True)
             for model in names

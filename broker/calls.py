@@ -6,6 +6,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgpack
@@ -14,7 +15,7 @@ from broker.convert import as_inputs, as_sparse
 from broker.directory import Limits, ModelInfo
 from broker.errors import BadRequest, FleetError, Overloaded, brief, error_from_code
 from broker.keys import check_name
-from broker.link import Script
+from broker.link import Command, Script
 from broker.messages import (
     MAX_TTL_MS,
     WIRE_FORMAT,
@@ -35,8 +36,8 @@ from broker.tensors import (
 
 Priority = Literal["normal", "low"]
 SUBMIT = Script("submit")
-REQUEST_LIMIT = ("max_backlog", Limits.max_backlog)
-EPISODE_LIMIT = ("max_episode_backlog", Limits.max_episode_backlog)
+REQUEST_LIMIT: Command = ("max_backlog", Limits.max_backlog)
+EPISODE_LIMIT: Command = ("max_episode_backlog", Limits.max_episode_backlog)
 
 
 class _Ids:
@@ -120,7 +121,8 @@ class Call:
 
     def snapshot(self) -> None:
         """Keep the arguments as they are now, for a call that cannot be encoded yet."""
-        self._inputs, self._select = copy.deepcopy((self._inputs, self._select))
+        with suppress(Exception):  # what cannot be copied is no array, as `encode` will say
+            self._inputs, self._select = copy.deepcopy((self._inputs, self._select))
 
     def encode(self, info: ModelInfo, reply_to: str | None = None) -> None:
         signature, inputs = info.signature, self._inputs
@@ -142,21 +144,20 @@ class Call:
             message["version"] = self._version
         message["inputs"] = {name: encode_tensor(array) for name, array in arrays.items()}
         if self._select:
-            message["select"] = {n: self._encode_select(info, n, rows) for n in self._select}
+            message["select"] = {
+                n: self._encode_select(info, n, v, rows) for n, v in self._select.items()
+            }
         body = pack(message)
         check_size(body, info.limits.max_message_bytes)
         self.body, self._inputs = body, None
 
-    def _encode_select(self, info: ModelInfo, name: str, rows: int) -> dict[str, Any]:
-        assert self._select
-        field, width, value = (
-            f"select.{name}",
-            selectable_width(info.signature, name),
-            self._select[name],
-        )
+    def _encode_select(self, info: ModelInfo, name: str, value: Any, rows: int) -> dict[str, Any]:
+        field, width = f"select.{name}", selectable_width(info.signature, name)
         if self._one_row and not isinstance(value, Sparse):
             value = [value]
         sparse = check_sparse(as_sparse(value, field), field, rows, width)
+        if width > 2 and len(sparse.indices) == rows * width and sparse.indices.max() <= 1:
+            raise BadRequest(f"{field}: this looks like a mask, which must be of booleans")
         self._offsets[name] = sparse.offsets.copy()
         return encode_sparse(Sparse(sparse.offsets, sparse.indices))
 

@@ -36,9 +36,12 @@ class Carrier:
             with suppress(RuntimeError):  # the loop has just closed, and refused the call
                 self.loop.call_soon_threadsafe(self._admit)
 
+    def is_this_thread(self) -> bool:
+        return threading.current_thread() is self._thread
+
     def close(self) -> None:
         self._stop()
-        if threading.current_thread() is not self._thread:
+        if not self.is_this_thread():
             self._thread.join()
 
     def _admit(self) -> None:

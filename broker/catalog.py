@@ -160,7 +160,11 @@ class Catalog:
         """`stored`, mended from this survivor's copy, which has the weights of `held`."""
         found = {v.number: v for v in self.lost_from(stored) if v.number in held}
         if stored is None or (stored.revision == 0 and self.revision > 0):
-            return replace(self, versions=found) if found else stored
+            if not found:
+                return stored
+            own = ("current", "previous", "latest")  # which must always name a version
+            mended = {label: max(found) for label in own if self.labels[label] not in found}
+            return replace(self, versions=found, labels={**self.labels, **mended})
         if self.revision == 0:
             return stored
         clashes = [

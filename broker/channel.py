@@ -94,6 +94,8 @@ class Channel:
                 self._send()
                 while self._calls or session.silence < _IDLE_SECONDS:
                     await session.check()
+                    if self._model not in self._lookup.known:
+                        session.info = await in_thread(self._lookup.fetch, self._model)
             finally:
                 self._session = None
 
@@ -103,7 +105,7 @@ class Channel:
         calls, self._unsent = self._unsent, []
         for group in _grouped(call for call in calls if self._ready(call, session.info)):
             streams = (self._keys.requests[group[0].priority], self._keys.info)
-            arguments = (*REQUEST_LIMIT, *(call.body for call in group))
+            arguments = REQUEST_LIMIT + tuple(call.body for call in group)
             session.sender.write([session.sender.script(SUBMIT, streams, arguments)])
             if not session.submitted:
                 session.sender_heard = time.monotonic()

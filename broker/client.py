@@ -12,7 +12,7 @@ from broker.channel import settle
 from broker.direct import DirectLine
 from broker.directory import ModelInfo
 from broker.episodes import Episode
-from broker.errors import FleetError
+from broker.errors import BadRequest, FleetError
 from broker.lookup import WORTH_WAITING, pauses, time_left
 from broker.producer import Producer, listed
 
@@ -75,11 +75,12 @@ class Client(Producer):
         priority: Priority = "normal",
     ) -> dict[str, Prediction | FleetError]:
         """Ask several models, or with None all of them. Each takes the inputs that it names."""
+        names = self._lookup.registered(self.timeout) if models is None else listed(models)
         futures = {
             model: self._submit(
                 model, inputs, version, self._seconds(timeout), priority, None, True
             )
-            for model in (self._directory.names() if models is None else listed(models))
+            for model in names
         }
         return {model: _outcome(future) for model, future in futures.items()}
 
@@ -133,7 +134,7 @@ class Client(Producer):
             if self._carrier is None:
                 self._carrier = Carrier(self, self._channels)
             carrier = self._carrier
-        future: Future[Prediction] = _Answer(self)
+        future: Future[Prediction] = _Answer(self, carrier)
         carrier.add(self._prepare(call, carrier.loop), call, future)
         return future
 
@@ -141,9 +142,14 @@ class Client(Producer):
 class _Answer(Future[Prediction]):
     """A future that keeps its client alive, since a collected client stops its carrier."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, carrier: Carrier) -> None:
         super().__init__()
-        self._client = client
+        self._client, self._carrier = client, carrier
+
+    def result(self, timeout: float | None = None) -> Prediction:
+        if self._carrier.is_this_thread() and not self.done():
+            raise BadRequest("a future's callback cannot wait for a call: it runs on their thread")
+        return super().result(timeout)
 
 
 def _outcome(future: Future[Prediction]) -> Prediction | FleetError:

@@ -16,6 +16,8 @@ def as_array(value: Any, field: str) -> Array:
         return np.asarray(value)
     except (ValueError, TypeError):
         raise BadRequest(f"{field}: expected an array, got rows of unequal length") from None
+    except Exception as error:  # a tensor of some framework's has its own reasons
+        raise BadRequest(f"{field}: expected an array, got {brief(value)}: {error}") from None
 
 
 def as_dtype(value: Any, dtype: str, field: str) -> Array:
@@ -72,7 +74,8 @@ def as_inputs(value: Any, signature: Signature, field: str) -> dict[str, Array]:
 def as_sparse(value: Any, field: str) -> Sparse:
     """Flat indices for each row, from a Sparse, a boolean mask or a sequence of index lists."""
     if isinstance(value, Sparse):
-        return value
+        values = None if value.values is None else as_array(value.values, field)
+        return Sparse(as_array(value.offsets, field), as_array(value.indices, field), values)
     try:
         rows = [as_array(row, field) for row in value]
     except TypeError:

@@ -4,13 +4,13 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from broker.catalog import STORE_FORMAT
 from broker.errors import FleetError
 from broker.keys import TRAINER_GROUP
 from broker.lease import Lease, LeaseLost
-from broker.link import PATIENCE, Script
+from broker.link import PATIENCE, Command, Script
 from broker.streams import OPEN_GROUPS, body_of
 from broker.transport import Transport
 
@@ -81,13 +81,11 @@ class EpisodeQueue:
         self._ack([entry], json.dumps(header).encode() + b"\n" + entry.body[:DEAD_LETTER_BYTES])
 
     def _read(self, count: int, after: str, wait: float) -> list[Entry]:
-        block: tuple[Any, ...] = ("BLOCK", max(1, int(wait * 1000))) if wait > 0 else ()
-        streams = self._transport.execute(
-            self._model,
-            *("XREADGROUP", "GROUP", TRAINER_GROUP, _CONSUMER, "COUNT", count, *block),
-            *("STREAMS", self._keys.episodes, after),
-            timeout=wait + PATIENCE,
-        )
+        read: Command = ("XREADGROUP", "GROUP", TRAINER_GROUP, _CONSUMER, "COUNT", count)
+        if wait > 0:
+            read += ("BLOCK", max(1, int(wait * 1000)))
+        read += ("STREAMS", self._keys.episodes, after)
+        streams = self._transport.execute(self._model, *read, timeout=wait + PATIENCE)
         found = [entry for _, entries in streams or () for entry in entries]
         self.ack([Entry(id, b"") for id, fields in found if not fields])  # deleted by someone
         return [Entry(id, body_of(fields)) for id, fields in found if fields]

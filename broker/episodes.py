@@ -125,7 +125,7 @@ def _dense(value: Any, policy: TensorSpec | None) -> Array | None:
 
 def _as_policies(value: Any, policy: TensorSpec | None) -> Sparse:
     if isinstance(value, Sparse):
-        return value
+        return as_sparse(value, "policies")
     if (dense := _dense(value, policy)) is not None:
         return Sparse.from_dense(dense, with_values=True)
     try:

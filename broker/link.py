@@ -102,7 +102,7 @@ class Link:
 
     def write(self, commands: Iterable[Command]) -> None:
         for command in commands:
-            self._outgoing += hiredis.pack_command(command)
+            self._outgoing += hiredis.pack_command(command)  # type: ignore[arg-type]
 
     def flush(self) -> bool:
         """Send what the socket will take now; True if that was everything."""
@@ -124,7 +124,7 @@ class Link:
             raise self._lost(error) from None
         if not size:
             raise self._lost("it was closed")
-        self._reader.feed(self._incoming, 0, size)
+        self._reader.feed(self._incoming, 0, size)  # type: ignore[arg-type]
 
     def take(self) -> Any:
         """The next answer, or NOTHING if it has not all come. Redis's errors are raised."""

@@ -30,6 +30,11 @@ class Lookup:
         self.known[model] = info
         return info
 
+    def registered(self, timeout: float) -> list[str]:
+        """The list of models also names those that a worker is loading, or failed to."""
+        directory = Directory(self.transport, timeout)
+        return [name for name in directory.names() if name in self.known or directory.find(name)]
+
     def forget(self, model: str) -> None:
         """After a failure that an outdated signature or limit could explain."""
         self.known.pop(model, None)

@@ -110,7 +110,7 @@ class Registry:
         """Give Redis back what it has lost of `known`, and return the catalog as it then stands.
 
         `weights` gives a version's weights, or None if the caller does not hold them.
-        When nothing is lost this is one cheap read, so survivors call it in place of `find`.
+        When nothing is lost this is two cheap reads, so survivors call it in place of `find`.
         """
 
         def change(stored: Catalog | None) -> Catalog | None:
@@ -121,7 +121,9 @@ class Registry:
             lost = known.lost_from(stored)
             return known.restoring(stored, {v.number for v in lost if weights(v) is not None})
 
-        return self._commit(change, weights, None)
+        if catalog := self._commit(change, weights, None):
+            self._restore_weights([v for v in catalog.versions.values() if v.size], weights)
+        return catalog
 
     def remove(self) -> None:
         """Delete all that Redis holds of the model. Replies expire by themselves."""
@@ -130,6 +132,18 @@ class Registry:
         queues = (*keys.requests, keys.readers, keys.episodes, keys.dead_letters, keys.trainer)
         self._execute("UNLINK", keys.catalog, keys.info, keys.reports, *queues, *weights)
         Directory(self.transport).delist(self.model)
+
+    def _restore_weights(self, versions: list[Version], weights: Weights) -> None:
+        """An evicting server can take these and leave the catalog."""
+        keys = [self._keys.weights(version.number) for version in versions]
+        if not keys or self._execute("EXISTS", *keys) == len(keys):
+            return
+        for version, key in zip(versions, keys, strict=True):
+            if self._execute("EXISTS", key) or (held := weights(version)) is None:
+                continue
+            upload = self._upload(held)
+            if (now := self.find()) and now.versions.get(version.number) == version:  # not pruned
+                self.transport.transaction(self.model, ("RENAME", upload, key), ("PERSIST", key))
 
     def _adding(
         self, catalog: Catalog | None, manifest: Manifest, weights: bytes, notes: Mapping[str, Any]
@@ -166,7 +180,7 @@ class Registry:
         return self._existing(self._commit(revise, weights, lease))
 
     def _commit(self, change: Change, weights: Weights, lease: Lease | None) -> Catalog | None:
-        keys = self._keys
+        keys, token = self._keys, lease.token if lease else ""
         while True:
             text, old, summarised = self._read()
             new = change(old)
@@ -181,8 +195,7 @@ class Registry:
                 self.model,
                 _COMMIT,
                 [keys.catalog, keys.info, keys.trainer, *dropped, *sum(moves, ())],
-                [text, new.to_json(), lease.token if lease else "", keys.bump, len(dropped)]
-                + [part for item in _summary(new).items() for part in item],
+                [text, new.to_json(), token, keys.bump, len(dropped), *_summary(new)],
             )
             if outcome == b"done":
                 return new
@@ -223,11 +236,11 @@ def _by_hand(catalog: Catalog, label: str, number: int) -> Catalog:
     return replace(catalog.labelling(label, number), pinned=catalog.pinned or label == "current")
 
 
-def _summary(catalog: Catalog) -> dict[str, str | int]:
-    """What game clients may read of the catalog."""
+def _summary(catalog: Catalog) -> list[str]:
+    """What game clients may read of the catalog: fields and their values, in turn."""
     manifest = catalog.latest.manifest
-    return {
-        "format": STORE_FORMAT,
+    summary = {
+        "format": str(STORE_FORMAT),
         "signature": json.dumps(catalog.signature.to_json()),
         "labels": json.dumps(catalog.labels),
         "versions": json.dumps(sorted(catalog.versions)),
@@ -235,3 +248,4 @@ def _summary(catalog: Catalog) -> dict[str, str | int]:
         "game": manifest.game or "",
         "algorithm": manifest.algorithm or "",
     }
+    return [part for item in summary.items() for part in item]

@@ -129,6 +129,7 @@ class RequestQueue:
 
     def _deliver(self, priority: int, entry: bytes, fields: list[bytes], times: int) -> Delivery:
         sent = int(entry.partition(b"-")[0]) / 1000 - self._redis_ahead
+        sent = min(sent, time.monotonic())  # one id in the future is inherited by all that follow
         return Delivery(priority, entry, body_of(fields), sent, times)
 
     def _settle(self, answers: Sequence[Answer]) -> Command:

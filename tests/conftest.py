@@ -20,6 +20,8 @@ def _own_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith("PLYFLEET_") and not name.startswith(("PLYFLEET_TEST", "PLYFLEET_REF")):
             monkeypatch.delenv(name)
+    # A stall on a busy test machine must not turn a Timeout into "Redis does not answer".
+    monkeypatch.setattr("broker.lookup._DIAGNOSIS_SECONDS", 1.0)
 
 
 @pytest.fixture

@@ -54,6 +54,7 @@ def test_a_worker_with_nothing_to_serve_says_why_in_one_line(plyfleet, server):
     [line] = result.stderr.splitlines()
     assert line.startswith("error: ")
     assert "'tablt'" in line
+    assert server.redis.smembers("plyfleet:models") == set()
 
 
 def test_a_model_that_fails_to_load_leaves_the_others_serving(plyfleet, server, fleet):
@@ -65,6 +66,7 @@ def test_a_model_that_fails_to_load_leaves_the_others_serving(plyfleet, server, 
         lambda: "no file lost.onnx" in plyfleet.run("status", "--window=0", check=False).stdout
     )
     assert fleet.predict("fragile", [7, 0])["echo"] == 7
+    assert list(fleet.predict_all(None, [7, 0])) == ["fragile"]
     assert worker.stop() == 0
 
 

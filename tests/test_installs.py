@@ -61,6 +61,8 @@ def test_an_install_runs_a_fleet(origin, wheel, tmp_path):
     )
     assert (lacking.returncode, len(lacking.stderr.splitlines())) == (1, 1), lacking.stderr
     assert "plyfleet[player]" in lacking.stderr
+    lacking = subprocess.run([programs / "plyfleet", "gateway"], capture_output=True, text=True)
+    assert lacking.stderr.endswith("plyfleet[workers]\n")
 
     # The extras come from this environment, which saves unpacking TensorFlow twice more.
     [packages] = (tmp_path / "env").glob("lib/*/site-packages")

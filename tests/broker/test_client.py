@@ -244,3 +244,12 @@ def test_the_async_client_has_the_same_methods_and_outlives_its_loop(serve, serv
         return (await fleet.models())["scale"].episode_backlog
 
     assert [asyncio.run(main()), asyncio.run(main())] == [1, 2]
+
+
+def test_waiting_inside_a_callback_is_an_error_and_not_a_deadlock(serve, fleet):
+    inner = []
+    outer = fleet.submit("scale", rows(1))
+    outer.add_done_callback(lambda _: inner.append(fleet.predict_all(["scale"], rows(1))["scale"]))
+    serve()
+    assert "callback cannot wait" in str(wait_until(lambda: inner)[0])
+    assert fleet.submit("scale", [1, 2, 3, 4]).result()["total"] == 10

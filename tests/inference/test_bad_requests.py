@@ -2,7 +2,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from broker import BadRequest, Episode
+from broker import BadRequest, Episode, Sparse
 from broker.directory import Limits
 from tests.support import wire
 from tests.support.waiting import wait_until
@@ -87,6 +87,9 @@ def test_the_library_refuses_what_it_can_before_sending(serve, fleet):
         (lambda: fleet.predict("scale", np.ones((70_000, 4))), "raise --max-message-mb"),
         (lambda: fleet.predict("scale", [1, np.inf, 3, 4]), "finite"),
         (lambda: fleet.predict("scale", row, select={"y": [9]}), "from 0 to 3, got 9"),
+        (lambda: fleet.predict("scale", row, select={"y": [0, 1, 1, 0]}), "booleans"),
+        (lambda: fleet.submit("scale", row, select={"y": Sparse([0, 1], [9])}).result(), "got 9"),
+        (lambda: fleet.submit("scale", (n for n in row)).result(), "got object"),
         (lambda: fleet.predict("scale", row, priority="high"), "priority"),
         (lambda: fleet.predict("scale", row, timeout=0), "timeout"),
         (lambda: fleet.predict("scale}:private", row), "not a valid model name"),
@@ -97,3 +100,20 @@ def test_the_library_refuses_what_it_can_before_sending(serve, fleet):
         with pytest.raises(BadRequest, match=said):
             call()
     assert (worker.tally.requests, fleet.info("scale").episode_backlog) == (0, 0)
+
+
+def test_an_id_in_the_future_does_not_keep_replies_for_ever(serve, server):
+    serve()
+    request = wire.request()
+    server.redis.xadd("plyfleet:{scale}:requests", {"body": msgpack.packb(request)}, f"{10**15}-0")
+    key = f"plyfleet:{{scale}}:reply:{request['id']}"
+    assert wait_until(lambda: server.redis.exists(key) and server.redis.ttl(key)) <= 20
+
+
+def test_a_raised_limit_reaches_a_client_that_is_already_running(serve, fleet):
+    large = np.ones((70_000, 4), np.float32)
+    first = serve(limits=Limits(max_message_bytes=1 << 20))
+    assert isinstance(fleet.submit("scale", large).exception(), BadRequest)
+    first.stop()
+    serve()
+    wait_until(lambda: not fleet.submit("scale", large).exception())

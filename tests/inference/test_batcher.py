@@ -80,6 +80,15 @@ def test_a_huge_request_lets_others_be_read_and_served():
     assert small in [part[0] for _ in range(LONG_RUN + 1) for part in batcher.take()]
 
 
+def test_huge_low_requests_do_not_keep_normal_ones_from_being_read():
+    batcher = Batcher(False)
+    while batcher.room(MAX_BATCH)[1]:
+        batcher.add(job(1000 * MAX_BATCH, priority=1))
+        while not batcher.room(MAX_BATCH)[1] and len(batcher._long) < len(batcher):
+            batcher.take()
+    assert batcher.room(MAX_BATCH) == (MAX_BATCH, 0)
+
+
 def test_the_linger_follows_the_fixed_cost_of_a_batch():
     gpu, cpu = Pace(), Pace()
     for rows in [1, 31] * 30:

@@ -118,15 +118,16 @@ def test_timeouts_and_cancellations_never_cross_replies(serve, fleet):
     assert fleet.submit("scale", [4, 0, 0, 0]).result()["total"] == 4
 
 
-def test_neither_an_idle_worker_nor_a_late_reply_loses_its_connection(serve, fleet, server, caplog):
+def test_neither_an_idle_worker_nor_a_late_reply_loses_its_connection(serve, fleet, server):
     gate = Gate()
     serve(factory=gate)
     serve("idle")
+    readers = wait_until(lambda: server.redis.zrange("plyfleet:{idle}:private:readers", 0, -1))
     concurrent = fleet.submit("scale", ROW)
     threading.Timer(8, gate.open).start()
     assert fleet.predict("scale", ROW)["total"] == concurrent.result()["total"] == 10
     assert sum(map(len, gate.batches)) == 2  # neither was sent again
-    assert not [record for record in caplog.records if record.levelname != "INFO"]
+    assert server.redis.zrange("plyfleet:{idle}:private:readers", 0, -1) == readers
 
 
 class Accelerator(Scale):

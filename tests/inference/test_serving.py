@@ -208,3 +208,23 @@ def test_a_bad_version_is_refused_and_the_old_one_serves(serve, fleet, transport
     assert fleet.predict("scale", [1, 1, 1, 1]).version == 2
     with pytest.raises(ModelError, match=said):
         fleet.predict("scale", [1, 1, 1, 1], version=1)
+
+
+def test_a_worker_that_starts_on_a_corrupt_version_serves_the_one_before(
+    serve, fleet, transport, server
+):
+    registry = Registry(transport, "scale")
+    registry.register(manifest_of(Scale), b"1", "test")
+    registry.publish(manifest_of(Scale), b"2")
+    server.redis.hset(transport.keys("scale").weights(1), "0", b"7")
+    worker = serve()
+    assert fleet.predict("scale", [1, 1, 1, 1]).version == 0
+    assert "do not match their digest" in worker.worker.lanes[0].stats()["error"]
+
+
+def test_weights_that_redis_lost_come_back_from_a_worker(serve, transport, server):
+    serve()
+    registry, key = Registry(transport, "scale"), transport.keys("scale").weights(0)
+    server.redis.delete(key)
+    wait_until(lambda: server.redis.exists(key))
+    assert (registry.weights(registry.catalog().latest), server.redis.ttl(key)) == (b"1", -1)

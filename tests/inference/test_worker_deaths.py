@@ -44,7 +44,7 @@ def test_another_worker_answers_for_one_that_dies_or_freezes(start_workers, flee
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_rescue_takes_under_three_seconds(start_workers, fleet, tmp_path, blow):
     workers = start_workers(2)
-    future = fleet.submit("fragile", [7, 0.1])
+    future = fleet.submit("fragile", [7, 0.3])
     victim = holder(workers, tmp_path)
     victim.signal(blow)
     struck = time.monotonic()

@@ -88,6 +88,7 @@ def test_a_damaged_file_is_not_restored(server, folder, registry):
     server.redis.flushall()
     folder.restore(registry)
     assert all_weights(registry) == {0: b"a", 2: b"c"}
+    assert registry.catalog().resolve("previous").number == 2
 
 
 def test_weights_whose_numbers_redis_gave_to_others_are_kept_aside(server, folder, registry):

@@ -302,6 +302,7 @@ def test_a_faulty_algorithm_is_named_with_its_fault(rig, fleet, loss, message):
         ({"learning_rate": float("nan")}, "--learning-rate: expected a number above 0"),
         ({"reuse": 2, "steps": 3}, "give only one"),
         ({"start_from": "missing.keras"}, "there is no file missing.keras"),
+        ({"start_from": "99"}, "--from 99: no version 99"),
     ],
 )
 def test_bad_options_are_explained(rig, options, message):

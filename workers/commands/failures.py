@@ -7,9 +7,20 @@ from typing import Any, NoReturn
 import typer
 
 _EXTRAS = {
-    "player": ("ai_edge_litert", "numba"),
-    "workers": ("fakeredis", "fastapi", "keras", "posix_ipc", "safetensors", "tensorflow"),
-    "onnx": ("huggingface_hub", "onnxruntime"),
+    "player": ("ai_edge_litert", "flatbuffers", "numba"),
+    "workers": (
+        "fakeredis",
+        "huggingface_hub",
+        "keras",
+        "posix_ipc",
+        "safetensors",
+        "tensorflow",
+        "fastapi",
+        "orjson",
+        "starlette",
+        "uvicorn",
+    ),
+    "onnx": ("onnx", "onnxruntime"),
 }
 
 

@@ -36,9 +36,12 @@ class Batcher:
 
     def room(self, rows: int) -> tuple[int, int]:
         """By priority, how many more rows it needs to be holding `rows`."""
-        if self._suspects or len(self._long) >= _MAX_LONG_JOBS:
-            return 0, 0
-        return max(0, rows - self._rows[0]), max(0, rows - self._rows[1])
+        normal, low = max(0, rows - self._rows[0]), max(0, rows - self._rows[1])
+        if self._long:
+            low_jobs = sum(job.delivery.priority for job in self._long)
+            normal *= len(self._long) - low_jobs < _MAX_LONG_JOBS
+            low *= low_jobs < _MAX_LONG_JOBS
+        return (0, 0) if self._suspects else (normal, low)
 
     def add(self, job: Job) -> None:
         if job.is_suspect:
@@ -68,7 +71,8 @@ class Batcher:
     def _take_from(self, line: deque[Job]) -> list[Part]:
         first = line[0]
         served, shapes = first.served, self._shapes_vary and first.row_shapes()
-        room, parts, staying, yielding = served.max_batch, [], [], []
+        room, parts, staying = served.max_batch, [], []
+        yielding: list[Job] = []
         while line and room:
             job = line.popleft()
             alike = job.served is served and (not shapes or job.row_shapes() == shapes)

@@ -9,7 +9,6 @@ from broker.calls import backlog_full
 from broker.directory import Limits
 from broker.errors import BadRequest, FleetError, ModelError, Overloaded, Timeout
 from broker.messages import (
-    Address,
     Request,
     decode_request,
     encode_error,
@@ -54,7 +53,7 @@ class Desk:
                 continue
             ttl = request.ttl_ms / 1000
             if delivery.sent + ttl - now < min(needed, 0.8 * ttl):
-                self._refuse(delivery, request.address, _TOO_LATE)
+                self._refuse(delivery, request, _TOO_LATE)
             elif isinstance(served := self._shelf.get(request.version), Served):
                 self._hold(delivery, request, served)
             elif self._parked_bytes < _PARKED_BYTES:
@@ -62,17 +61,17 @@ class Desk:
                 self._parked_bytes += len(delivery.body)
             else:
                 error = Overloaded("too many requests are waiting for their versions to load")
-                self._refuse(delivery, request.address, error)
+                self._refuse(delivery, request, error)
 
     def unpark(self) -> None:
         parked, self.parked, now = self.parked, [], time.monotonic()
         for delivery, request, wish in parked:
             if wish.done() and isinstance(error := wish.exception(), FleetError):
-                self._refuse(delivery, request.address, error)
+                self._refuse(delivery, request, error)
             elif wish.done():
                 self._hold(delivery, request, wish.result())
             elif now > delivery.sent + request.ttl_ms / 1000:
-                self._refuse(delivery, request.address, _TOO_LATE)
+                self._refuse(delivery, request, _TOO_LATE)
             else:
                 self.parked.append((delivery, request, wish))
         self._parked_bytes = sum(len(delivery.body) for delivery, _, _ in self.parked)
@@ -109,7 +108,7 @@ class Desk:
             else:
                 self.pace.note_request(request.rows, len(delivery.body))
                 return request
-        self._refuse(delivery, find_address(delivery.body), error)
+        self._refuse(delivery, None, error)
         return None
 
     def _hold(self, delivery: Delivery, request: Request, served: Served) -> None:
@@ -137,16 +136,18 @@ class Desk:
                 self._answer(Answer(job.delivery, address.reply_to, reply, job.deadline - now))
                 return
         self.batcher.drop(job)
-        self._refuse(job.delivery, address, result)
+        self._refuse(job.delivery, job.request, result)
 
-    def _refuse(self, delivery: Delivery, address: Address | None, error: FleetError) -> None:
+    def _refuse(self, delivery: Delivery, request: Request | None, error: FleetError) -> None:
         if not self._tally.errors[error.code] and isinstance(error, ModelError):
             log.error("%s: %s (further model errors are only counted)", self._model, error)
         self._tally.errors[error.code] += 1
-        reply_to, reply = (
-            (address.reply_to, encode_error(address.id, error)) if address else ("", b"")
-        )
-        self._answer(Answer(delivery, reply_to, reply, 0.0))
+        address = request.address if request else find_address(delivery.body)
+        left = delivery.sent + request.ttl_ms / 1000 - time.monotonic() if request else 0.0
+        if address:
+            self._answer(Answer(delivery, address.reply_to, encode_error(address.id, error), left))
+        else:
+            self._answer(Answer(delivery, "", b"", 0.0))
 
     def _answer(self, answer: Answer) -> None:
         self._tally.requests += 1

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,6 +57,8 @@ class Lane:
             if self._open(stop):
                 stack.callback(self._keep_up().set)
                 self._serve(stop)
+            else:
+                self._withdraw()
 
     def stats(self) -> dict[str, Any]:
         tally = self.tally
@@ -98,6 +100,13 @@ class Lane:
         self._heartbeat.beat()
         stats = self.stats()
         log.info("%s: serving version %d on %s", self.name, stats["version"], stats["runtime"])
+
+    def _withdraw(self) -> None:
+        """A mistyped name must not stay among the models."""
+        with suppress(FleetError):
+            directory = Directory(self._transport, timeout=1.0)
+            if directory.find(self.name) is None:
+                directory.delist(self.name)
 
     def _serve(self, stop: threading.Event) -> None:
         outage, shelf = Outage(stop), self._shelf

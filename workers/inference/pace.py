@@ -44,7 +44,7 @@ class Pace:
     @property
     def time_needed(self) -> float:
         """From reading a request to its caller having the reply, with a margin."""
-        return 3 * self.batch_seconds + 0.01
+        return (3 if self.prefetches else 1.2) * self.batch_seconds + 0.01
 
     def entries_for(self, rows: int) -> int:
         most = min(_ENTRIES_A_READ, 1 + int(_BYTES_A_READ / (self._request_bytes + 1)))

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import OrderedDict, deque
 from concurrent.futures import Future
+from contextlib import suppress
 
 from broker.catalog import Catalog, Version
 from broker.errors import FleetError, ModelError, UnknownVersion
@@ -42,7 +43,10 @@ class Shelf:
 
     def open(self) -> None:
         self.catalog = self._source.register(self._registry)
-        self.current = self._load(self._source.default_version(self.catalog))
+        try:
+            self.current = self._load(self._source.default_version(self.catalog))
+        except (ModelError, UnknownVersion) as error:
+            self.current = self._fall_back(error)
         self._hold_weights()
 
     def get(self, wanted: Wanted | None) -> Served | Future[Served]:
@@ -69,6 +73,16 @@ class Shelf:
             self._grant(*self._wishes[0])
             self._wishes.popleft()
         self._hold_weights()
+
+    def _fall_back(self, error: FleetError) -> Served:
+        """What a worker that was already running would be serving: `previous`, or a recent one."""
+        catalog = self.catalog
+        for number in [catalog.labels["previous"], *sorted(catalog.versions)[:-4:-1]]:
+            with suppress(ModelError, UnknownVersion):
+                if self._source.can_load(version := catalog.resolve(number)):
+                    served, self.trouble = self._load(version), str(error)
+                    return served
+        raise error
 
     def _follow(self) -> None:
         try:

@@ -20,7 +20,7 @@ from workers.models.weights import Shapes, pack
 KIND = "residual"
 NORM_EPSILON = 1e-3
 _FORMAT = 1
-_DEFAULT_SIZE, _TINY_SIZE = (3, 16), (2, 32)  # blocks and filters that learn soonest on a CPU
+_DEFAULT_BLOCKS, _DEFAULT_FILTERS = 3, 16  # small enough to learn in minutes on a CPU
 _TINY_BOARD = 16  # squares; two blocks already see all of it several times over
 _HEAD_PLANES = 8
 _VALUE_UNITS = 64
@@ -67,14 +67,13 @@ class Residual:
     @classmethod
     def for_game(cls, game: Game[Any]) -> "Residual":
         _, rows, columns = game.board_shape
-        blocks, filters = _TINY_SIZE if rows * columns <= _TINY_BOARD else _DEFAULT_SIZE
         return cls(
             board=tuple(map(int, game.board_shape)),
             policy=tuple(map(int, game.policy_shape)),
             terrain=tuple(plane.tobytes().hex() for plane in np.asarray(game.terrain(), np.uint8)),
             spatial=game.actions_per_square is not None,
-            blocks=blocks,
-            filters=filters,
+            blocks=2 if rows * columns <= _TINY_BOARD else _DEFAULT_BLOCKS,
+            filters=_DEFAULT_FILTERS,
             slides=game.slides,
         )
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from broker.catalog import Catalog, Manifest, Version
-from broker.errors import BadRequest, ModelError
+from broker.errors import BadRequest, ModelError, UnknownVersion
 from broker.lease import Lease
 from broker.registry import Registry
 from workers.models import graphs, residual
@@ -74,7 +74,10 @@ class Lineage:
         if origin in catalog.origins:
             log.info("--from %s was applied at an earlier start; training goes on", wanted)
             return
-        manifest, weights = file or self._kept(catalog.resolve(wanted))
+        try:
+            manifest, weights = file or self._kept(catalog.resolve(wanted))
+        except UnknownVersion as error:  # which the loop would take for a version just pruned
+            raise BadRequest(f"--from {wanted}: {error}") from None
         candidate = replace(catalog.latest, manifest=manifest)
         if not self.can_train(candidate):
             raise BadRequest(
