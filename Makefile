@@ -16,13 +16,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[dev]'
+	@echo "Compiling the games and the search, once"
+	@$(BIN)/python -c 'from workers.games import load_game; from workers.selfplay.search import compile_kernels; compile_kernels(load_game("tictactoe"))'
 	@touch $@
 
 demo: $(INSTALLED)
 	$(BIN)/plyfleet up --model tictactoe --selfplay --minutes 2
 
+# Many tests wait on servers, so three at a time pay even on two cores.
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -34,7 +37,7 @@ chaos: $(INSTALLED)
 	$(BIN)/pytest -m chaos -s --timeout 1200
 
 compat: $(INSTALLED)
-	scripts/compat
+	PYTHON=$(BIN)/python scripts/compat
 
 fuzz: $(INSTALLED)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 import msgpack
+import numpy as np
 
 from broker.convert import as_inputs, as_sparse
 from broker.directory import Limits, ModelInfo
@@ -111,10 +112,9 @@ class Call:
         self.id = new_id()
         self.model = check_name(model)
         self.priority = int(priority == "low")
-        self.timeout = check_timeout(timeout)
-        self.deadline = time.monotonic() + timeout
+        self.deadline = time.monotonic() + check_timeout(timeout)
         self.body = b""
-        self._version = check_version(getattr(version, "item", lambda: version)())
+        self._version = check_version(int(version) if isinstance(version, np.integer) else version)
         self._inputs, self._select, self._pick = inputs, select, pick
         self._one_row = False
         self._offsets: dict[str, Array] = {}

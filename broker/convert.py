@@ -59,11 +59,12 @@ def _as_objects(value: Any, dtype: str, field: str) -> Array:
 
 def as_inputs(value: Any, signature: Signature, field: str) -> dict[str, Array]:
     """One array for each input, from a mapping or, for a model with one input, a bare array."""
-    if not isinstance(value, Mapping):
+    if type(value) is np.ndarray or not isinstance(value, Mapping):
         if len(signature.inputs) > 1:
             names = ", ".join(map(repr, signature.inputs))
             raise BadRequest(f"{field}: expected a dict with {names}, got {brief(value)}")
-        value = dict.fromkeys(signature.inputs, value)
+        [(name, spec)] = signature.inputs.items()
+        return {name: as_dtype(value, spec.dtype, f"{field}.{name}")}
     signature.check_names(value, field)
     return {
         name: as_dtype(value[name], spec.dtype, f"{field}.{name}")

@@ -1,5 +1,6 @@
 """A lone blocking call: the request and the wait for its reply leave in one write."""
 
+import math
 import time
 
 from broker.calls import REQUEST_LIMIT, SUBMIT, Call, Prediction, backlog_full, open_reply
@@ -8,7 +9,8 @@ from broker.keys import Keys
 from broker.link import PATIENCE, Command, Link
 from broker.lookup import WORTH_WAITING, Lookup, pauses, time_left
 
-BLOCK_SECONDS = 2.0
+_MOMENT = 0.005
+BLOCK_SECONDS = 2
 """Waits go in slices, so that a connection that died silently is noticed."""
 
 
@@ -20,6 +22,7 @@ class DirectLine:
         self._keys: Keys = lookup.transport.keys(model)
         self._link: Link | None = None
         self._was_refused = False
+        self._last_served = -math.inf
 
     def close(self) -> None:
         if self._link:
@@ -61,16 +64,14 @@ class DirectLine:
             raise
 
     def _converse(self, link: Link, call: Call) -> Prediction | FleetError:
-        keys, cautious = self._keys, self._was_refused
-        streams = (keys.requests[call.priority], keys.info)
-        submit = link.script(SUBMIT, streams, (*REQUEST_LIMIT, call.body))
-        wait: Command = ("BLPOP", keys.reply(call.id), BLOCK_SECONDS)
+        began, cautious = time.monotonic(), self._was_refused
+        wait: Command = ("BLPOP", self._keys.reply(call.id), BLOCK_SECONDS)
         # A refusal leaves the wait behind it blocking, which costs the connection. So after one,
         # the next call looks before it waits.
-        deadline = min(call.deadline, time.monotonic() + PATIENCE)
+        submit, deadline = self._submit(link, call, began), min(call.deadline, began + PATIENCE)
         link.send([submit] if cautious else [submit, wait], deadline)
         added = link.receive(deadline)
-        if added < 0:
+        if added == -1:
             raise self._lookup.unregistered(self._model)
         if not added:
             if cautious:
@@ -83,4 +84,12 @@ class DirectLine:
                 link.send([wait], deadline)
             popped, waiting = link.receive(deadline), False
             if popped and (reply := open_reply(popped[1]))["id"] == call.id:
+                self._last_served = began if "outputs" in reply else -math.inf
                 return call.outcome(reply)
+
+    def _submit(self, link: Link, call: Call, now: float) -> Command:
+        """A call that was served a moment ago shows that the backlog has room, without a script."""
+        stream = self._keys.requests[call.priority]
+        if not call.priority and now - self._last_served < _MOMENT:
+            return ("XADD", stream, "*", "body", call.body)
+        return link.script(SUBMIT, (stream, self._keys.info), (*REQUEST_LIMIT, call.body))

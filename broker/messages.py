@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 
@@ -96,8 +96,7 @@ def check_version(version: Any) -> int | str | None:
     raise BadRequest(f"version: expected a number, a label or current~N, got {brief(version)}")
 
 
-@dataclass(frozen=True, slots=True)
-class Address:
+class Address(NamedTuple):
     """Which request a reply answers, and the name in the key that it goes to."""
 
     id: str

@@ -66,10 +66,10 @@ def assert_whole(registry, folder):
 @pytest.mark.parametrize(
     "points",
     [
-        ["stored", "checkpointing", "uploading"],
+        ["stored", "uploading"],
         pytest.param(list(crashing.POINTS), marks=pytest.mark.chaos),
     ],
-    ids=["three points", "every point"],
+    ids=["two points", "every point"],
 )
 def test_killed_at_each_point_it_stores_once_and_shows_no_half_version(
     server, start, send, registry, tmp_path, points

@@ -72,6 +72,8 @@ class Loop:
         if not batcher or batcher.is_full(max_batch):
             return
         crowd, linger = self._linger(idle)
+        if not linger and not any(self._backlogged):
+            return
         began = time.monotonic()
         while not batcher.is_full(max_batch):
             waited = time.monotonic() - began
