@@ -24,3 +24,14 @@ class Fragile(Model):
                 print(len(values), file=note)
             time.sleep(float(seconds.max()))
         return {"echo": values, "pid": [os.getpid()] * len(values)}
+
+
+class Accelerator(Model):
+    """A fixed cost and a cost for each row, and no CPU."""
+
+    inputs = outputs = {"x": TensorSpec("float32", (4,))}
+    max_batch = 8
+
+    def predict(self, batch):
+        time.sleep(0.02 + 0.0005 * len(batch["x"]))
+        return batch

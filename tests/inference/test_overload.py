@@ -1,6 +1,7 @@
 import asyncio
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -130,16 +131,11 @@ def test_neither_an_idle_worker_nor_a_late_reply_loses_its_connection(serve, fle
     assert server.redis.zrange("plyfleet:{idle}:private:readers", 0, -1) == readers
 
 
-class Accelerator(Scale):
-    def predict(self, batch):
-        time.sleep(0.02 + 0.0005 * len(batch["x"]))
-        return super().predict(batch)
-
-
 @pytest.mark.chaos
 @pytest.mark.parametrize("backlog", [100, 10_000])
-def test_ten_times_the_capacity_still_gets_most_of_it_in_time(serve, backlog):
-    serve(factory=Accelerator, max_batch=8, limits=Limits(max_backlog=backlog))
+def test_ten_times_the_capacity_still_gets_most_of_it_in_time(plyfleet, server, backlog):
+    model = f"scale={Path(__file__).with_name('fragile.py')}:Accelerator"
+    plyfleet.start("worker", "--model", model, "--max-backlog", backlog).wait_for("serving version")
 
     async def in_time(client, rate, seconds, timeout):
         calls, began = [], time.monotonic()
@@ -149,7 +145,7 @@ def test_ten_times_the_capacity_still_gets_most_of_it_in_time(serve, backlog):
             await asyncio.sleep(0.002)
         outcomes = await asyncio.gather(*calls, return_exceptions=True)
         answered = sum(not isinstance(outcome, Exception) for outcome in outcomes)
-        return answered / (time.monotonic() - began)
+        return answered / (seconds + timeout)
 
     async def main():
         async with AsyncClient() as client:

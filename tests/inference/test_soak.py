@@ -2,9 +2,9 @@
 
 import asyncio
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from broker import AsyncClient
@@ -21,10 +21,8 @@ BOARD = np.zeros((2, 3, 3), np.uint8)
 
 def resident_kb(pid):
     """Of a process and all its descendants."""
-    process = Path(f"/proc/{pid}")
-    own = int(process.joinpath("status").read_text().split("VmRSS:")[1].split()[0])
-    children = [pid for path in process.glob("task/*/children") for pid in path.read_text().split()]
-    return own + sum(map(resident_kb, children))
+    process = psutil.Process(pid)
+    return sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]) >> 10
 
 
 def redis_state(server):

@@ -30,6 +30,9 @@ class Batcher:
         normal, low = self._lines
         return int(bool(low) and (not normal or self._low_waited >= LOW_TURN - 1))
 
+    def rows_ahead(self, priority: int) -> int:
+        return self._rows[priority]
+
     def is_full(self, max_batch: int) -> bool:
         """Whether the next batch has nothing to gain from more requests."""
         return self._rows[self.next_priority] >= max_batch or bool(self._suspects or self._long)

@@ -47,12 +47,16 @@ class Desk:
 
     def admit(self, deliveries: Iterable[Delivery], backlogged: bool) -> None:
         """With a backlog, a request that would be late must not take the place of one in time."""
-        now, needed = time.monotonic(), self.pace.time_needed if backlogged else 0.0
+        now, pace, max_batch = time.monotonic(), self.pace, self._shelf.current.max_batch
         for delivery in deliveries:
             if (request := self._check(delivery)) is None:
                 continue
-            ttl = request.ttl_ms / 1000
-            if delivery.sent + ttl - now < min(needed, 0.8 * ttl):
+            ttl, needed = request.ttl_ms / 1000, 0.0
+            if backlogged:
+                needed = pace.time_needed(self.batcher.rows_ahead(delivery.priority) / max_batch)
+            late = delivery.sent + ttl - now < min(needed, 0.8 * ttl)
+            pace.note_request(0 if late else request.rows, len(delivery.body))
+            if late:
                 self._refuse(delivery, request, _TOO_LATE)
             elif isinstance(served := self._shelf.get(request.version), Served):
                 self._hold(delivery, request, served)
@@ -102,12 +106,9 @@ class Desk:
         else:
             try:
                 limit = self._limits.max_message_bytes
-                request = decode_request(delivery.body, self._signature, limit)
+                return decode_request(delivery.body, self._signature, limit)
             except BadRequest as refusal:
                 error = refusal
-            else:
-                self.pace.note_request(request.rows, len(delivery.body))
-                return request
         self._refuse(delivery, None, error)
         return None
 

@@ -19,6 +19,7 @@ class Pace:
         self._request_rows, self._request_bytes = 16.0, float(1 << 20)
 
     def note_request(self, rows: int, size: int) -> None:
+        """One that is skipped has 0 rows, so that reads grow to get past many such at once."""
         self._request_rows += (rows - self._request_rows) * (1 - _MEMORY)
         self._request_bytes += (size - self._request_bytes) * (1 - _MEMORY)
 
@@ -41,14 +42,13 @@ class Pace:
         """Whether to read the next batch while this one computes."""
         return 0 < self.batch_seconds < _PREFETCH_BELOW
 
-    @property
-    def time_needed(self) -> float:
+    def time_needed(self, batches_ahead: float) -> float:
         """From reading a request to its caller having the reply, with a margin."""
-        return (3 if self.prefetches else 1.2) * self.batch_seconds + 0.01
+        return (batches_ahead + 1.3) * self.batch_seconds + 0.05
 
     def entries_for(self, rows: int) -> int:
         most = min(_ENTRIES_A_READ, 1 + int(_BYTES_A_READ / (self._request_bytes + 1)))
-        return min(math.ceil(rows / self._request_rows), most)
+        return min(math.ceil(rows / max(self._request_rows, 0.05)), most)
 
     def linger(self, held: int, crowd: float) -> float:
         """How long `held` requests should wait for the rest of a `crowd` of recent callers.
