@@ -1,6 +1,7 @@
 """Passwords, TLS, Unix sockets, and the users that docs/redis.md describes."""
 
 import re
+import shutil
 import subprocess
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -129,6 +130,8 @@ def test_tls_with_a_client_certificate(tmp_path, plyfleet):
     cert, key, port = tmp_path / "me.crt", tmp_path / "me.key", free_port()
     request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
     subprocess.run(["openssl", *request.split(), *names], check=True, capture_output=True)
     files = ("--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert)
     bare = f"rediss://127.0.0.1:{port}"

@@ -45,6 +45,9 @@ THOROUGH = "--phases examples,coverage,fuzzing --max-examples 50"
     "effort", [QUICK, pytest.param(THOROUGH, marks=pytest.mark.chaos)], ids=["quick", "thorough"]
 )
 def test_schemathesis_finds_no_server_error_or_broken_schema(gateway, tmp_path, effort):
+    # It also asks for timeouts of next to nothing, to which 504 is the right answer.
+    allowed = '[checks.not_a_server_error]\nexpected-statuses = ["2xx", "3xx", "4xx", 504]\n'
+    (tmp_path / "schemathesis.toml").write_text(allowed)
     checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
     command = [sys.executable, "-c", "from schemathesis.cli import schemathesis as s; s()", "run"]
     command += [f"{gateway.url}/openapi.json", "--checks", checks, "--seed", "1"]

@@ -7,6 +7,7 @@ import pytest
 
 from broker.errors import ModelError
 from tests.models.builders import load_current
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 from workers.games import load_game
 from workers.models import conversion, converter
@@ -53,8 +54,3 @@ def test_a_conversion_that_differs_from_keras_is_refused(monkeypatch):
     monkeypatch.setattr(conversion, "build_litert", lambda n, _: build(n, unpack(n.seed(1))))
     with pytest.raises(ModelError, match="LiteRT's 'policy' differs from Keras's"):
         conversion.Conversions().convert(network.manifest(None), network.seed(0), None)
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
-    return state.strip()[:1] not in ("", "Z")

@@ -5,9 +5,19 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import psutil
+
 from tests.support.waiting import wait_until
 
 PLYFLEET = [sys.executable, "-m", "cli"]
+
+
+def is_running(pid):
+    """False for a zombie too: in a container, nobody may be there to reap an orphan."""
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Process:

@@ -3,9 +3,11 @@
 import os
 import re
 import signal
-import subprocess
+
+import psutil
 
 from broker import Client
+from tests.support.processes import is_running
 
 DOUBLE = "double=models.py:Double"
 MODELS = """
@@ -25,18 +27,8 @@ class Broken(Double):
 """
 
 
-def is_running(pid):
-    """False for a zombie too: in a container, nobody may be there to reap an orphan."""
-    return _ps("stat", pid)[:1] not in ("", "Z")
-
-
 def command_line(pid):
-    return _ps("args", pid)
-
-
-def _ps(field, pid):
-    command = ["ps", "-ww", "-o", f"{field}=", "-p", str(pid)]
-    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    return " ".join(psutil.Process(pid).cmdline())
 
 
 class Up:
@@ -62,12 +54,7 @@ class Up:
 
     def family(self):
         """All its descendants now, whether it has spoken of them or not."""
-        table = subprocess.check_output(["ps", "-A", "-o", "pid=", "-o", "ppid="], text=True)
-        parents = dict(map(int, line.split()) for line in table.splitlines())
-        family = [self.process.pid]
-        for member in family:
-            family += [pid for pid, parent in parents.items() if parent == member]
-        return family[1:]
+        return [child.pid for child in psutil.Process(self.process.pid).children(recursive=True)]
 
     def interrupt(self):
         """Press Ctrl-C, and check that it ends well and leaves nothing behind."""

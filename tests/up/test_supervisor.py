@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from broker import BadRequest
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
-from tests.up.processes import is_running
 from workers.process.folder_lock import lock_folder
 from workers.process.supervisor import CannotStart, Program, Supervisor
 

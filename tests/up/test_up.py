@@ -13,10 +13,10 @@ from urllib.request import urlopen
 import pytest
 
 from broker import Client
-from tests.support.processes import PLYFLEET
+from tests.support.processes import PLYFLEET, is_running
 from tests.support.servers import Server
 from tests.support.waiting import wait_until
-from tests.up.processes import DOUBLE, command_line, is_running
+from tests.up.processes import DOUBLE, command_line
 from workers.process.server import choose_port
 
 

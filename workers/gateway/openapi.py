@@ -47,7 +47,8 @@ def _summary(entry: Entry) -> str:
 
 def _operation(summary: str, reply: Schema, status: str = "200", **more: Any) -> Schema:
     failure = {"description": "Why it failed", "content": {_JSON: {"schema": {"type": "object"}}}}
-    success = {"description": "Success", "content": {_JSON: {"schema": reply}}}
+    binary: Schema = {"application/octet-stream": {}} if reply is schemas.INFER_REPLY else {}
+    success = {"description": "Success", "content": {_JSON: {"schema": reply}, **binary}}
     return {"summary": summary, "responses": {status: success, "default": failure}, **more}
 
 
