@@ -54,6 +54,7 @@ class Heartbeat:
         self._transport, self._model, self._role, self._stats = transport, model, role, stats
         self._key = transport.keys(model).members
         self._done = threading.Event()
+        self._beating = threading.Lock()  # or an older beat could overtake a newer one
         self._thread = threading.Thread(target=self._run, name="heartbeat", daemon=True)
 
     def __enter__(self) -> Self:
@@ -66,8 +67,8 @@ class Heartbeat:
 
     def beat(self) -> None:
         """Post now. A failure is left for the role's own work to meet and report."""
-        document = json.dumps({"role": self._role, "stats": self._stats()}, default=float)
-        with suppress(FleetError):
+        with self._beating, suppress(FleetError):
+            document = json.dumps({"role": self._role, "stats": self._stats()}, default=float)
             self._transport.run(self._model, _BEAT, [self._key], [self.id, document, _LIFE_MS])
 
     def _run(self) -> None:

@@ -138,14 +138,17 @@ def test_ten_times_the_capacity_still_gets_most_of_it_in_time(plyfleet, server, 
     plyfleet.start("worker", "--model", model, "--max-backlog", backlog).wait_for("serving version")
 
     async def in_time(client, rate, seconds, timeout):
-        calls, began = [], time.monotonic()
+        answered, sent, began = [], 0, time.monotonic()
         while (elapsed := time.monotonic() - began) < seconds:
-            for _ in range(int(elapsed * rate) - len(calls)):
-                calls.append(client.submit("scale", np.ones(4, np.float32), timeout=timeout))
+            for _ in range(int(elapsed * rate) - sent):
+                call = client.submit("scale", np.ones(4, np.float32), timeout=timeout)
+                # Keeping the futures would stall this process in the garbage collector.
+                call.add_done_callback(lambda call: answered.append(not call.exception()))
+                sent += 1
             await asyncio.sleep(0.002)
-        outcomes = await asyncio.gather(*calls, return_exceptions=True)
-        answered = sum(not isinstance(outcome, Exception) for outcome in outcomes)
-        return answered / (seconds + timeout)
+        while len(answered) < sent:
+            await asyncio.sleep(0.01)
+        return sum(answered) / (seconds + timeout)
 
     async def main():
         async with AsyncClient() as client:

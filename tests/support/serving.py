@@ -7,6 +7,7 @@ import numpy as np
 
 from broker import TensorSpec
 from broker.catalog import Manifest
+from broker.directory import Directory
 from broker.signature import Signature
 from tests.support.waiting import wait_until
 from workers.inference.lane import Settings
@@ -56,7 +57,7 @@ class FactorySource(Source):
 class ThreadWorker:
     def __init__(self, transport, sources, **settings):
         self.worker = Worker(transport, sources, Settings(**settings))
-        self._stop = threading.Event()
+        self._stop, self._directory = threading.Event(), Directory(transport)
         self._running = ThreadPoolExecutor(1).submit(self.worker.run, self._stop)
         wait_until(self._is_ready, what="the worker to load its models")
 
@@ -67,7 +68,11 @@ class ThreadWorker:
     def _is_ready(self):
         if self._running.done():
             self._running.result()
-        return all(lane.state != "loading" for lane in self.worker.lanes)
+        return all(lane.state == "failed" or self._is_seen(lane) for lane in self.worker.lanes)
+
+    def _is_seen(self, lane):
+        states = {m.id: m.stats.get("state") for m in self._directory.members(lane.name)}
+        return states.get(lane._heartbeat.id) == "serving"
 
     def stop(self):
         self._stop.set()
