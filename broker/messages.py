@@ -115,7 +115,19 @@ class Request:
     select: dict[str, Sparse]
 
 
+class Envelope(NamedTuple):
+    """Enough of a request to refuse it, at a fraction of the cost of checking its tensors."""
+
+    address: Address
+    ttl_ms: float
+    fields: dict[str, Any]
+
+
 def decode_request(body: bytes, signature: Signature, limit: int) -> Request:
+    return read_request(open_envelope(body, limit), signature)
+
+
+def open_envelope(body: bytes, limit: int) -> Envelope:
     message = unpack(body, limit)
     reply_to = message.get("reply_to")
     address = Address(
@@ -126,6 +138,11 @@ def decode_request(body: bytes, signature: Signature, limit: int) -> Request:
         ttl_ms = DEFAULT_TTL_MS
     elif type(ttl_ms) not in (int, float) or not 0 < ttl_ms <= MAX_TTL_MS:
         raise BadRequest(f"ttl_ms: expected 1 to {MAX_TTL_MS:,}, got {brief(ttl_ms)}")
+    return Envelope(address, ttl_ms, message)
+
+
+def read_request(envelope: Envelope, signature: Signature) -> Request:
+    address, ttl_ms, message = envelope
     inputs = decode_inputs(message.get("inputs"), signature, "inputs")
     rows = signature.check_inputs(inputs)
     select = _decode_select(message.get("select"), signature, rows)

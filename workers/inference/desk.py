@@ -2,18 +2,20 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from concurrent.futures import Future
 
 from broker.calls import backlog_full
 from broker.directory import Limits
 from broker.errors import BadRequest, FleetError, ModelError, Overloaded, Timeout
 from broker.messages import (
+    Envelope,
     Request,
-    decode_request,
     encode_error,
     encode_reply,
     find_address,
+    open_envelope,
+    read_request,
 )
 from broker.request_queue import SUSPECT_DELIVERY, Answer, Delivery
 from workers.inference.batcher import Batcher
@@ -45,27 +47,16 @@ class Desk:
         """Requests that wait for their version to be loaded."""
         self._parked_bytes = 0
 
-    def admit(self, deliveries: Iterable[Delivery], backlogged: bool) -> None:
+    def admit(self, deliveries: Sequence[Delivery], backlogged: bool) -> None:
         """With a backlog, a request that would be late must not take the place of one in time."""
-        now, pace, max_batch = time.monotonic(), self.pace, self._shelf.current.max_batch
+        now, rows, size = time.monotonic(), 0, 0
         for delivery in deliveries:
-            if (request := self._check(delivery)) is None:
-                continue
-            ttl, needed = request.ttl_ms / 1000, 0.0
-            if backlogged:
-                needed = pace.time_needed(self.batcher.rows_ahead(delivery.priority) / max_batch)
-            late = delivery.sent + ttl - now < min(needed, 0.8 * ttl)
-            pace.note_request(0 if late else request.rows, len(delivery.body))
-            if late:
-                self._refuse(delivery, request, _TOO_LATE)
-            elif isinstance(served := self._shelf.get(request.version), Served):
-                self._hold(delivery, request, served)
-            elif self._parked_bytes < _PARKED_BYTES:
-                self.parked.append((delivery, request, served))
-                self._parked_bytes += len(delivery.body)
-            else:
-                error = Overloaded("too many requests are waiting for their versions to load")
-                self._refuse(delivery, request, error)
+            size += len(delivery.body)
+            if (request := self._check(delivery, now, backlogged)) is not None:
+                self._accept(delivery, request)
+                rows += request.rows
+        if deliveries:
+            self.pace.note_read(len(deliveries), rows, size)
 
     def unpark(self) -> None:
         parked, self.parked, now = self.parked, [], time.monotonic()
@@ -96,8 +87,9 @@ class Desk:
             self._collect(job, result, now)
         return len(parts)
 
-    def _check(self, delivery: Delivery) -> Request | None:
+    def _check(self, delivery: Delivery, now: float, backlogged: bool) -> Request | None:
         error: FleetError
+        envelope = None
         if not delivery.deliveries:
             error = backlog_full(self._model)
         elif delivery.deliveries > SUSPECT_DELIVERY:
@@ -105,12 +97,30 @@ class Desk:
             error = _SET_ASIDE
         else:
             try:
-                limit = self._limits.max_message_bytes
-                return decode_request(delivery.body, self._signature, limit)
+                envelope = open_envelope(delivery.body, self._limits.max_message_bytes)
+                ttl = envelope.ttl_ms / 1000
+                needed = self._time_needed(delivery.priority, ttl) if backlogged else 0.0
+                if delivery.sent + ttl - now >= needed:
+                    return read_request(envelope, self._signature)
+                error = _TOO_LATE
             except BadRequest as refusal:
                 error = refusal
-        self._refuse(delivery, None, error)
+        self._refuse(delivery, envelope, error)
         return None
+
+    def _time_needed(self, priority: int, ttl: float) -> float:
+        ahead = self.batcher.rows_ahead(priority) / self._shelf.current.max_batch
+        return self.pace.time_needed(ahead, ttl)
+
+    def _accept(self, delivery: Delivery, request: Request) -> None:
+        if isinstance(served := self._shelf.get(request.version), Served):
+            self._hold(delivery, request, served)
+        elif self._parked_bytes < _PARKED_BYTES:
+            self.parked.append((delivery, request, served))
+            self._parked_bytes += len(delivery.body)
+        else:
+            error = Overloaded("too many requests are waiting for their versions to load")
+            self._refuse(delivery, request, error)
 
     def _hold(self, delivery: Delivery, request: Request, served: Served) -> None:
         self.batcher.add(Job(delivery, request, delivery.sent + request.ttl_ms / 1000, served))
@@ -139,7 +149,9 @@ class Desk:
         self.batcher.drop(job)
         self._refuse(job.delivery, job.request, result)
 
-    def _refuse(self, delivery: Delivery, request: Request | None, error: FleetError) -> None:
+    def _refuse(
+        self, delivery: Delivery, request: Request | Envelope | None, error: FleetError
+    ) -> None:
         if not self._tally.errors[error.code] and isinstance(error, ModelError):
             log.error("%s: %s (further model errors are only counted)", self._model, error)
         self._tally.errors[error.code] += 1

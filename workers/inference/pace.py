@@ -18,10 +18,11 @@ class Pace:
         self._rows = self._rows_variance = self._covariance = 0.0
         self._request_rows, self._request_bytes = 16.0, float(1 << 20)
 
-    def note_request(self, rows: int, size: int) -> None:
-        """One that is skipped has 0 rows, so that reads grow to get past many such at once."""
-        self._request_rows += (rows - self._request_rows) * (1 - _MEMORY)
-        self._request_bytes += (size - self._request_bytes) * (1 - _MEMORY)
+    def note_read(self, entries: int, rows: int, size: int) -> None:
+        """`rows` leaves out what was refused, so reads grow to get past much of that at once."""
+        weight = 1 - _MEMORY**entries
+        self._request_rows += (rows / entries - self._request_rows) * weight
+        self._request_bytes += (size / entries - self._request_bytes) * weight
 
     def note_batch(self, rows: int, seconds: float) -> None:
         """Fit seconds = fixed + slope * rows to recent batches, if their sizes differ enough."""
@@ -42,13 +43,19 @@ class Pace:
         """Whether to read the next batch while this one computes."""
         return 0 < self.batch_seconds < _PREFETCH_BELOW
 
-    def time_needed(self, batches_ahead: float) -> float:
-        """From reading a request to its caller having the reply, with a margin."""
-        return (batches_ahead + 1.3) * self.batch_seconds + 0.05
+    def time_needed(self, batches_ahead: float, ttl: float) -> float:
+        """From reading a request to its caller having the reply, with a margin.
+
+        A fresh request with none ahead is always tried, or one slow batch could refuse them all.
+        """
+        batch = 1.3 * self.batch_seconds
+        return batches_ahead * batch + min(batch + 0.05, 0.8 * ttl)
 
     def entries_for(self, rows: int) -> int:
         most = min(_ENTRIES_A_READ, 1 + int(_BYTES_A_READ / (self._request_bytes + 1)))
-        return min(math.ceil(rows / max(self._request_rows, 0.05)), most)
+        # Where most are refused, a read that falls short leaves the model idle for another.
+        each = self._request_rows if self._request_rows > 0.5 else max(self._request_rows / 2, 0.02)
+        return min(math.ceil(rows / each), most)
 
     def linger(self, held: int, crowd: float) -> float:
         """How long `held` requests should wait for the rest of a `crowd` of recent callers.
