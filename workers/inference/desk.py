@@ -80,9 +80,8 @@ class Desk:
         results = compute(parts)
         now, rows = time.monotonic(), sum(end - start for _, start, end in parts)
         self.pace.note_batch(rows, now - began)
-        self._tally.rows += rows
-        self._tally.batches += 1
-        self._tally.busy_seconds += now - began
+        waits = [began - job.delivery.sent for job, start, _ in parts if not start]
+        self._tally.note_batch(rows, now - began, waits)
         for (job, _, _), result in zip(parts, results, strict=True):
             self._collect(job, result, now)
         return len(parts)

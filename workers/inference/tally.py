@@ -16,6 +16,11 @@ class Tally:
     errors: Counter[str] = field(default_factory=Counter)
     began: float = field(default_factory=time.monotonic)
 
+    def note_batch(self, rows: int, seconds: float, waits: list[float]) -> None:
+        self.rows += rows
+        self.batches += 1
+        self.busy_seconds += seconds
+
     def mark(self) -> "Tally":
         """The totals now, for a later `describe` to start from."""
         return replace(self, errors=Counter(dict(self.errors)), began=time.monotonic())
