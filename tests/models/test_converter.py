@@ -6,35 +6,40 @@ import sys
 import pytest
 
 from broker.errors import ModelError
-from tests.models.builders import load_current
+from tests.models.builders import load_current, saved, trained
 from tests.support.processes import is_running
 from tests.support.waiting import wait_until
-from workers.games import load_game
 from workers.models import conversion, converter
+from workers.models.backend import load_keras
 from workers.models.converter import CONVERTER
-from workers.models.residual import Residual
-from workers.models.weights import unpack
+from workers.models.files import read_model_file
 
 PARENT = """
 import sys
 from broker.catalog import Version
 from workers.models.converter import CONVERTER
-from workers.models.residual import Residual
 from workers.models.sources import open_source
 from workers.models.specs import ModelSpec
 
-source = open_source(ModelSpec("tictactoe"))
-network = Residual.for_game(source.game)
-model = source.load(Version(0, "", network.manifest(None), 0, 0), network.seed(0))
+source = open_source(ModelSpec("net", sys.argv[1]))
+manifest, weights = source._describe()
+model = source.load(Version(0, "", manifest, 0, 0), weights)
 print(model.runtime, "tensorflow" in sys.modules, CONVERTER._child[0].pid, flush=True)
 sys.stdin.read()
 """
 
 
-def test_the_parent_is_quiet_has_no_tensorflow_and_takes_its_child_with_it(monkeypatch):
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    keras = load_keras()
+    network = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, name="y")])
+    return saved(network, tmp_path_factory.mktemp("keras") / "net.keras")
+
+
+def test_the_parent_is_quiet_has_no_tensorflow_and_takes_its_child_with_it(monkeypatch, file):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen([sys.executable, "-c", PARENT], text=True, **pipes) as parent:
+    with subprocess.Popen([sys.executable, "-c", PARENT, file], text=True, **pipes) as parent:
         runtime, has_tensorflow, child = parent.stdout.readline().split()
         assert is_running(child)
         parent.kill()
@@ -42,15 +47,15 @@ def test_the_parent_is_quiet_has_no_tensorflow_and_takes_its_child_with_it(monke
     wait_until(lambda: not is_running(child))
 
 
-def test_a_child_that_has_gone_is_replaced(source, registry):
-    opened = source("tictactoe", runtime="litert")
+def test_a_child_that_has_gone_is_replaced(source, registry, file):
+    opened = source("net", file, runtime="litert")
     CONVERTER._child = CONVERTER._child or converter._spawn()
     CONVERTER._child[0].kill()
     assert load_current(opened, registry()).runtime == "litert"
 
 
-def test_a_conversion_that_differs_from_keras_is_refused(monkeypatch):
-    network, build = Residual.for_game(load_game("tictactoe")), conversion.build_litert
-    monkeypatch.setattr(conversion, "build_litert", lambda n, _: build(n, unpack(n.seed(1))))
-    with pytest.raises(ModelError, match="LiteRT's 'policy' differs from Keras's"):
-        conversion.Conversions().convert(network.manifest(None), network.seed(0), None)
+def test_a_conversion_that_differs_from_keras_is_refused(monkeypatch, file):
+    monkeypatch.setattr(conversion, "set_weights", lambda *_: None)  # it keeps the file's own
+    manifest, weights = read_model_file(file)
+    with open(file, "rb") as graph, pytest.raises(ModelError, match="'y' differs from Keras's"):
+        conversion.Conversions().convert(manifest, trained(weights, 1), graph.read())

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from tests.support.waiting import wait_until
 from workers.games import load_game
 from workers.models.residual import Residual, _slides
 from workers.models.residual_keras import build_keras
+from workers.models.residual_numpy import forward
 from workers.models.samples import sample_batch
 from workers.models.traced import TracedGraph, padded_sizes
 from workers.models.weights import pack, set_weights, shapes_of, unpack, weights_of
@@ -19,15 +21,30 @@ from workers.models.weights import pack, set_weights, shapes_of, unpack, weights
 CONNECT_FOUR = "examples/connect_four.py:ConnectFour"
 
 
-@pytest.mark.parametrize("game", ["tablut", "reversi", "tictactoe", CONNECT_FOUR])
-def test_litert_equals_keras_at_every_batch_size(source, game):
+@pytest.mark.parametrize(
+    ("game", "changes"),
+    [
+        *((game, {}) for game in ("tablut", "reversi", "tictactoe", CONNECT_FOUR)),
+        ("tablut", {"blocks": 1, "filters": 5, "policy": (9, 9, 32), "spatial": False}),
+        ("reversi", {"blocks": 4, "filters": 24, "policy": (8, 8)}),
+    ],
+)
+def test_litert_at_every_batch_size_and_its_reference_equal_keras(source, game, changes):
     opened = source("net", game=game, runtime="litert")
-    network = Residual.for_game(load_game(game))
-    weights = trained(network.seed(0), seed=1)
-    version = version_of(network.manifest(None), weights)
-    model = opened.load(version, weights)
+    network = replace(Residual.for_game(load_game(game)), **changes)
+    for seed in (1, 2):  # the second reuses the first's graph and plan
+        weights = trained(network.seed(seed), seed)
+        version = version_of(network.manifest(None), weights)
+        model = opened.load(version, weights)
+    keras_model = opened.keras_model(version, weights)
     assert model.runtime == "litert"
-    assert_like_keras(model, opened.keras_model(version, weights), sizes=range(1, 65, 3))
+    assert_like_keras(model, keras_model, sizes=range(1, 65))
+    reference = SimpleNamespace(
+        inputs=model.inputs,
+        outputs=model.outputs,
+        predict=lambda batch: forward(network, unpack(weights), batch["board"]),
+    )
+    assert_like_keras(reference, keras_model, tolerance=1e-5)
 
 
 def test_the_policy_head_pairs_each_tablut_move_with_its_own_two_squares():

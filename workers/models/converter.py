@@ -1,4 +1,4 @@
-"""The child process that converts and checks versions, and the worker's end of it.
+"""The child process that converts and checks users' Keras graphs, and the worker's end of it.
 
 TensorFlow's Python would hold the GIL against serving, and its converter leaks. In a child it does
 neither harm: the child leaves when it has grown or sat idle, and the next job starts another.

@@ -35,7 +35,7 @@ def load_exported(path: str | Path, threads: int = 1) -> Model:
 def load_saved(version: Version, weights: bytes, threads: int = 1) -> Model:
     """A version of a built-in network, which needs no TensorFlow either."""
     from workers.models import residual
-    from workers.models.residual_litert import build_litert
+    from workers.models.verified import load_residual
     from workers.models.weights import unpack
 
     manifest = version.manifest
@@ -46,7 +46,7 @@ def load_saved(version: Version, weights: bytes, threads: int = 1) -> Model:
         )
     with blaming(f"cannot load version {version.number}", BadRequest):
         network = residual.Residual.from_json(manifest.architecture)
-        return LiteRTModel(build_litert(network, unpack(weights)), manifest.signature, threads)
+        return load_residual(network, unpack(weights, network.shapes()), threads)
 
 
 def _load_publishable(path: Path, threads: int) -> Model:

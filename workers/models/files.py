@@ -17,6 +17,7 @@ from workers.models.residual_litert import serialize
 from workers.models.source import Source
 from workers.models.specs import parse_outputs
 from workers.models.stamps import STAMP_NAME, read_stamp, write_stamp
+from workers.models.verified import load_residual
 from workers.models.weights import pack, set_weights, unpack
 from workers.process.durable import write_atomically
 
@@ -85,6 +86,11 @@ def _encode(manifest: Manifest, weights: bytes, suffix: str, graph: bytes | None
         model = graphs.build_graph(manifest, graph)
         set_weights(model, weights)
         return write_keras(model, manifest)
-    converted = schema.ModelT.InitFromPackedBuf(Conversions().convert(manifest, weights, graph))
+    if manifest.architecture["kind"] == residual.KIND:
+        network = residual.Residual.from_json(manifest.architecture)
+        content = load_residual(network, unpack(weights, network.shapes())).content
+    else:
+        content = Conversions().convert(manifest, weights, graph)
+    converted = schema.ModelT.InitFromPackedBuf(content)
     converted.description = write_stamp(manifest)
     return serialize(converted)

@@ -1,12 +1,13 @@
 """The built-in residual policy-value network, described once and free of any framework.
 
 `Residual.wire` states its layers to a `Builder`. One builder draws fresh weights, one makes the
-Keras model, and one writes the LiteRT model, so the three cannot drift apart.
+Keras model, one writes the LiteRT model and one computes in NumPy, so they cannot drift apart.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -138,7 +139,7 @@ class Residual:
         return pack(self._draw(number))
 
     def shapes(self) -> Shapes:
-        return {name: array.shape for name, array in self._draw(0).items()}
+        return _shapes(self)
 
     def _draw(self, number: int) -> dict[str, Array]:
         seeder = _Seeder(number)
@@ -146,6 +147,12 @@ class Residual:
         return seeder.weights
 
 
+@lru_cache(maxsize=16)
+def _shapes(network: Residual) -> Shapes:
+    return {name: array.shape for name, array in network._draw(0).items()}
+
+
+@lru_cache(maxsize=16)
 def _slides(side: int) -> Array:
     """For each action, start * squares + end. One that would leave the board stops at its edge."""
     row, column, direction, distance = np.indices((side, side, 4, side - 1))

@@ -1,10 +1,11 @@
 """The residual network written straight into LiteRT's file format.
 
-TensorFlow's converter needs most of a second for each version, and leaks. This needs a few
-milliseconds, and the result is checked against Keras all the same.
+TensorFlow's converter needs most of a second for each version, and leaks. Here a network's graph
+is written once, and each version only fills in its weights.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import flatbuffers
@@ -23,9 +24,10 @@ _TYPES = {
 
 
 def build_litert(network: Residual, weights: Mapping[str, Array]) -> bytes:
-    builder = _LiteRTBuilder(weights)
-    builder.graph.outputs = list(network.wire(builder))
-    return serialize(builder.model)
+    """`weights` must have the network's shapes."""
+    with np.errstate(all="ignore"):  # weights that give NaN fail the check, which says so
+        folded = {name: array.astype(np.float32).tobytes() for name, array in _fold(weights)}
+    return b"".join(folded[p] if isinstance(p, str) else p for p in _template(network))
 
 
 def serialize(model: Any) -> bytes:
@@ -36,11 +38,42 @@ def serialize(model: Any) -> bytes:
     return bytes(builder.Output())
 
 
-class _LiteRTBuilder:
-    """Its tensors are indices into the graph's table of them."""
+def _fold(weights: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
+    """Each layer's kernel, output axis first, and its bias, with any batch norm folded in."""
+    for layer in (name.removesuffix("/kernel") for name in weights if name.endswith("/kernel")):
+        kernel, bias = weights[f"{layer}/kernel"], weights.get(f"{layer}/bias")
+        if bias is None:
+            gamma, beta, mean, variance = (
+                weights[f"{layer}_norm/{part}"].astype(np.float64)
+                for part in ("gamma", "beta", "moving_mean", "moving_variance")
+            )
+            scale = gamma / np.sqrt(variance + NORM_EPSILON)
+            kernel, bias = kernel * scale, beta - mean * scale
+        yield f"{layer}/kernel", kernel.transpose(-1, *range(kernel.ndim - 1))
+        yield f"{layer}/bias", bias
 
-    def __init__(self, weights: Mapping[str, Array]) -> None:
-        self._weights = weights
+
+@lru_cache(maxsize=16)
+def _template(network: Residual) -> tuple[bytes | str, ...]:
+    """The network's file in pieces: bytes, and between them the names of the weights."""
+    builder = _LiteRTBuilder()
+    builder.graph.outputs = list(network.wire(builder))
+    content = serialize(builder.model)
+    written, origin = schema.Model.GetRootAs(content), np.frombuffer(content, np.uint8).ctypes.data
+    views = {name: written.Buffers(buffer).DataAsNumpy() for name, buffer in builder.blanks.items()}
+    pieces: list[bytes | str] = []
+    done = 0
+    for start, name in sorted((view.ctypes.data - origin, name) for name, view in views.items()):
+        pieces += content[done:start], name
+        done = start + len(views[name])
+    return *pieces, content[done:]
+
+
+class _LiteRTBuilder:
+    """Its tensors are indices into the graph's table of them. `blanks` are its weights' buffers."""
+
+    def __init__(self) -> None:
+        self.blanks: dict[str, int] = {}
         self._codes: list[int] = []
         self.graph = schema.SubGraphT(tensors=[], operators=[])
         self.model = schema.ModelT(
@@ -61,11 +94,11 @@ class _LiteRTBuilder:
 
     def conv(self, name: str, x: int, planes: int, size: int, *, hidden: bool = True) -> int:
         options = schema.Conv2DOptionsT(padding=schema.Padding.SAME, strideW=1, strideH=1)
-        inputs = [x, *self._kernel_and_bias(name, hidden)]
+        inputs = [x, *self._kernel_and_bias(name, (planes, size, size, self._shape(x)[-1]))]
         return self._op(_Op.CONV_2D, inputs, (*self._shape(x)[:2], planes), options)
 
     def dense(self, name: str, x: int, units: int, *, hidden: bool = True) -> int:
-        inputs = [x, *self._kernel_and_bias(name, hidden)]
+        inputs = [x, *self._kernel_and_bias(name, (units, *self._shape(x)))]
         return self._op(_Op.FULLY_CONNECTED, inputs, (units,), schema.FullyConnectedOptionsT())
 
     def pairs(self, x: int, y: int, chosen: Array) -> int:
@@ -93,19 +126,10 @@ class _LiteRTBuilder:
         target = self._constant(np.array([-1, *shape], np.int32))
         return self._op(_Op.RESHAPE, [x, target], shape, name=name)
 
-    def _kernel_and_bias(self, name: str, hidden: bool) -> list[int]:
-        """With the batch norm folded in, and the kernel's output axis first."""
-        kernel = self._weights[f"{name}/kernel"].astype(np.float64)
-        if hidden:
-            gamma, beta, mean, variance = (
-                self._weights[f"{name}_norm/{part}"].astype(np.float64)
-                for part in ("gamma", "beta", "moving_mean", "moving_variance")
-            )
-            scale = gamma / np.sqrt(variance + NORM_EPSILON)
-            kernel, bias = kernel * scale, beta - mean * scale
-        else:
-            bias = self._weights[f"{name}/bias"]
-        return [self._constant(a.astype(np.float32)) for a in (np.moveaxis(kernel, -1, 0), bias)]
+    def _kernel_and_bias(self, layer: str, kernel: Shape) -> Iterator[int]:
+        for part, shape in (("kernel", kernel), ("bias", kernel[:1])):
+            self.blanks[f"{layer}/{part}"] = len(self.model.buffers)
+            yield self._constant(np.zeros(shape, np.float32))
 
     def _op(
         self, code: int, inputs: Sequence[int], shape: Shape, options: Any = None, name: str = ""

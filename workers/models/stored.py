@@ -7,6 +7,7 @@ from typing import Any
 from broker.catalog import Catalog, Manifest, Version
 from broker.errors import BadRequest, ModelError, UnknownModel
 from broker.registry import Registry
+from broker.tensors import Array
 from workers.games import BUILT_IN
 from workers.models import graphs, residual
 from workers.models.backend import load_tensorflow, tensorflow_is_loaded, uses_gpu
@@ -14,7 +15,7 @@ from workers.models.checked import CheckedModel
 from workers.models.converter import CONVERTER
 from workers.models.failures import blaming
 from workers.models.keras_file import read_keras
-from workers.models.litert import LiteRTModel
+from workers.models.litert import LiteRTModel, Plan
 from workers.models.model import Model
 from workers.models.registering import adopt, register_once
 from workers.models.residual import Residual
@@ -22,6 +23,7 @@ from workers.models.runtime import RuntimeOptions
 from workers.models.source import Source
 from workers.models.specs import ModelSpec
 from workers.models.traced import TracedGraph
+from workers.models.verified import load_residual
 from workers.models.weights import set_weights
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,7 @@ class StoredSource(Source):
     def __init__(self, spec: ModelSpec, options: RuntimeOptions) -> None:
         super().__init__(spec, options)
         self._traced: dict[str, TracedGraph] = {}
+        self._plans: dict[str, Plan] = {}
         self._unconvertible: set[str] = set()
         CONVERTER.join(self)
 
@@ -68,12 +71,11 @@ class StoredSource(Source):
     def _load_keras(self, manifest: Manifest, weights: bytes) -> Model:
         options, graph = self.options, manifest.digest(b"")
         # Bad weights are the version's fault, and no reason to give up on LiteRT.
-        graphs.fitting_arrays(manifest, weights)
+        arrays = graphs.fitting_arrays(manifest, weights)
         if self._wants_tensorflow() or graph in self._unconvertible:
             return self._on_tensorflow(manifest, weights)
         try:
-            content = CONVERTER.convert(manifest, weights, self.keras_file)
-            return LiteRTModel(content, manifest.signature, options.thread_count, options.max_batch)
+            return self._on_litert(manifest, weights, arrays)
         except ModelError as error:
             if options.runtime == "litert" or not CONVERTER.serves(self):
                 raise
@@ -85,6 +87,19 @@ class StoredSource(Source):
 
     def _wants_tensorflow(self) -> bool:
         return self.options.runtime == "tensorflow" or uses_gpu(self.options)
+
+    def _on_litert(self, manifest: Manifest, weights: bytes, arrays: dict[str, Array]) -> Model:
+        graph = manifest.digest(b"")
+        threads, max_batch = self.options.thread_count, self.options.max_batch
+        plan = self._plans.get(graph)
+        if manifest.architecture["kind"] == residual.KIND:
+            network = Residual.from_json(manifest.architecture)
+            model = load_residual(network, arrays, threads, max_batch, plan)
+        else:
+            content = CONVERTER.convert(manifest, weights, self.keras_file)
+            model = LiteRTModel(content, manifest.signature, threads, max_batch, plan=plan)
+        self._plans[graph] = model.plan
+        return model
 
     def _on_tensorflow(self, manifest: Manifest, weights: bytes) -> Model:
         options, graph = self.options, manifest.digest(b"")
