@@ -40,6 +40,11 @@ class Manifest:
     game: str | None = None
     algorithm: str | None = None
 
+    @property
+    def deterministic(self) -> bool:
+        """Whether equal rows are known to get equal answers: only of the built-in network."""
+        return self.architecture.get("kind") == "residual"
+
     def digest(self, weights: bytes) -> str:
         described = json.dumps([self.signature.to_json(), self.architecture], sort_keys=True)
         digest = hashlib.sha256(described.encode())

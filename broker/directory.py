@@ -38,6 +38,8 @@ class ModelInfo:
     backlog: int
     episode_backlog: int
     members: tuple[Member, ...]
+    deterministic: tuple[int, ...] = ()
+    """The versions that are known to give equal answers for equal rows."""
 
     @property
     def inputs(self) -> Mapping[str, TensorSpec]:
@@ -175,6 +177,7 @@ def _describe(
         backlog=lengths[0] + lengths[1],
         episode_backlog=lengths[2],
         members=members,
+        deterministic=tuple(json.loads(text.get("deterministic", "[]"))),
     )
 
 

@@ -239,11 +239,13 @@ def _by_hand(catalog: Catalog, label: str, number: int) -> Catalog:
 def _summary(catalog: Catalog) -> list[str]:
     """What game clients may read of the catalog: fields and their values, in turn."""
     manifest = catalog.latest.manifest
+    deterministic = [n for n, version in catalog.versions.items() if version.manifest.deterministic]
     summary = {
         "format": str(STORE_FORMAT),
         "signature": json.dumps(catalog.signature.to_json()),
         "labels": json.dumps(catalog.labels),
         "versions": json.dumps(sorted(catalog.versions)),
+        "deterministic": json.dumps(sorted(deterministic)),
         "mode": catalog.mode,
         "game": manifest.game or "",
         "algorithm": manifest.algorithm or "",
