@@ -5,11 +5,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from broker.catalog import Catalog, Manifest, Version
+from broker.directory import Directory
 from broker.errors import BadRequest, ModelError, UnknownVersion
 from broker.lease import Lease
 from broker.registry import Registry
 from workers.models import graphs, residual
 from workers.models.source import Source
+from workers.report.losses import post_losses
 from workers.training.checkpoint import Checkpoint
 from workers.training.folder import ModelFolder
 
@@ -61,6 +63,7 @@ class Lineage:
             # It came in the instant since we last looked, and must not be buried under ours.
             self._registry.publish(theirs.manifest, self.weights(theirs), lease=lease)
         self._folder.mirror(self._registry)
+        post_losses(Directory(self._registry.transport), self._registry.model, catalog)
         return catalog.latest
 
     def _start_from(self, wanted: str, catalog: Catalog) -> None:
