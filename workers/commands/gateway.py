@@ -7,12 +7,16 @@ import typer
 
 from workers.commands import options
 from workers.commands.options import option
+from workers.commands.role import role
+from workers.process.monitor import Monitor
 
 app = typer.Typer()
 
 
 @app.command()
+@role
 def gateway(
+    monitor: Monitor,
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
     host: Annotated[str, option("--host", "The address to listen on.")] = "127.0.0.1",
@@ -26,13 +30,15 @@ def gateway(
     ] = False,
     timeout: Annotated[float, option("--timeout", "Seconds that a call may take.")] = 10.0,
     max_message_mb: options.MaxMessageMb = None,
+    game: Annotated[
+        list[str] | None,
+        option("--game", "Your own game, for the dashboard: module:Class or file.py:Class."),
+    ] = None,
     access_log: Annotated[bool, option("--access-log", "Log each request.")] = False,
 ) -> None:
     """Serve the fleet over HTTP. With PLYFLEET_TOKEN set, callers need that bearer token."""
-    from workers.process.stopping import stop_on_signals
-
-    stop = stop_on_signals()
     from broker.transport import Transport
+    from workers.games import load_game
     from workers.gateway.context import Context, Settings
     from workers.gateway.server import Server, listen
 
@@ -40,8 +46,9 @@ def gateway(
     sites = ",".join(allowed_origins or ()).split(",")
     origins = tuple(filter(None, (site.strip().rstrip("/") for site in sites)))
     max_body = max_message_mb << 20 if max_message_mb else Settings.max_body
+    games = tuple(map(load_game, game or ()))
     with Transport(redis, namespace) as transport:
         transport.check_login()
-        context = Context(transport, Settings(timeout, max_body, token, origins))
+        context = Context(transport, Settings(timeout, max_body, token, origins, games))
         with listen(host, port, loopback_only=not (token or no_auth)) as listener:
-            Server(context, stop, access_log).run([listener])
+            Server(context, monitor, access_log).run([listener])

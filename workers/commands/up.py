@@ -6,6 +6,8 @@ import typer
 
 from workers.commands import options
 from workers.commands.options import option
+from workers.commands.role import role
+from workers.process.monitor import Monitor
 
 app = typer.Typer()
 
@@ -19,7 +21,9 @@ def _playing(flag: str, help: str, **settings: Any) -> Any:
 
 
 @app.command()
+@role
 def up(
+    monitor: Monitor,
     context: typer.Context,
     model: options.ModelSources,
     game: options.Game = None,
@@ -41,7 +45,7 @@ def up(
     interval: Annotated[
         float, option("--interval", "Seconds between lines of progress, when piped.", min=0)
     ] = 10,
-    gateway: Annotated[bool, option("--gateway", "Serve HTTP too.")] = False,
+    gateway: Annotated[bool, option("--gateway", "Serve the dashboard and HTTP too.")] = False,
     gateway_port: Annotated[
         int | None,
         option("--gateway-port", "Of the gateway; 0 for any free one.", min=0, max=65535),
@@ -103,15 +107,12 @@ def up(
     """Run a whole fleet on this machine: Redis, a worker, trainers and, if asked, self-play."""
     import threading
 
-    from workers.process.stopping import stop_on_signals
-
-    stop = stop_on_signals()
     if minutes is not None:
-        alarm = threading.Timer(60 * minutes, stop.set)
+        alarm = threading.Timer(60 * minutes, monitor.stop.set)
         alarm.daemon = True
         alarm.start()
 
     from workers.commands.up_fleet import run_fleet
     from workers.commands.up_plan import Plan
 
-    run_fleet(Plan(context.params), data_dir, port, redis, interval, stop)
+    run_fleet(Plan(context.params), data_dir, port, redis, interval, monitor)

@@ -1,7 +1,6 @@
 """The life of `up`: start Redis, restore, start the roles, watch them, and stop in order."""
 
 import logging
-import threading
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -13,9 +12,11 @@ from broker.registry import Registry
 from broker.transport import Transport
 from workers.commands.up_plan import SERVICES, Plan
 from workers.models.specs import ModelSpec
+from workers.process.family import Family
 from workers.process.folder_lock import lock_folder
+from workers.process.monitor import Monitor
 from workers.process.patience import patiently
-from workers.process.server import PrivateServer
+from workers.process.server import PrivateServer, choose_port
 from workers.process.supervisor import CannotStart, Child, Program, Supervisor
 from workers.report.observer import Observer, Report
 from workers.report.screens import Screen, open_screen
@@ -36,8 +37,10 @@ class LocalFleet:
         transport: Transport,
         supervisor: Supervisor,
         screen: Screen,
+        monitor: Monitor,
     ) -> None:
         self._plan = plan
+        self._monitor, self._family = monitor, Family()
         self._supervisor = supervisor
         self._screen = screen
         self._environment = plan.environment(transport.url)
@@ -50,7 +53,10 @@ class LocalFleet:
         self._trouble = ""
         self._steps = 0
 
-    def run(self, stop: threading.Event) -> None:
+    def run(self) -> None:
+        monitor, stop = self._monitor, self._monitor.stop
+        monitor.hang, monitor.awaited = self._family.hang, self._awaited
+        monitor.exports.append(self._family.export)
         patiently(self._restore, stop)
         if stop.is_set():
             return
@@ -84,6 +90,10 @@ class LocalFleet:
         self._trouble = ""
         self._screen.show(list(self._reports.values()))
 
+    def _awaited(self) -> str | None:
+        has_all_roles = len(self._served) == len(self._plan.specs)
+        return self._family.awaited() or (None if has_all_roles else "starting")
+
     def _tend(self, spec: ModelSpec) -> None:
         model, report = spec.name, self._observer.look(spec.name)
         workers = report.snapshot.running("worker")
@@ -98,17 +108,24 @@ class LocalFleet:
                 self._failures[model] = str(ours.stats.get("error"))
         if report.snapshot.trainer is None:  # or else the trainer keeps the folder
             self._mirror(model)
+        for process in report.snapshot.processes:
+            if process.hung:
+                self._supervisor.replace(process.pid)
 
     def _start_followers(self, spec: ModelSpec) -> None:
         """Only a model that has loaded shows whether it can be trained, and what it plays."""
         catalog = self._registries[spec.name].catalog()
-        self._served.add(spec.name)
         for program in (self._plan.trainer(spec, catalog), *self._plan.players(spec, catalog)):
             if program:
                 self._start(program)
+        self._served.add(spec.name)
 
     def _start(self, program: Program) -> Child:
-        program = replace(program, environment=self._environment)
+        environment = dict(self._environment)
+        if self._plan.is_monitored:
+            self._family.ports[program.name] = port = choose_port(0)
+            environment["PLYFLEET_METRICS_PORT"] = str(port)
+        program = replace(program, environment=environment)
         return self._supervisor.start(program, partial(self._screen.relay, program.name))
 
     def _restore(self) -> None:
@@ -133,21 +150,21 @@ def run_fleet(
     port: int | None,
     url: str | None,
     interval: float,
-    stop: threading.Event,
+    monitor: Monitor,
 ) -> None:
-    """Run until `stop` is set, on the Redis at `url`, or with none on a private one at `port`."""
+    """Run until told to stop, on the Redis at `url`, or with none on a private one at `port`."""
     with ExitStack() as stack:
         lock = stack.enter_context(lock_folder(data_dir))
-        screen = stack.enter_context(open_screen(interval))
+        screen = stack.enter_context(open_screen(interval, plan.logs_json))
         supervisor = stack.enter_context(Supervisor(holding=[lock]))
         if not url:
             server = PrivateServer(data_dir / "_redis", port)
-            server.start(supervisor, stop)
+            server.start(supervisor, monitor.stop)
             url = server.url
         transport = stack.enter_context(Transport(url, plan.namespace))
         record_address(data_dir, url)
         stack.callback(forget_address, data_dir)
         screen.announce(f"Redis: {transport.where}")
         if plan.gateway_port:
-            screen.announce(f"gateway: http://127.0.0.1:{plan.gateway_port}")
-        LocalFleet(plan, data_dir, transport, supervisor, screen).run(stop)
+            screen.announce(f"dashboard and gateway: http://127.0.0.1:{plan.gateway_port}")
+        LocalFleet(plan, data_dir, transport, supervisor, screen, monitor).run()

@@ -10,7 +10,7 @@ from broker.errors import BadRequest
 from workers.games import BUILT_IN, load_game
 from workers.models import graphs, residual
 from workers.models.specs import ModelSpec, parse_specs
-from workers.process.cores import available_cores
+from workers.process.cores import available_cores, usual_threads
 from workers.process.server import choose_port
 from workers.process.supervisor import Program
 from workers.selfplay.remote import outputs_for
@@ -22,6 +22,7 @@ SERVICES, CLIENTS = 1, 2
 
 _PLYFLEET = (sys.executable, "-P", "-m", "cli")  # -P: never a cli.py of the user's
 _USUAL_GATEWAY_PORT = 8000
+_EVERY_ROLE = ("namespace", "log_format", "log_level", "hang_seconds")
 _NETWORK = ("model", "game", "outputs", "blocks", "filters")
 _RUNTIME = ("runtime", "device", "mixed_precision", "max_batch", "max_wait_ms")
 _LIMITS = ("max_backlog", "max_episode_backlog", "max_message_mb")
@@ -49,6 +50,8 @@ class Plan:
         self._shares = share_cores(available_cores())
         self.specs = parse_specs(*self._pick(*_NETWORK).values())
         self.namespace: str = given["namespace"]
+        self.logs_json: bool = given["log_format"] == "json"
+        self.is_monitored: bool = given["metrics_port"] is not None
         self._refuse_idle_options()
         self.gateway_port = (
             choose_port(given["gateway_port"], _USUAL_GATEWAY_PORT) if given["gateway"] else None
@@ -57,17 +60,20 @@ class Plan:
     def environment(self, url: str) -> dict[str, str]:
         """The variables that `up` has read are blanked: it alone decides which role gets what."""
         blank = {f"PLYFLEET_{name.upper()}": "" for name in self._given}
-        fleet = {"PLYFLEET_REDIS": url, "PLYFLEET_NAMESPACE": self.namespace}
+        shared = {"redis": url, **self._pick(*_EVERY_ROLE)}
+        fleet = {f"PLYFLEET_{name.upper()}": str(value) for name, value in shared.items()}
         return {**blank, **fleet, "TYPER_USE_RICH": "0"}  # so that a usage error is one line
 
     def worker(self) -> Program:
-        threads = self._given["threads"] or (self._given["selfplay"] and self._shares.threads)
+        usual = self._shares.threads if self._given["selfplay"] else usual_threads(alone=False)
+        threads = self._given["threads"] or usual
         serving = self._pick(*_NETWORK, *_RUNTIME, *_LIMITS)
         return _role("worker", "worker", SERVICES, **serving, threads=threads)
 
     def gateway(self) -> Program:
         limit = self._pick("max_message_mb")
-        return _role("gateway", "gateway", CLIENTS, port=self.gateway_port, **limit)
+        own = sorted({s.game for s in self.specs if s.game and s.game not in BUILT_IN})
+        return _role("gateway", "gateway", CLIENTS, port=self.gateway_port, game=own, **limit)
 
     def trainer(self, spec: ModelSpec, catalog: Catalog) -> Program | None:
         if self._given["no_trainer"]:

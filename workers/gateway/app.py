@@ -11,15 +11,18 @@ from starlette.middleware.cors import CORSMiddleware
 from broker.errors import FleetError
 from workers.gateway.access import RequireToken
 from workers.gateway.answers import on_fleet_error, on_http_error
+from workers.gateway.board import Board
 from workers.gateway.context import Context
 from workers.gateway.episodes import Episodes
 from workers.gateway.kserve import JSON_LENGTH, PROBES, KServe
-from workers.gateway.pages import FILES, Pages
+from workers.gateway.overview import Overview
+from workers.gateway.pages import FILES, BrowsersToDashboard, Pages
 from workers.gateway.several import Several
 
 
 def build_app(context: Context) -> FastAPI:
     """Plain routes and plain ASGI middleware: validating a tensor with pydantic is slow."""
+    board = Board(context)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -28,8 +31,10 @@ def build_app(context: Context) -> FastAPI:
             following = asyncio.create_task(context.roster.follow())
             yield
             following.cancel()
+            await asyncio.to_thread(board.fleet.close)
 
-    parts = (KServe(context), Several(context), Episodes(context), Pages(context))
+    api = (KServe(context), Several(context), Episodes(context))
+    parts = (*api, Overview(context), board, Pages(context))
     app = FastAPI(
         routes=[route for part in parts for route in part.routes()],
         exception_handlers={FleetError: on_fleet_error, HTTPException: on_http_error},
@@ -39,6 +44,7 @@ def build_app(context: Context) -> FastAPI:
     )
     if token := context.settings.token:
         app.add_middleware(RequireToken, token, frozenset([*PROBES, *FILES]))
+    app.add_middleware(BrowsersToDashboard)
     if origins := context.settings.origins:  # outermost, since a preflight carries no token
         app.add_middleware(
             CORSMiddleware,

@@ -1,21 +1,27 @@
 """What every route works with."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from broker import AsyncClient
 from broker.directory import Limits
 from broker.transport import Transport
+from workers.games import Game
 from workers.gateway.roster import Roster
 
 
 @dataclass(frozen=True)
 class Settings:
-    """timeout: seconds that a call may take. max_body: bytes, once inflated."""
+    """
+    timeout: seconds that a call may take. max_body: bytes, once inflated.
+    games: the user's own, for the dashboard's board.
+    """
 
     timeout: float = 10.0
     max_body: int = Limits.max_message_bytes
     token: str | None = None
     origins: tuple[str, ...] = ()
+    games: tuple[Game[Any], ...] = ()
 
 
 class Context:

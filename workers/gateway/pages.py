@@ -1,21 +1,35 @@
-"""The API page. Its files are open to all; what it shows comes with the token."""
+"""The dashboard and the API page. Their files are open to all; their data needs the token."""
 
 import asyncio
+from importlib.resources import files
 from pathlib import Path
 
+from starlette.datastructures import Headers
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from workers.gateway.answers import answer
 from workers.gateway.context import Context
 from workers.gateway.openapi import describe_api
 
-FILES = {"/docs": "api.html", "/static/api.js": "api.js", "/static/api.css": "api.css"}
 _FOLDER = Path(__file__).with_name("static")
+FILES = {
+    "/dashboard": _FOLDER / "dashboard.html",
+    "/docs": _FOLDER / "api.html",
+    **{f"/static/{file.name}": file for file in _FOLDER.iterdir() if file.suffix != ".html"},
+    "/static/chart.js": Path(str(files("chartkick")), "django/static/chartkick/Chart.bundle.js"),
+}
+COMPRESSED = [Middleware(GZipMiddleware, compresslevel=1)]
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
+    "Vary": "Accept",
 }
 
 
@@ -32,8 +46,20 @@ class Pages:
         return answer(await asyncio.to_thread(describe_api, context.transport, entries, secured))
 
 
-def _file(path: str, name: str) -> Route:
-    async def send(request: Request) -> Response:
-        return FileResponse(_FOLDER / name, headers=_HEADERS)
+class BrowsersToDashboard:
+    """At `/` a browser gets the dashboard. This comes before the token, which it cannot send."""
 
-    return Route(path, send)
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") == "/" and "text/html" in Headers(scope=scope).get("accept", ""):
+            scope = {**scope, "path": "/dashboard"}
+        await self._app(scope, receive, send)
+
+
+def _file(path: str, file: Path) -> Route:
+    async def send(request: Request) -> Response:
+        return FileResponse(file, headers=_HEADERS)
+
+    return Route(path, send, middleware=COMPRESSED)

@@ -38,7 +38,8 @@ class Several:
 
     async def home(self, request: Request) -> Response:
         names = list(await self._roster.entries())
-        return answer({"message": "plyfleet is up; its API page is at /docs", "models": names})
+        document = {"message": "plyfleet is up; its API page is at /docs", "models": names}
+        return answer(document, headers={"Vary": "Accept"})  # browsers get the dashboard
 
     async def predict(self, request: Request) -> Response:
         fields = await read_fields(request, self._settings.max_body)

@@ -1,23 +1,13 @@
 // Draws the gateway's OpenAPI document. Whatever comes from the fleet is set as text, never as HTML.
 
-const TOKEN = "plyfleet-token";
-const LONGEST_RESULT = 20000;
-const find = (selector, root = document) => root.querySelector(selector);
-const copyOf = (id) => find(id).content.firstElementChild.cloneNode(true);
-// Relative to this page, so that it works under a proxy's prefix, and never on another host.
-const urlOf = (path) => new URL("./" + path.replace(/^\//, ""), location).href;
-const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+import { call, copyOf, find, hasToken, keepToken, urlOf, whyRefused } from "./page.js";
 
-function call(method, path, body) {
-  const token = sessionStorage.getItem(TOKEN);
-  const headers = { "Content-Type": "application/json" };
-  if (token) headers.Authorization = `Bearer ${token}`;
-  return fetch(urlOf(path), { method, headers, body });
-}
+const LONGEST_RESULT = 20000;
+const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 function curl(path, body) {
   const words = ["curl", quoted(urlOf(path))];
-  if (sessionStorage.getItem(TOKEN)) words.push('-H "Authorization: Bearer $PLYFLEET_TOKEN"');
+  if (hasToken()) words.push('-H "Authorization: Bearer $PLYFLEET_TOKEN"');
   if (body) words.push("-H 'Content-Type: application/json' -d", quoted(body));
   return words.join(" ");
 }
@@ -86,7 +76,7 @@ async function load() {
     const api = await response.json();
     find("#login").hidden = response.status !== 401;
     if (response.status !== 401) return response.ok ? draw(api) : api.error;
-    return sessionStorage.getItem(TOKEN) ? "That token is wrong." : "This gateway needs its token.";
+    return whyRefused();
   } catch (error) {
     return String(error);
   }
@@ -94,7 +84,7 @@ async function load() {
 
 find("#login").onsubmit = async (event) => {
   event.preventDefault();
-  sessionStorage.setItem(TOKEN, find("#token").value.trim());
+  keepToken(find("#token").value);
   find("#notice").textContent = await load();
 };
 find("#notice").textContent = await load();

@@ -1,0 +1,109 @@
+"""The dashboard's figures: one look at the fleet a second, and none while nobody watches."""
+
+import asyncio
+import copy
+import math
+import time
+from dataclasses import asdict
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from broker.catalog import Catalog
+from broker.directory import Directory
+from broker.errors import Disconnected, Unavailable
+from broker.registry import Registry
+from broker.session import in_thread
+from workers.gateway.answers import to_json
+from workers.gateway.board import why_no_board
+from workers.gateway.context import Context
+from workers.gateway.pages import COMPRESSED
+from workers.report.losses import read_losses
+from workers.report.observer import Observer, Report
+from workers.report.snapshot import Process
+from workers.report.text import facts, printable
+
+_FRESH_SECONDS = 1.0
+_WINDOW_SECONDS = 10.0
+_TWO_BEATS = 1.5  # seconds; before that, a process's rates are those of its whole life
+
+
+class Overview:
+    def __init__(self, context: Context) -> None:
+        self._context, self._directory = context, Directory(context.transport)
+        self._look: asyncio.Task[bytes] | None = None
+        self._looked = -math.inf
+        self._start_watching()
+
+    def routes(self) -> list[Route]:
+        return [Route("/dashboard/fleet", self.show, middleware=COMPRESSED)]
+
+    async def show(self, request: Request) -> Response:
+        if trouble := self._context.roster.trouble:
+            raise copy.copy(trouble)
+        age = time.monotonic() - self._looked
+        if self._look is None or (self._look.done() and age >= _FRESH_SECONDS):
+            if age > _WINDOW_SECONDS:
+                self._start_watching()
+            self._looked = time.monotonic()
+            self._look = asyncio.create_task(in_thread(self._read))
+        document = await asyncio.shield(self._look)
+        return Response(document, 200, {"Cache-Control": "no-store"}, "application/json")
+
+    def _start_watching(self) -> None:
+        self._observer = Observer(self._context.transport, _WINDOW_SECONDS)
+        self._since = time.monotonic()
+
+    def _read(self) -> bytes:
+        measured = time.monotonic() - self._since >= _TWO_BEATS
+        models = [self._model(self._observer.look(name)) for name in self._directory.names()]
+        return to_json({"time": time.time(), "measured": measured, "models": models})
+
+    def _model(self, report: Report) -> dict[str, Any]:
+        now, said = report.snapshot, dict(facts(report))
+        return {
+            "name": now.model,
+            "game": now.game,
+            "no_board": why_no_board(now.game, self._context.settings.games),
+            "problems": [printable(problem) for problem in report.problems],
+            "learning": said.get("learning"),
+            "bottleneck": said.get("bottleneck"),
+            "rates": asdict(report.rates),
+            "backlog": now.backlog,
+            "workers": [_worker(worker) for worker in now.running("worker")],
+            "roles": {r: said[r] for r in ("trainer", "self-play", "arena") if r in said},
+            "sides": [printable(side) for side in now.sides],
+            "ratings": now.ratings,
+            "mode": now.mode,
+            "labels": list(now.labels.items()),
+            **self._history(now.model),
+        }
+
+    def _history(self, model: str) -> dict[str, Any]:
+        if (catalog := self._catalog(model)) is None:
+            return {"versions": [], "losses": []}
+        versions = [
+            {"number": n, "digest": v.digest, "created": v.created, "steps": v.notes.get("steps")}
+            for n, v in sorted(catalog.versions.items(), reverse=True)
+        ]
+        losses = read_losses(self._directory, model, catalog)
+        return {"versions": versions, "losses": list(losses.items())}
+
+    def _catalog(self, model: str) -> Catalog | None:
+        try:
+            return Registry(self._context.transport, model).find()
+        except Disconnected:
+            raise
+        except Unavailable:  # it is damaged or closed to this login, as the problems say
+            return None
+
+
+def _worker(worker: Process) -> dict[str, Any]:
+    return {
+        "id": worker.id,
+        "state": printable(worker.state),
+        "version": worker.version if "version" in worker.stats else None,
+        "runtime": printable(str(worker.stats.get("runtime") or "")),
+    }
