@@ -1,0 +1,125 @@
+// A game against the network. The gateway knows the rules; this only keeps the moves.
+
+import { drawSquares } from "./squares.js";
+import { ask, capital, fill, find, make, percent } from "./page.js";
+import { labelsOf, split, tints } from "./panels.js";
+
+const FAVOURITES = 4;
+let model = null;
+let position = null; // as the gateway last gave it
+let request = null; // the one whose answer is awaited
+let failure = null; // { words, moves }
+
+const side = () => Number(find("#side").value);
+const actions = () => position?.played.map(({ action }) => action) ?? [];
+const isOwnTurn = () => position?.outcome === null && position.turn === side();
+const mayMove = () => isOwnTurn() && !request;
+
+function offer(selector, choices) {
+  const menu = find(selector);
+  const chosen = menu.value;
+  fill(selector, ...choices.map(([words, value]) => new Option(words, value)));
+  if (choices.some(([, value]) => String(value) === chosen)) menu.value = chosen;
+}
+
+function offerVersions() {
+  const numbers = model.versions.map(({ number }) => number);
+  const words = (number) => [number, ...labelsOf(model, number)].join(" · ");
+  const choices = numbers.map((number) => [words(number), number]);
+  const chosen = find("#version").value;
+  if (/^\d+$/.test(chosen) && !numbers.includes(Number(chosen))) choices.push([`${chosen} · pruned`, chosen]);
+  offer("#version", [["current", "current"], ...choices]);
+}
+
+export function offerBoard(shown) {
+  const isNew = ["name", "game", "no_board"].some((key) => shown[key] !== model?.[key]);
+  const isBack = !model?.workers.some(isServing) && shown.workers.some(isServing);
+  model = shown;
+  fill("#game", model.game);
+  fill("#no-board", model.no_board && `${capital(model.no_board)}.`);
+  find("#table").hidden = Boolean(model.no_board);
+  if (isNew) {
+    position = request = failure = null;
+    fill("#version");
+    fill("#side");
+  }
+  if (isNew || document.activeElement !== find("#version")) offerVersions(); // not under an open menu
+  if (isNew && !model.no_board) go([]);
+  else if (isBack && failure) go(failure.moves);
+}
+
+const isServing = ({ state }) => state === "serving";
+
+/** Shows the position after `moves`, and lets the network move for as long as it is its turn. */
+async function go(moves, reply = false) {
+  const simulations = reply ? Number(find("#simulations").value) : null;
+  const own = (request = { moves, simulations, version: find("#version").value });
+  failure = null;
+  draw();
+  const answer = await ask(`/dashboard/board/${model.name}`, own).catch((error) => error);
+  if (own !== request) return;
+  request = null;
+  if (answer instanceof Error) {
+    failure = { words: answer.message, moves };
+    return draw();
+  }
+  if (!position) offer("#side", answer.sides.map((name, place) => [name, place]));
+  position = answer;
+  if (position.outcome === null && !isOwnTurn()) return go(actions(), true);
+  draw();
+}
+
+const play = (action) => mayMove() && go([...actions(), action]);
+const lastOwnMove = () => position?.played.findLastIndex((move) => move.side === side()) ?? -1;
+
+function describeTurn() {
+  if (failure) return `${capital(failure.words)}.`;
+  if (!position) return "Loading the rules…";
+  if (position.outcome !== null) return ["You lose.", "It is a draw.", "You win."][1 + position.outcome * (side() ? -1 : 1)];
+  if (request) return "Thinking…";
+  const last = position.played.at(-1);
+  return `${last && last.side !== side() ? `It played ${last.name}. ` : ""}Your move.`;
+}
+
+function evaluation({ sides, value, version, outcome }) {
+  const [lead, [one, other]] = [Math.max(-1, Math.min(1, outcome ?? value)), tints(sides)];
+  const part = (place, share, kind) => [`${sides[place]} ${percent(share)}`, share, kind];
+  const parts = [part(0, (1 + lead) / 2, one), part(1, (1 - lead) / 2, other)];
+  return outcome === null ? split("Expected score", `by version ${version}`, parts) : split("Final score", "", parts);
+}
+
+function favourite({ name, share }) {
+  const bar = make("i");
+  bar.style.width = `${100 * share}%`;
+  return make("li", make("b", name), make("span", bar), percent(share));
+}
+
+function draw() {
+  const hints = find("#hints").checked;
+  fill("#turn", describeTurn());
+  find("#turn").classList.toggle("failed", Boolean(failure));
+  find("#retry").hidden = !failure;
+  find("#undo").ariaDisabled = lastOwnMove() < 0;
+  find("#board").hidden = find("#extras").hidden = !position;
+  find("#opinion").hidden = !position || !hints;
+  find("#table").ariaBusy = Boolean(request);
+  fill("#played", position?.played.map(({ name }) => name).join(" "));
+  if (!position) return;
+  const { legal, sides, turn } = position;
+  const favourites = make("ol", ...legal.slice(0, FAVOURITES).map(favourite));
+  fill("#evaluation", evaluation(position));
+  fill("#preferences", ...(legal.length ? [make("p", `Preferred for ${sides[turn]}`, make("small", "before search")), favourites] : []));
+  const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
+  const choices = (isOwnTurn() ? legal.toSorted(byName) : []).map(({ name, action }) => [name, action]);
+  offer("#legal", [["Any move", ""], ...choices]);
+  drawSquares(position, { hints, play: mayMove() && play });
+}
+
+find("#undo").onclick = () => lastOwnMove() >= 0 && go(actions().slice(0, lastOwnMove()));
+find("#restart").onclick = find("#side").onchange = () => go([]);
+find("#retry").onclick = find("#version").onchange = () => go(failure?.moves ?? request?.moves ?? actions());
+find("#hints").onchange = draw;
+find("#typed").onsubmit = (event) => {
+  event.preventDefault();
+  play(Number(find("#legal").value));
+};

@@ -1,0 +1,118 @@
+// The parts of the dashboard that are words and tables.
+
+import { interval, rated } from "./curves.js";
+import { capital, fill, find, make, number, percent } from "./page.js";
+
+const MODES = {
+  auto: "current follows the newest",
+  gated: "current moves by winning a match",
+  pinned: "current is pinned",
+};
+
+/** The fleet's sentences mark commands with backticks. */
+const prose = (text) => capital(text).split("`").map((part, n) => (n % 2 ? make("code", part) : part));
+const empty = (text) => make("p.empty", text);
+export const labelsOf = (model, version) => model.labels.filter(([, n]) => n === version).map(([label]) => label);
+
+/** A sentence whose first words, up to a colon or a semicolon, are its answer. */
+function answer(sentence) {
+  const [, head, rest] = sentence.match(/^([^:;]*)[:;]? ?(.*)$/s);
+  return [make("strong", capital(head)), make("span", ...prose(rest))];
+}
+
+export function drawVerdict({ learning, bottleneck, problems, workers }, measured) {
+  const serving = workers.some(({ state }) => state === "serving");
+  const unhindered = serving ? "nothing: the fleet keeps up with its clients" : "no worker: none is serving it";
+  fill("#learning", ...answer(learning ?? "not in training: no trainer or arena is running"));
+  find("#learning").dataset.answer = learning?.split(":")[0] ?? "";
+  fill("#bottleneck", ...answer(measured ? (bottleneck ?? unhindered) : "measuring: it takes two heartbeats"));
+  fill("#problems", ...problems.map((problem) => make("li", ...prose(problem))));
+}
+
+function table(headings, rows) {
+  const row = (kind, cells) => make("tr", ...cells.map((cell) => make(kind, ...[cell].flat())));
+  return make("table", make("thead", row("th", headings)), make("tbody", ...rows.map((cells) => row("td", cells))));
+}
+
+/** `parts` are [words, count, class]. */
+export function split(title, note, parts) {
+  const total = parts.reduce((sum, [, count]) => sum + count, 0);
+  const pieces = parts.map(([, count, kind]) => {
+    const piece = make(`i.${kind}`);
+    piece.style.flexGrow = count / total;
+    return piece;
+  });
+  const keys = parts.map(([words, , kind]) => make("span", make(`i.${kind}`), words));
+  const heading = make("p", title, make("small", note));
+  return make("div.split", heading, make("div.bar", ...pieces), make("div.keys", ...keys));
+}
+
+/** The sides' own colours if they are white and black, and otherwise two of the page's. */
+export function tints(sides) {
+  return [...sides].sort().join() === "black,white" ? sides : ["first", "second"];
+}
+
+function results(title, sides, first, draws, second) {
+  const [games, [one, other]] = [first + draws + second, tints(sides)];
+  const part = (words, count, kind) => [`${words} ${percent(count / games)}`, count, kind];
+  const parts = [part(`${sides[0]} wins`, first, one), part("draws", draws, "drawn"), part(`${sides[1]} wins`, second, other)];
+  return games > 0 && split(title, `${number(games)} games`, parts);
+}
+
+export function drawResults(model) {
+  const { first, draw, second } = model.rates.results;
+  const newest = rated(model).at(-1);
+  const scores = Object.entries(newest?.by_side ?? {});
+  const sides = scores.map(([side]) => side);
+  const bars = [
+    results("Self-play", model.sides, first, draw, second),
+    ...scores.map(([side, { wins, draws, losses }], place) => {
+      const counts = place ? [losses, draws, wins] : [wins, draws, losses];
+      return results(`Version ${newest.version} as ${side}, in the arena`, sides, ...counts);
+    }),
+  ].filter(Boolean);
+  fill("#results", ...(bars.length ? bars : [empty("No results from self-play or the arena.")]));
+}
+
+export function drawWorkers({ workers, roles, rates }, measured) {
+  const rows = workers.map(({ id, state, version, runtime }) => {
+    const own = measured && rates.workers[id];
+    const name = Object.assign(make("span.name", id.replace(/^worker-|-\w+$/g, "")), { title: id });
+    return [
+      [name, make("small", runtime)],
+      make(state === "serving" ? "span.chip" : "span.chip.odd", state === "serving" ? `v${version}` : state),
+      own ? number(own.rows) : "–",
+      own?.queue_wait ? `${number(1000 * own.queue_wait.p99)} ms` : "–",
+      own ? percent(own.busy) : "–",
+    ];
+  });
+  const serving = workers.filter(({ state }) => state === "serving").length;
+  const headings = ["Worker", "Version", "Rows/s", "p99 wait", "Busy"];
+  fill("#worker-note", `${serving} serving`);
+  fill("#workers", rows.length ? table(headings, rows) : empty("No worker is running."));
+  const others = Object.entries(roles).map(([role, words]) => [make("dt", capital(role)), make("dd", words)]);
+  fill("#roles", ...others.flat());
+}
+
+function age(seconds) {
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= size) ?? [];
+  return size ? `${Math.floor(seconds / size)} ${unit} ago` : "just now";
+}
+
+export function drawVersions(model, time) {
+  const rows = model.versions.map(({ number: version, digest, created, steps }) => {
+    const rating = model.ratings.find((each) => each.version === version);
+    const labels = labelsOf(model, version).map((label) => make(label === "current" ? "span.chip" : "span.chip.plain", label));
+    return [
+      [make("b", version), ...labels],
+      rating ? [number(Math.round(rating.elo)), make("small", interval(rating))] : "–",
+      rating ? number(rating.games) : "–",
+      Number.isFinite(steps) ? number(steps) : "–",
+      age(time - created),
+      make("code", digest.slice(0, 8)),
+    ];
+  });
+  const headings = ["Version", "Elo", "Rated games", "Steps", "Published", "Digest"];
+  fill("#version-note", rows.length && `${rows.length} kept; ${MODES[model.mode] ?? model.mode}`);
+  fill("#versions", rows.length ? table(headings, rows) : empty("No version is registered."));
+}
