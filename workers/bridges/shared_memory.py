@@ -19,6 +19,7 @@ from broker.signature import Signature, TensorSpec
 from broker.tensors import NUMERIC, Array
 from workers.bridges.shared_objects import Engine
 from workers.process.patience import Outage
+from workers.process.pulse import beat
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +91,7 @@ class Bridge:
             if layout := self._find_layout():
                 log.info("answering with %s: %s", self._model, layout)
                 while not self._is_over():
+                    beat()
                     self.step(layout)
         finally:
             log.info(

@@ -6,6 +6,8 @@ import typer
 
 from workers.commands import options
 from workers.commands.options import option
+from workers.commands.role import role
+from workers.process.monitor import Monitor
 
 if TYPE_CHECKING:
     from workers.selfplay.arena.match import Match
@@ -23,7 +25,9 @@ Seed = Annotated[int | None, option("--seed", "For openings and the anchors' cho
 
 
 @app.command()
+@role
 def arena(
+    monitor: Monitor,
     model: options.ModelName,
     game: options.Game = None,
     gate: Annotated[
@@ -49,24 +53,31 @@ def arena(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Rate a model's versions as they come, and in gated mode promote those that win."""
-    from workers.process.stopping import stop_on_signals
-
-    stop = stop_on_signals()
-
     from broker import Client
     from broker.transport import Transport
     from workers.games import load_game
+    from workers.process.stopping import exiting_at_once
+    from workers.report import metrics
     from workers.selfplay.actor import await_model
+    from workers.selfplay.arena.court import warm_up
     from workers.selfplay.arena.gate import Gate
     from workers.selfplay.arena.loop import Arena, ArenaSettings
     from workers.selfplay.remote import built_in_game
 
     settings = ArenaSettings(gate, Gate(threshold, games), simulations, share, seed)
-    rules = load_game(game) if game else None
+    rules, stop = load_game(game) if game else None, monitor.stop
     with Client(redis, namespace=namespace) as fleet, Transport(redis, namespace) as transport:
+        with exiting_at_once(stop):
+            transport.check_login()
+            warm_up(rules or load_game("tictactoe"))  # the built-in games share their kernels
+        monitor.set_ready()
         if info := await_model(fleet, model, stop):
             rules = rules or built_in_game(model, info.game)
-            Arena(fleet, transport, model, rules, data_dir, settings, stop).run()
+            rater = Arena(fleet, transport, model, rules, data_dir, settings, stop)
+            monitor.exports.append(
+                lambda sheet: metrics.arena(sheet, model, rater.stats(), rater.newest)
+            )
+            rater.run()
 
 
 @app.command()

@@ -1,19 +1,21 @@
 """`plyfleet selfplay`: one actor."""
 
-import os
-import signal
 from typing import Annotated
 
 import typer
 
 from workers.commands import options
 from workers.commands.options import option
+from workers.commands.role import role
+from workers.process.monitor import Monitor
 
 app = typer.Typer()
 
 
 @app.command()
+@role
 def selfplay(
+    monitor: Monitor,
     model: options.ModelName,
     game: options.Game = None,
     simulations: Annotated[
@@ -47,18 +49,21 @@ def selfplay(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Play a model against itself, and send the games to its trainer."""
-    for number in (signal.SIGTERM, signal.SIGINT):  # nothing is held yet, and compiling is slow
-        signal.signal(number, lambda *_: os._exit(0))
+    from workers.process.pulse import Pulse, find_hang
+    from workers.process.stopping import exiting_at_once
 
-    from broker import Client
-    from broker.presence import Heartbeat
-    from broker.transport import Transport
-    from workers.games import load_game
-    from workers.process.stopping import stop_on_signals
-    from workers.selfplay.actor import Actor, await_model
-    from workers.selfplay.hall import Plan
-    from workers.selfplay.remote import built_in_game
-    from workers.selfplay.search import compile_kernels
+    with exiting_at_once(stop := monitor.stop):
+        from broker import Client
+        from broker.presence import Heartbeat
+        from broker.transport import Transport
+        from workers.games import load_game
+        from workers.report import metrics
+        from workers.selfplay.actor import Actor, await_model
+        from workers.selfplay.hall import Plan
+        from workers.selfplay.remote import built_in_game
+        from workers.selfplay.search import compile_kernels
+
+        rules = load_game(game) if game else None
 
     plan = Plan(
         simulations=simulations,
@@ -71,13 +76,16 @@ def selfplay(
         algorithm=algorithm,
         seed=seed,
     )
-    rules = load_game(game) if game else None
     with Client(redis, namespace, timeout) as fleet, Transport(redis, namespace) as transport:
-        transport.check_login()
-        compile_kernels(rules or load_game("tictactoe"))  # the built-in games share theirs
-        stop = stop_on_signals()
+        with exiting_at_once(stop):
+            transport.check_login()
+            compile_kernels(rules or load_game("tictactoe"))  # the built-in games share theirs
+        monitor.set_ready()
         if (info := await_model(fleet, model, stop)) is None:
             return
         actor = Actor(fleet, info, rules or built_in_game(model, info.game), plan, stop)
-        with Heartbeat(transport, model, "selfplay", actor.tally.stats):
+        stats = actor.tally.stats
+        monitor.exports.append(lambda sheet: metrics.selfplay(sheet, model, stats()))
+        heartbeat = Heartbeat(transport, model, "selfplay", lambda: stats() | {"hung": find_hang()})
+        with heartbeat, Pulse("self-play"):
             actor.run()

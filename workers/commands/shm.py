@@ -6,12 +6,16 @@ import typer
 
 from workers.commands import options
 from workers.commands.options import option
+from workers.commands.role import role
+from workers.process.monitor import Monitor
 
 app = typer.Typer()
 
 
 @app.command()
+@role
 def shm(
+    monitor: Monitor,
     semaphore: Annotated[str, typer.Argument(help="The name of the engine's POSIX semaphore.")],
     segment: Annotated[str, typer.Argument(help="The name of its shared memory segment.")],
     model: options.ModelName,
@@ -28,17 +32,21 @@ def shm(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Answer a C++ engine that asks through POSIX shared memory."""
-    from workers.process.stopping import stop_on_signals
-
-    stop = stop_on_signals()
     from broker import Client
     from broker.keys import check_name
     from broker.messages import check_version
     from workers.bridges.shared_memory import Bridge
     from workers.bridges.shared_objects import attach
+    from workers.process.pulse import Pulse
+    from workers.report import metrics
 
     name, wanted = check_name(model), check_version(version)
     with Client(redis, namespace, timeout) as fleet:
-        if engine := attach(semaphore, segment, wait, stop):
-            with engine:
-                Bridge(engine, fleet, name, wanted, stop).run()
+        if engine := attach(semaphore, segment, wait, monitor.stop):
+            with engine, Pulse("the bridge"):
+                bridge = Bridge(engine, fleet, name, wanted, monitor.stop)
+                monitor.exports.append(
+                    lambda sheet: metrics.shm(sheet, name, bridge.requests, bridge.fleet_seconds)
+                )
+                monitor.set_ready()
+                bridge.run()

@@ -6,12 +6,16 @@ import typer
 
 from workers.commands import options
 from workers.commands.options import option
+from workers.commands.role import role
+from workers.process.monitor import Monitor
 
 app = typer.Typer()
 
 
 @app.command()
+@role
 def trainer(
+    monitor: Monitor,
     model: options.ModelSource,
     algorithm: Annotated[
         str, option("--algorithm", "alphazero, reinforce, module:Class or file.py:Class.")
@@ -58,9 +62,6 @@ def trainer(
     import os
     from contextlib import closing
 
-    from workers.process.stopping import stop_on_signals
-
-    stop = stop_on_signals()
     # TensorFlow turns oneDNN on only for recent Intel CPUs, yet its convolutions win on others.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
@@ -90,4 +91,4 @@ def trainer(
     runtime = RuntimeOptions("tensorflow", device.value, threads)
     with Transport(redis, namespace) as transport, closing(open_source(spec, runtime)) as source:
         registry, folder = Registry(transport, spec.name), ModelFolder(data_dir, spec.name)
-        run_trainer(source, registry, folder, load_algorithm(algorithm, runtime), settings, stop)
+        run_trainer(source, registry, folder, load_algorithm(algorithm, runtime), settings, monitor)

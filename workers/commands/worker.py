@@ -6,12 +6,16 @@ import typer
 
 from workers.commands import options
 from workers.commands.options import option
+from workers.commands.role import role
+from workers.process.monitor import Monitor
 
 app = typer.Typer()
 
 
 @app.command()
+@role
 def worker(
+    monitor: Monitor,
     model: options.ModelSources,
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
@@ -34,9 +38,6 @@ def worker(
     ] = 1.5,
 ) -> None:
     """Serve models: gather requests into batches, and take up new versions live."""
-    from workers.process.stopping import stop_on_signals
-
-    stop = stop_on_signals()
     from broker.directory import Limits
     from broker.transport import Transport
     from workers.inference.lane import Settings
@@ -54,4 +55,7 @@ def worker(
     )
     settings = Settings(limits, None if max_wait_ms is None else max_wait_ms / 1000, lease_seconds)
     with Transport(redis, namespace) as transport:
-        Worker(transport, sources, settings).run(stop)
+        serving = Worker(transport, sources, settings)
+        monitor.awaited = serving.awaited
+        monitor.exports.append(serving.export)
+        serving.run(monitor.stop)

@@ -3,15 +3,21 @@
 import ipaddress
 import logging
 import math
-import os
 import socket
-import threading
+from collections import Counter
+from collections.abc import Awaitable
+from types import FrameType
 
 import uvicorn
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from broker.errors import BadRequest, Unavailable
+from broker.errors import BadRequest
 from workers.gateway.app import build_app
 from workers.gateway.context import Context
+from workers.process.listening import open_port, resolve, url_of
+from workers.process.monitor import Monitor
+from workers.process.pulse import Pulse, beat
+from workers.report import metrics
 
 log = logging.getLogger(__name__)
 
@@ -19,28 +25,22 @@ _KEEP_ALIVE_SECONDS = 75  # longer than most proxies', so that they are the ones
 
 
 def listen(host: str, port: int, *, loopback_only: bool) -> socket.socket:
-    try:
-        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-    except (OSError, UnicodeError) as error:
-        raise BadRequest(f"--host {host!r} is not an address: {error}") from None
+    family, address = resolve("--host", host, port)
     if loopback_only and not ipaddress.ip_address(address[0]).is_loopback:
         raise BadRequest(
             f"--host {host} lets other machines in: set PLYFLEET_TOKEN to a secret, or pass "
             "--no-auth to serve anyone"
         )
-    try:
-        return socket.create_server(address, family=family)
-    except OSError as error:
-        cause = os.strerror(error.errno or 0)
-        raise Unavailable(f"cannot listen on {host} port {port}: {cause}") from None
+    return open_port(family, address)
 
 
 class Server(uvicorn.Server):
     """On a signal it stops accepting, and answers the requests that it holds."""
 
-    def __init__(self, context: Context, stop: threading.Event, access_log: bool) -> None:
+    def __init__(self, context: Context, monitor: Monitor, access_log: bool) -> None:
+        app = _Counted(build_app(context))
         config = uvicorn.Config(
-            build_app(context),
+            app,
             ws="none",
             log_config=None,
             access_log=access_log,
@@ -51,15 +51,44 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
         logging.getLogger("uvicorn.access").setLevel(logging.INFO)
-        self._stop = stop
+        self._monitor, self._roster = monitor, context.roster
+        monitor.exports.append(lambda sheet: metrics.gateway(sheet, app.responses))
+        monitor.exports.append(lambda sheet: metrics.fleet(sheet, context.transport))
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        for listener in sockets or ():
-            host, port = listener.getsockname()[:2]
-            url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        self._monitor.awaited = lambda: str(self._roster.trouble or "") or None
+        for url in map(url_of, sockets or ()):
             log.info("gateway: listening on %s (API page: %s/docs)", url, url)
 
+    async def main_loop(self) -> None:
+        with Pulse("the gateway's event loop"):
+            await super().main_loop()
+
     async def on_tick(self, counter: int) -> bool:
-        """`stop` holds a signal that came before uvicorn's own handlers were in place."""
-        return await super().on_tick(counter) or self._stop.is_set()
+        """Once ready, it stays so: without Redis, callers are better told why than turned away."""
+        beat()
+        if not self._roster.trouble:
+            self._monitor.set_ready()
+        return await super().on_tick(counter) or self._monitor.stop.is_set()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """uvicorn's handler has taken the place of the role's own."""
+        self._monitor.stop.set()
+        super().handle_exit(sig, frame)
+
+
+class _Counted:
+    """Counts responses by their status."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.responses: Counter[int] = Counter()
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        def count_and_send(message: Message) -> Awaitable[None]:
+            if message["type"] == "http.response.start":
+                self.responses[message["status"]] += 1
+            return send(message)
+
+        await self._app(scope, receive, count_and_send)

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +19,7 @@ from workers.inference.shelf import Shelf
 from workers.inference.tally import Tally
 from workers.models.source import Source
 from workers.process.patience import PASSING, Outage, patiently
+from workers.process.pulse import Pulse
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,7 @@ class Lane:
         self._transport, self._source, self._settings = transport, source, settings
         self._directory = Directory(transport)
         self._shelf = Shelf(source, Registry(transport, self.name))
+        self._pulse = Pulse(f"the serving of {self.name}")
         self._heartbeat = Heartbeat(transport, self.name, "worker", self.stats)
 
     def run(self, stop: threading.Event) -> None:
@@ -56,21 +57,19 @@ class Lane:
             stack.enter_context(self._heartbeat)
             if self._open(stop):
                 stack.callback(self._keep_up().set)
+                stack.enter_context(self._pulse)
                 self._serve(stop)
             else:
                 self._withdraw()
 
     def stats(self) -> dict[str, Any]:
-        tally = self.tally
+        hung = self._pulse.hung
         stats = {
-            "state": self.state,
+            "state": "hung" if hung else self.state,
+            "hung": hung,
             "error": str(self.failure) if self.failure else self._shelf.trouble,
-            "requests": tally.requests,
-            "rows": tally.rows,
-            "batches": tally.batches,
-            "errors": sum(dict(tally.errors).values()),
-            "busy_seconds": tally.busy_seconds,
-            "seconds": time.monotonic() - tally.began,
+            "swaps": self._shelf.swaps,
+            **self.tally.stats(),
         }
         if self.state == "serving":
             served = self._shelf.current

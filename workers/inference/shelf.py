@@ -34,6 +34,7 @@ class Shelf:
         """Set when there may be something for `refresh` to do."""
         self.trouble: str | None = None
         """Why the version that should be served is not."""
+        self.swaps = 0
         self._source, self._registry = source, registry
         self._loaded: OrderedDict[tuple[int, str], Served] = OrderedDict()
         self._lock = threading.Lock()
@@ -92,7 +93,7 @@ class Shelf:
             return
         self.trouble = None
         if served is not self.current:
-            self.current = served
+            self.current, self.swaps = served, self.swaps + 1
             log.info("%s: now serving version %d", self._registry.model, served.version.number)
 
     def _grant(self, wanted: Wanted, wish: Future[Served]) -> None:

@@ -3,6 +3,10 @@
 import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from workers.process.histogram import ROWS, SECONDS, Histogram
 
 
 @dataclass
@@ -14,12 +18,33 @@ class Tally:
     batches: int = 0
     busy_seconds: float = 0.0
     errors: Counter[str] = field(default_factory=Counter)
+    batch_rows: Histogram = field(default_factory=partial(Histogram, ROWS))
+    queue_wait: Histogram = field(default_factory=partial(Histogram, SECONDS))
+    model_time: Histogram = field(default_factory=partial(Histogram, SECONDS))
     began: float = field(default_factory=time.monotonic)
 
     def note_batch(self, rows: int, seconds: float, waits: list[float]) -> None:
         self.rows += rows
         self.batches += 1
         self.busy_seconds += seconds
+        self.batch_rows.add(rows)
+        self.model_time.add(seconds)
+        self.queue_wait.add_all(waits)
+
+    def stats(self) -> dict[str, Any]:
+        errors = dict(self.errors)
+        return {
+            "requests": self.requests,
+            "rows": self.rows,
+            "batches": self.batches,
+            "errors": sum(errors.values()),
+            "errors_by_code": errors,
+            "busy_seconds": self.busy_seconds,
+            "seconds": time.monotonic() - self.began,
+            "batch_rows": self.batch_rows.to_json(),
+            "queue_wait": self.queue_wait.to_json(),
+            "model_time": self.model_time.to_json(),
+        }
 
     def mark(self) -> "Tally":
         """The totals now, for a later `describe` to start from."""

@@ -4,10 +4,15 @@ import logging
 import threading
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING
 
 from broker.transport import Transport
 from workers.inference.lane import Lane, Settings
 from workers.models.source import Source
+from workers.report import metrics
+
+if TYPE_CHECKING:
+    from workers.process.sheet import Sheet
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +22,7 @@ _REPORT_EVERY = 50  # watches
 
 class Worker:
     def __init__(self, transport: Transport, sources: Sequence[Source], settings: Settings) -> None:
+        self._transport = transport
         self.lanes = [Lane(transport, source, settings) for source in sources]
         self._marks = {lane: lane.tally.mark() for lane in self.lanes}
         self._reported: dict[Lane, str] = {}
@@ -36,6 +42,16 @@ class Worker:
             finished.result()
             if lane.state == "serving":
                 log.info("%s: in all, %s", lane.name, lane.tally.describe())
+
+    def awaited(self) -> str | None:
+        """The models that are not warm, if there are any."""
+        cold = [lane for lane in self.lanes if lane.state != "serving"]
+        return "; ".join(f"{lane.name}: {lane.failure or lane.state}" for lane in cold) or None
+
+    def export(self, sheet: "Sheet") -> None:
+        for lane in self.lanes:
+            metrics.worker(sheet, lane.name, lane.stats())
+        metrics.fleet(sheet, self._transport, [lane.name for lane in self.lanes])
 
     def _check_failures(self) -> None:
         failed = [(lane, failure) for lane in self.lanes if (failure := lane.failure)]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from broker.errors import Disconnected, FleetError, Overloaded
+from workers.process.pulse import beat
 
 log = logging.getLogger(__name__)
 
@@ -16,19 +17,24 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 
 class Outage:
-    """Call `wait` after each failure and `end` after each success. An outage is logged once."""
+    """Call `wait` after each failure and `end` after each success. An outage is logged once.
+
+    Either shows that the loop has not hung.
+    """
 
     def __init__(self, stop: threading.Event) -> None:
         self._stop = stop
         self._failures = 0
 
     def wait(self, error: FleetError) -> None:
+        beat()
         self._failures += 1
         if self._failures == 2:  # one failure alone is a routine reconnection
             log.warning("%s; trying again", error)
         self._stop.wait(min(_FIRST_PAUSE * 2 ** min(self._failures - 1, 10), _LONGEST_PAUSE))
 
     def end(self) -> None:
+        beat()
         if self._failures > 1:
             log.info("recovered after %d tries", self._failures)
         self._failures = 0

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import IO, Self
 
 from broker.errors import FleetError
+from workers.process.logs import read_event
 from workers.process.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,8 @@ class Child:
     def _listen(self, output: IO[str]) -> None:
         with output:
             for line in filter(None, map(str.rstrip, output)):
-                self._last_lines.append(line)
+                event = read_event(line)
+                self._last_lines.append(event["message"] if event else line)
                 self._hear(line)
 
 
@@ -127,6 +129,12 @@ class Supervisor:
                     self._plan_restart(child)
             elif time.monotonic() >= child.restart_at:
                 child.start()
+
+    def replace(self, pid: int | None) -> None:
+        """Ask the child with that id to end, if there is one. `step` then starts it again."""
+        for child in self.children:
+            if child.process.pid == pid:
+                child.process.terminate()
 
     def stop(self, down_to: int = 0) -> None:
         """End the children of layer `down_to` and above, the highest layer first."""

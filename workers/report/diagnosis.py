@@ -22,6 +22,7 @@ class Bottleneck:
 
 def find_problems(earlier: Snapshot, now: Snapshot, rates: Rates) -> list[str]:
     return [
+        *(f"{p.id} has hung: {p.hung}; restart it" for p in now.processes if p.hung),
         *_serving_problems(now, rates),
         *_version_problems(earlier, now),
         *_unserved_current(earlier, now),

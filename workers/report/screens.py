@@ -1,5 +1,6 @@
 """Where a running fleet's reports and log lines go: a live view, or plain lines."""
 
+import json
 import logging
 import sys
 import time
@@ -11,9 +12,12 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from workers.process.logs import JsonFormatter, TextFormatter, printable, read_event
 from workers.report.observer import Report
-from workers.report.text import one_line, printable
+from workers.report.text import one_line
 from workers.report.view import draw
+
+log = logging.getLogger(__name__)
 
 _VERSIONS_SHOWN = 3
 
@@ -44,11 +48,33 @@ class Screen:
         problems = [f"{r.snapshot.model}: {problem}" for r in reports for problem in r.problems]
         news = [f"problem: {printable(p)}" for p in problems if p not in self._problems]
         self._problems = set(problems)
-        for line in (*map(one_line, reports), *news):
+        self._tell([one_line(report) for report in reports], news)
+
+    def _tell(self, progress: Sequence[str], problems: Sequence[str]) -> None:
+        for line in (*progress, *problems):
             print(self._elapsed(), line, flush=True)
 
     def _elapsed(self) -> str:
         return str(timedelta(seconds=round(time.monotonic() - self._started)))
+
+
+class JsonScreen(Screen):
+    """Everything is an event in the log. Those of a role say which in `process`."""
+
+    def announce(self, line: str) -> None:
+        log.info("%s", line)
+
+    def relay(self, role: str, line: str) -> None:
+        if (event := read_event(line)) is None:  # such as what a model prints
+            printed = logging.makeLogRecord({"name": "output", "levelname": "INFO", "msg": line})
+            event = json.loads(JsonFormatter().format(printed))
+        self.log(json.dumps({**event, "process": role}))
+
+    def _tell(self, progress: Sequence[str], problems: Sequence[str]) -> None:
+        for line in progress:
+            log.info("%s", line)
+        for line in problems:
+            log.warning("%s", line)
 
 
 class LiveScreen(Screen):
@@ -79,18 +105,18 @@ class _ToScreen(logging.Handler):
     def __init__(self, screen: Screen) -> None:
         super().__init__()
         self._screen = screen
-        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+        self.setFormatter(TextFormatter())
 
     def emit(self, record: logging.LogRecord) -> None:
         self._screen.log(self.format(record))
 
 
 @contextmanager
-def open_screen(interval: float) -> Iterator[Screen]:
+def open_screen(interval: float, as_json: bool) -> Iterator[Screen]:
     """The live view if standard output is a terminal. It then carries this process's log too."""
     console = Console()
-    if not (sys.stdout.isatty() and console.is_interactive):
-        yield Screen(interval)
+    if as_json or not (sys.stdout.isatty() and console.is_interactive):
+        yield JsonScreen(interval) if as_json else Screen(interval)
         return
     root = logging.getLogger()
     with Live(console=console, auto_refresh=False) as live:

@@ -35,15 +35,27 @@ class Process:
         return str(self.stats.get("state", "running"))
 
     @property
+    def hung(self) -> str | None:
+        """Which of its loops has stopped."""
+        return str(self.stats.get("hung") or "") or None
+
+    @property
     def version(self) -> int:
         return int(self.number("version"))
 
     def number(self, *path: str) -> float:
         """The number at `stats[path[0]][path[1]]...`, or 0."""
+        return _sound(self._find(path))
+
+    def numbers(self, *path: str) -> list[float]:
+        found = self._find(path)
+        return [_sound(value) for value in found] if isinstance(found, list) else []
+
+    def _find(self, path: Sequence[str]) -> Any:
         found: Any = self.stats
         for name in path:
             found = found.get(name) if isinstance(found, Mapping) else None
-        return found if isinstance(found, int | float) and abs(found) < 1e18 else 0
+        return found
 
     def is_behind(self, episode_backlog: int) -> bool:
         """Whether this is a working trainer with more episodes than it could use while fresh."""
@@ -51,6 +63,10 @@ class Process:
             return False
         waiting = self.number("untrained") + episode_backlog
         return 0 < _ROUNDS_BEHIND * self.number("episodes_per_round") < waiting
+
+
+def _sound(value: Any) -> float:
+    return value if isinstance(value, int | float) and abs(value) < 1e18 else 0
 
 
 @dataclass(frozen=True)

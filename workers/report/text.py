@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from workers.process.logs import printable
 from workers.report.observer import Report
+from workers.report.rates import Latency
 from workers.report.ratings import Rating, rated_versions
 from workers.report.snapshot import Process, Snapshot
 
@@ -15,6 +17,7 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
     labelled = {
         "versions": _versions(now),
         "workers": _workers(report),
+        "latency": _latency(report),
         "trainer": _trainer(report),
         "losses": _losses(now),
         "self-play": _selfplay(report),
@@ -47,11 +50,6 @@ def format_elo(rating: Rating) -> str:
     return f"{rating.elo:.0f} ({rating.low:.0f} to {rating.high:.0f})"
 
 
-def printable(text: str) -> str:
-    """Text from Redis or from a child, made unable to steer a terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
 def _versions(now: Snapshot) -> str:
     if not now.labels:
         return "none yet"
@@ -71,6 +69,14 @@ def _workers(report: Report) -> str:
             f"{rates.busy.get('worker', 0):.0%} busy",
         ]
     return "; ".join([*parts, f"backlog {now.backlog:,}"])
+
+
+def _latency(report: Report) -> str:
+    def spread(latency: Latency) -> str:
+        return f"{1000 * latency.mean:,.2f} ms (p99 {1000 * latency.p99:,.2f})"
+
+    parts = {"queue wait": report.rates.queue_wait, "model time": report.rates.model_time}
+    return "; ".join(f"{name} {spread(latency)}" for name, latency in parts.items() if latency)
 
 
 def _worker_state(worker: Process) -> str:

@@ -6,9 +6,10 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from workers.process.logs import printable
 from workers.report.observer import Report
 from workers.report.ratings import Rating, rated_versions
-from workers.report.text import facts, format_elo, printable
+from workers.report.text import facts, format_elo
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 48

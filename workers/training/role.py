@@ -11,7 +11,10 @@ from broker.presence import Heartbeat
 from broker.registry import Registry
 from workers.models.source import Source
 from workers.process.durable import using_disk
+from workers.process.monitor import Monitor
 from workers.process.patience import PASSING, patiently
+from workers.process.pulse import Pulse, find_hang
+from workers.report import metrics
 from workers.training.algorithm import Algorithm
 from workers.training.folder import ModelFolder
 from workers.training.settings import Settings
@@ -30,17 +33,17 @@ def run_trainer(
     folder: ModelFolder,
     algorithm: Algorithm,
     settings: Settings,
-    stop: threading.Event,
+    monitor: Monitor,
 ) -> None:
-    """Train until `stop` is set."""
-    trainer, started = None, time.monotonic()
+    """Train until told to stop. One on standby is ready, or no rollout could replace a trainer."""
+    trainer, started, stop = None, time.monotonic(), monitor.stop
 
     def stats() -> dict[str, Any]:
         own = {"algorithm": algorithm.name, "episodes_per_round": settings.episodes_per_round}
         return (
             (trainer.stats() if trainer else _STANDBY)
             | own
-            | {"seconds": time.monotonic() - started}
+            | {"seconds": time.monotonic() - started, "hung": find_hang()}
         )
 
     def claim() -> bool:
@@ -53,26 +56,36 @@ def run_trainer(
         with using_disk(folder.path):
             return Trainer(source, registry, folder, algorithm, settings, stop)
 
+    monitor.exports.append(lambda sheet: metrics.trainer(sheet, registry.model, stats()))
     with ExitStack() as stack:
         stack.enter_context(Heartbeat(registry.transport, registry.model, "trainer", stats))
         if not patiently(claim, stop):
             log.info("another trainer is using %s; standing by", folder.path)
+            monitor.set_ready()
             while not stop.wait(_STANDBY_SECONDS) and not patiently(claim, stop):
                 pass
         if not stop.is_set() and (trainer := patiently(open_trainer, stop)):
             stack.callback(trainer.store.close)
             stack.callback(trainer.collector.lease.release)
-            _work(trainer, stop)
+            _work(trainer, monitor)
 
 
-def _work(trainer: Trainer, stop: threading.Event) -> None:
-    with ThreadPoolExecutor(thread_name_prefix="collector") as threads:
-        collecting = threads.submit(trainer.collector.run, stop)
+def _collect(trainer: Trainer, stop: threading.Event) -> None:
+    with Pulse("the storing of episodes"):
+        trainer.collector.run(stop)
+
+
+def _work(trainer: Trainer, monitor: Monitor) -> None:
+    stop = monitor.stop
+    with ThreadPoolExecutor(thread_name_prefix="collector") as threads, Pulse("training"):
+        collecting = threads.submit(_collect, trainer, stop)
         collecting.add_done_callback(lambda _: stop.set())  # its failure ends the trainer too
         try:
             while not stop.is_set():
                 if not patiently(trainer.step, stop):
                     stop.wait(_IDLE_SECONDS)
+                if trainer.stats()["state"] != "waiting":  # it has a network, or stands by
+                    monitor.set_ready()
             with suppress(*PASSING):  # what is left unpublished is published at the next start
                 trainer.step()
         finally:

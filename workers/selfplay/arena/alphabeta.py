@@ -9,6 +9,7 @@ import numpy as np
 from broker import BadRequest
 from workers.games import Game
 from workers.games.compiled import CompiledGame, Position
+from workers.process.pulse import beat
 from workers.selfplay.arena.alphabeta_kernel import WIN, explore, start_line
 
 MAX_DEPTH = 64
@@ -95,5 +96,6 @@ def _plain(game: Game[Any], root: Any, moves: list[int], depth: int, deadline: f
 
 
 def _check_clock(deadline: float) -> None:
+    beat()  # a game in plain Python may take minutes over one move for each board
     if time.monotonic() > deadline:
         raise TimeoutError

@@ -10,6 +10,7 @@ import numpy as np
 from broker import Client, ModelError, UnknownVersion
 from broker.directory import ModelInfo
 from workers.games import Game
+from workers.process.pulse import beat
 from workers.selfplay.arena.ledger import Entrant
 from workers.selfplay.arena.match import Match
 from workers.selfplay.arena.players import AlphaBetaPlayer, NetworkPlayer, Player, find_anchor
@@ -25,6 +26,12 @@ class Interrupted(Exception):
     """The arena was told to stop. Half a match would favour short games, so it is dropped."""
 
 
+def warm_up(game: Game[Any]) -> None:
+    """Compile the kernels now, so that no match is charged for it."""
+    compile_kernels(game)
+    AlphaBetaPlayer(2).moves(game, [game.initial()], np.random.default_rng(0))
+
+
 class Court:
     def __init__(
         self, fleet: Client, model: str, game: Game[Any], seed: int | None, stop: threading.Event
@@ -34,11 +41,6 @@ class Court:
         self._benched: dict[str, float] = {}
         self._worker_seconds = 0.0
         self._loaded: set[str] = set()
-
-    def warm_up(self) -> None:
-        """Compile the kernels now, so that no match is charged for it."""
-        compile_kernels(self._game)
-        AlphaBetaPlayer(2).moves(self._game, [self._game.initial()], self._rng)
 
     def can_play(self, entrant: Entrant) -> bool:
         """False for a while after a version has failed, so that it holds up no other."""
@@ -54,6 +56,7 @@ class Court:
     def play(self, match: Match, games: int) -> None:
         match.games += games
         while match.advance():
+            beat()
             if self._stop.is_set():
                 raise Interrupted
 
@@ -75,6 +78,7 @@ class Court:
         )
 
         def evaluate(leaves: Leaves) -> Reply:
+            beat()  # a move for every board may take thousands of these
             self._worker_seconds += len(leaves.planes) * busy / max(rows, 1)
             return network(leaves)
 

@@ -18,6 +18,8 @@ from broker.transport import Transport
 from workers.games import Game
 from workers.process.cores import available_cores
 from workers.process.patience import Outage
+from workers.process.pulse import Pulse, beat, find_hang
+from workers.report.ratings import Rating, parse_ratings, rated_versions
 from workers.selfplay.arena import schedule
 from workers.selfplay.arena.allowance import Allowance
 from workers.selfplay.arena.court import Court, Interrupted
@@ -67,14 +69,16 @@ class Arena:
         self._allowance = Allowance(settings.share * available_cores())
         self._mode_to_store, self._simulations = settings.gated, settings.simulations or 0
         self._state, self._games = "waiting", 0
+        self.newest: Rating | None = None
+        """Of the newest version that has a rating."""
 
     def stats(self) -> dict[str, Any]:
-        return {"state": self._state, "games": self._games}
+        return {"state": self._state, "games": self._games, "hung": find_hang()}
 
     def run(self) -> None:
         outage = Outage(self._stop)
-        self._court.warm_up()
-        with Heartbeat(self._transport, self._model, "arena", self.stats), suppress(Interrupted):
+        heartbeat = Heartbeat(self._transport, self._model, "arena", self.stats)
+        with heartbeat, Pulse("the arena"), suppress(Interrupted):
             while not self._stop.is_set():
                 try:
                     if not self.step():
@@ -84,6 +88,7 @@ class Arena:
                     raise
                 except (ModelError, UnknownVersion) as error:
                     log.warning("%s", error)
+                    beat()
                     self._stop.wait(_POLL_SECONDS)
                 except FleetError as error:
                     self._state = "waiting"
@@ -192,6 +197,7 @@ class Arena:
     def _post(self, catalog: Catalog) -> None:
         """Whenever Redis has another report than this, as after a wipe."""
         report = self._report(catalog)
+        self.newest = next(reversed(rated_versions(parse_ratings(report))), None)
         if self._directory.report(self._model, "ratings") != report:
             self._directory.post(self._model, "ratings", report)
 
