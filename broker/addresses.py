@@ -40,7 +40,20 @@ class Address:
 
 
 def resolve_url(url: str | None) -> str:
-    return url or os.environ.get("PLYFLEET_REDIS") or _recorded_url() or DEFAULT_URL
+    """PLYFLEET_REDIS_PASSWORD goes with PLYFLEET_REDIS's URL alone, and so to no other server."""
+    configured = os.environ.get("PLYFLEET_REDIS")
+    url = url or configured or _recorded_url() or DEFAULT_URL
+    password = os.environ.get("PLYFLEET_REDIS_PASSWORD")
+    return _with_password(url, password) if password and url == configured else url
+
+
+def _with_password(url: str, password: str) -> str:
+    match = _URL(url.strip())
+    if not match:
+        return url  # for `parse_address` to refuse
+    user, _, own = (match["login"] or "").removesuffix("@").partition(":")
+    login = f"{user}:{own or quote(password, safe='')}"
+    return f"{url.strip().partition('://')[0]}://{login}@{match.string[match.start('hosts') :]}"
 
 
 def parse_address(url: str) -> Address:

@@ -26,6 +26,28 @@ def test_the_url_is_the_argument_else_the_variable_else_a_running_up(tmp_path, m
 
 
 @pytest.mark.parametrize(
+    ("url", "user"),
+    [
+        ("redis://host:7000/2", None),
+        ("rediss://me@host?ssl_ca_certs=ca.crt", "me"),
+        ("unix:///run/redis.sock", None),
+        ("redis+cluster://me:@a:1,b:2", "me"),
+    ],
+)
+def test_a_password_may_come_unencoded_in_its_own_variable(url, user, monkeypatch):
+    password = "a/b?c#d@e:f%41 [é]"
+    monkeypatch.setenv("PLYFLEET_REDIS", url)
+    monkeypatch.setenv("PLYFLEET_REDIS_PASSWORD", password)
+    address = parse_address(resolve_url(None))
+    assert (address.options.get("username"), address.options["password"]) == (user, password)
+    assert address.where == parse_address(url).where
+    assert resolve_url(url) == resolve_url(resolve_url(None)) == resolve_url(None)
+    assert resolve_url("redis://another") == "redis://another"
+    monkeypatch.setenv("PLYFLEET_REDIS", "redis://:own@host")
+    assert resolve_url(None) == "redis://:own@host"
+
+
+@pytest.mark.parametrize(
     ("url", "where"),
     [
         ("redis://me:s3%2Fcret@host:7000/2", "redis://host:7000/2"),
