@@ -32,7 +32,6 @@ def tablut():
 
 
 @pytest.mark.parametrize("suffix", [".keras", ".safetensors"])
-@pytest.mark.usefixtures("converter")
 def test_an_exported_network_is_the_same_version_again(tablut, tmp_path, suffix):
     path = tmp_path / f"best{suffix}"
     export(*tablut, path)

@@ -19,6 +19,7 @@ _LONG_CALL = 1e-3  # seconds: beside this, a call's fixed cost is nothing
 _WORTH_THREADS = 4e-4  # seconds: a shorter call loses more by waking threads than it gains
 _WORTH_DOUBLING = 0.85  # of the time a row
 _CUT = 5e-6  # seconds: slicing a batch's inputs and joining its outputs
+_PAUSE = 5e-3  # seconds between interpreters, since making one holds the GIL for a millisecond
 _TIMINGS = 3
 _announced = threading.Event()  # LiteRT announces its delegate once in a process
 
@@ -75,10 +76,12 @@ class LiteRTModel(Model):
         self.plan = plan or _make_plan(content, signature, threads, self.max_batch)
         self._first_input = next(iter(self.inputs))
         sample = sample_batch(self.inputs, max(self.plan.threads))
-        self._runners = {
-            rows: _Runner(content, signature, {n: a[:rows] for n, a in sample.items()}, count)
-            for rows, count in self.plan.threads.items()
-        }
+        self._runners: dict[int, _Runner] = {}
+        for rows, count in self.plan.threads.items():
+            if plan:  # so an earlier version is serving, and needs the GIL
+                time.sleep(_PAUSE)
+            part = {name: array[:rows] for name, array in sample.items()}
+            self._runners[rows] = _Runner(content, signature, part, count)
 
     def predict(self, batch: dict[str, Array]) -> Mapping[str, Array]:
         rows = len(batch[self._first_input])
