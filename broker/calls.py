@@ -1,11 +1,13 @@
 """A call from its arguments to its result. Both clients share this, and it does no I/O."""
 
+import asyncio
+import concurrent.futures
 import copy
 import itertools
 import os
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -25,7 +27,9 @@ from broker.messages import (
     pack,
     selectable_width,
 )
+from broker.signature import TensorSpec
 from broker.tensors import (
+    NUMERIC,
     Array,
     Selected,
     Sparse,
@@ -78,9 +82,17 @@ class Prediction(Mapping[str, Any]):
     def __repr__(self) -> str:
         return f"Prediction(version={self.version}, {self._outputs})"
 
+    def _rows(self) -> Iterator["Prediction"]:
+        names, version, digest = list(self._outputs), self.version, self.digest
+        for row in zip(*self._outputs.values(), strict=True):
+            yield Prediction(dict(zip(names, row)), version, digest)  # noqa: B905
+
+
+Future = asyncio.Future[Prediction] | concurrent.futures.Future[Prediction]
+
 
 def check_timeout(timeout: float) -> float:
-    if isinstance(timeout, int | float) and 0 < timeout <= MAX_TTL_MS / 1000:
+    if isinstance(timeout, (float, int)) and 0 < timeout <= MAX_TTL_MS / 1000:
         return timeout
     raise BadRequest(f"timeout: expected seconds, above 0 and up to a day, got {brief(timeout)}")
 
@@ -92,8 +104,28 @@ def backlog_full(model: str, what: str = "requests", role: str = "workers") -> O
     )
 
 
+def settle(future: Future, outcome: Prediction | FleetError) -> None:
+    if isinstance(future, asyncio.Future):
+        wanted = not future.done()
+    else:
+        wanted = future.set_running_or_notify_cancel()
+    if wanted and type(outcome) is Prediction:
+        future.set_result(outcome)
+    elif wanted and isinstance(outcome, FleetError):
+        future.set_exception(outcome)
+
+
 class Call:
     """With `pick`, inputs that the model does not take are left out rather than refused."""
+
+    priority = 0
+    version: int | str | None = None
+    body = b""
+    data = b""
+    """What `hold` kept: some rows of `spec`."""
+    spec: TensorSpec
+    one_row = False
+    _offsets: Mapping[str, Array] = {}
 
     def __init__(
         self,
@@ -105,19 +137,45 @@ class Call:
         select: Mapping[str, Any] | None,
         pick: bool = False,
     ) -> None:
-        if priority not in ("normal", "low"):
-            raise BadRequest(f"priority: expected 'normal' or 'low', got {brief(priority)}")
+        if priority != "normal":
+            if priority != "low":
+                raise BadRequest(f"priority: expected 'normal' or 'low', got {brief(priority)}")
+            self.priority = 1
         if select is not None and not isinstance(select, Mapping):
             raise BadRequest(f"select: expected a dict of outputs' indices, got {brief(select)}")
+        if version is not None:
+            self.version = check_version(
+                int(version) if isinstance(version, np.integer) else version
+            )
         self.id = new_id()
         self.model = check_name(model)
-        self.priority = int(priority == "low")
         self.deadline = time.monotonic() + check_timeout(timeout)
-        self.body = b""
-        self._version = check_version(int(version) if isinstance(version, np.integer) else version)
         self._inputs, self._select, self._pick = inputs, select, pick
-        self._one_row = False
-        self._offsets: dict[str, Array] = {}
+
+    @classmethod
+    def of_rows(cls, calls: Sequence["Call"]) -> "Call":
+        """One call for the rows of several that are held, and alike in all else."""
+        merged = copy.copy(calls[0])
+        merged.id, merged.deadline = new_id(), max(call.deadline for call in calls)
+        merged.data = b"".join([call.data for call in calls])
+        merged.one_row = False
+        return merged
+
+    def hold(self, info: ModelInfo) -> bool:
+        """Keep the inputs as `data`, if they are an array that a plain model takes as it is."""
+        inputs, signature = self._inputs, info.signature
+        if type(inputs) is not np.ndarray or not signature.is_plain or self._select:
+            return False
+        [spec] = signature.inputs.values()
+        one_row = inputs.shape == spec.shape
+        if (
+            inputs.dtype == NUMERIC[spec.dtype]
+            and (one_row or (inputs.shape[1:] == spec.shape and inputs.ndim and len(inputs)))
+            and (inputs.dtype.kind != "f" or np.isfinite(inputs).all())
+        ):
+            self.data, self.spec, self.one_row, self._inputs = inputs.tobytes(), spec, one_row, None
+            return True
+        return False
 
     def snapshot(self) -> None:
         """Keep the arguments as they are now, for a call that cannot be encoded yet."""
@@ -125,56 +183,65 @@ class Call:
             self._inputs, self._select = copy.deepcopy((self._inputs, self._select))
 
     def encode(self, info: ModelInfo, reply_to: str | None = None) -> None:
+        ttl_ms = int((self.deadline - time.monotonic()) * 1000)
+        message = {"v": WIRE_FORMAT, "id": self.id, "ttl_ms": ttl_ms if ttl_ms > 0 else 1}
+        if reply_to:
+            message["reply_to"] = reply_to
+        if self.version is not None:
+            message["version"] = self.version
+        if self.data or self.hold(info):
+            spec, name = self.spec, next(iter(info.signature.inputs))
+            shape = (len(self.data) // spec.row_bytes, *spec.shape)
+            message["inputs"] = {name: {"dtype": spec.dtype, "shape": shape, "data": self.data}}
+        else:
+            self._encode_arrays(info, message)
+        body = pack(message)
+        check_size(body, info.limits.max_message_bytes)
+        self.body, self._inputs = body, None
+
+    def _encode_arrays(self, info: ModelInfo, message: dict[str, Any]) -> None:
         signature, inputs = info.signature, self._inputs
         if self._pick and isinstance(inputs, Mapping) and signature.inputs.keys() <= inputs.keys():
             inputs = {name: inputs[name] for name in signature.inputs}
         arrays = as_inputs(inputs, signature, "inputs")
-        self._one_row = all(spec.fits(arrays[n].shape) for n, spec in signature.inputs.items())
-        if self._one_row:
+        self.one_row = all(spec.fits(arrays[n].shape) for n, spec in signature.inputs.items())
+        if self.one_row:
             arrays = {name: array[None] for name, array in arrays.items()}
         rows = signature.check_inputs(arrays)
-        message = {
-            "v": WIRE_FORMAT,
-            "id": self.id,
-            "ttl_ms": max(1, int((self.deadline - time.monotonic()) * 1000)),
-        }
-        if reply_to:
-            message["reply_to"] = reply_to
-        if self._version is not None:
-            message["version"] = self._version
         message["inputs"] = {name: encode_tensor(array) for name, array in arrays.items()}
         if self._select:
             message["select"] = {
                 n: self._encode_select(info, n, v, rows) for n, v in self._select.items()
             }
-        body = pack(message)
-        check_size(body, info.limits.max_message_bytes)
-        self.body, self._inputs = body, None
 
     def _encode_select(self, info: ModelInfo, name: str, value: Any, rows: int) -> dict[str, Any]:
         field, width = f"select.{name}", selectable_width(info.signature, name)
-        if self._one_row and not isinstance(value, Sparse):
+        if self.one_row and not isinstance(value, Sparse):
             value = [value]
         sparse = check_sparse(as_sparse(value, field), field, rows, width)
         if width > 2 and len(sparse.indices) == rows * width and sparse.indices.max() <= 1:
             raise BadRequest(f"{field}: this looks like a mask, which must be of booleans")
-        self._offsets[name] = sparse.offsets.copy()
+        self._offsets = {**self._offsets, name: sparse.offsets.copy()}
         return encode_sparse(Sparse(sparse.offsets, sparse.indices))
 
     def outcome(self, reply: dict[str, Any]) -> Prediction | FleetError:
         try:
             if error := reply.get("error"):
                 return error_from_code(error["code"], error["message"])
-            outputs = {name: self._output(name, t) for name, t in reply["outputs"].items()}
+            outputs: dict[str, Any] = {}
+            for name, tensor in reply["outputs"].items():
+                if tensor["dtype"] in NUMERIC:  # writable, since callers mask logits in place
+                    data = bytearray(tensor["data"])
+                    array: Array = np.ndarray(tensor["shape"], NUMERIC[tensor["dtype"]], data)
+                else:
+                    array = decode_tensor(tensor, name)
+                if name in self._offsets:
+                    outputs[name] = array if self.one_row else Selected(array, self._offsets[name])
+                else:
+                    outputs[name] = array[0] if self.one_row else array
             return Prediction(outputs, reply["version"], reply["digest"])
-        except (BadRequest, LookupError, TypeError, AttributeError) as error:
+        except (BadRequest, LookupError, TypeError, ValueError, AttributeError) as error:
             return FleetError(f"the reply from {self.model!r} cannot be read: {error!r}")
-
-    def _output(self, name: str, tensor: Any) -> Any:
-        array = decode_tensor(tensor, name).copy()  # callers mask logits in place
-        if name in self._offsets:
-            return array if self._one_row else Selected(array, self._offsets[name])
-        return array[0] if self._one_row else array
 
 
 def open_reply(body: bytes) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from collections import deque
 from concurrent.futures import Future
 from contextlib import suppress
 
-from broker.calls import Call, Prediction
-from broker.channel import CLOSED, Channel, settle
+from broker.calls import Call, Prediction, settle
+from broker.channel import CLOSED, Channel
 from broker.errors import Unavailable
 
 

@@ -1,37 +1,34 @@
 """Any number of one model's calls in flight on an event loop, over two connections."""
 
 import asyncio
-import concurrent.futures
 import copy
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-from broker.calls import REQUEST_LIMIT, SUBMIT, Call, Prediction, backlog_full, new_id, open_reply
+from broker.calls import (
+    REQUEST_LIMIT,
+    SUBMIT,
+    Call,
+    Future,
+    Prediction,
+    backlog_full,
+    new_id,
+    open_reply,
+    settle,
+)
 from broker.direct import BLOCK_SECONDS
 from broker.directory import ModelInfo
 from broker.errors import BadRequest, FleetError, Overloaded, Unavailable
 from broker.link import NOTHING
 from broker.lookup import WORTH_WAITING, Lookup, pauses
+from broker.merging import MOST_CALLS, Waiting, merge
 from broker.session import Session, in_thread
-
-Future = asyncio.Future[Prediction] | concurrent.futures.Future[Prediction]
 
 CLOSED = "the client was closed before the answer came"
 _CALLS_AT_ONCE, _BYTES_AT_ONCE = 256, 4 << 20  # in one script, which holds up all of Redis
 _SWEEP_SECONDS = 0.01
 _IDLE_SECONDS = 60.0
-
-
-def settle(future: Future, outcome: Prediction | FleetError) -> None:
-    if isinstance(future, asyncio.Future):
-        wanted = not future.done()
-    else:
-        wanted = future.set_running_or_notify_cancel()
-    if wanted and isinstance(outcome, FleetError):
-        future.set_exception(outcome)
-    elif wanted and isinstance(outcome, Prediction):
-        future.set_result(outcome)
 
 
 class Channel:
@@ -45,7 +42,8 @@ class Channel:
         self.reply_to = new_id()
         self._lookup, self._model, self._loop = lookup, model, loop
         self._keys = lookup.transport.keys(model)
-        self._calls: dict[str, tuple[Call, Future]] = {}
+        self._calls: dict[str, Waiting] = {}
+        self._arrived: list[Waiting] = []
         self._unsent: list[Call] = []
         self._session: Session | None = None
         self._task: asyncio.Task[None] | None = None
@@ -54,9 +52,27 @@ class Channel:
         self._explainer: asyncio.Task[None] | None = None
 
     def add(self, call: Call, future: Future) -> None:
+        arrived = self._arrived
+        if not arrived:
+            self._loop.call_soon(self._depart)
+        arrived.append((call, future))
+        if len(arrived) == MOST_CALLS:  # a worker can start on these while the caller makes more
+            self._depart()
+
+    def _depart(self) -> None:
+        arrived, self._arrived = self._arrived, []
+        info = self._lookup.known.get(self._model)
+        for call, future in merge(arrived, info, self._resend) if info else arrived:
+            self._enlist(call, future)
+        if self._session and self._unsent:
+            self._session.guard(self._send)
+
+    def _resend(self, call: Call, future: Future) -> None:
+        self._enlist(call, future)
+        self._loop.call_soon(self._depart)
+
+    def _enlist(self, call: Call, future: Future) -> None:
         self._calls[call.id] = (call, future)
-        if self._session and not self._unsent:
-            self._loop.call_soon(self._session.guard, self._send)
         if self._session:
             self._unsent.append(call)
         elif self._task is None or self._task.done():
@@ -65,6 +81,7 @@ class Channel:
             self._sweep_by(call.deadline)
 
     async def close(self) -> None:
+        self._depart()
         self._fail(self._calls, Unavailable(CLOSED))
         if self._sweeper:
             self._sweeper.cancel()

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any, Self
 
-from broker.calls import Call, Prediction, Priority
+from broker.calls import Call, Prediction, Priority, settle
 from broker.carrier import Carrier
-from broker.channel import settle
 from broker.direct import DirectLine
 from broker.directory import ModelInfo
 from broker.episodes import Episode
@@ -43,7 +42,7 @@ class Client(Producer):
         """
         call = Call(model, inputs, version, self._seconds(timeout), priority, select)
         alone = self._alone
-        if not alone.acquire(blocking=False):
+        if not alone.acquire(False):
             return self._start(call).result()
         try:
             if model not in self._lines:

@@ -9,9 +9,10 @@ from broker.keys import Keys
 from broker.link import PATIENCE, Command, Link
 from broker.lookup import WORTH_WAITING, Lookup, pauses, time_left
 
-_MOMENT = 0.005
+_MOMENT = 0.05
 BLOCK_SECONDS = 2
 """Waits go in slices, so that a connection that died silently is noticed."""
+_BLOCK = b"%d" % BLOCK_SECONDS
 
 
 class DirectLine:
@@ -31,7 +32,8 @@ class DirectLine:
 
     def predict(self, call: Call) -> Prediction:
         try:
-            outcome = self._persist(call)
+            if (outcome := self._attempt(call)) is None:
+                outcome = self._persist(call)
             if isinstance(outcome, FleetError):
                 raise outcome
         except BadRequest:
@@ -40,36 +42,46 @@ class DirectLine:
         return outcome
 
     def _persist(self, call: Call) -> Prediction | FleetError:
-        for pause in pauses():
-            if pause:
-                time.sleep(max(0, min(pause, time_left(call.deadline))))
-            if time_left(call.deadline) <= 0:
-                break
-            try:
-                if not call.body:
-                    call.encode(self._lookup.fetch(self._model, time_left(call.deadline)))
-                return self._exchange(call)
-            except WORTH_WAITING:
-                continue  # the reply may be lost with the connection, so the request goes again
+        """The reply may be lost with the connection, so the request goes again."""
+        waits = pauses()
+        while (left := time_left(call.deadline)) > 0:
+            time.sleep(min(next(waits), left))
+            if time_left(call.deadline) > 0 and (outcome := self._attempt(call)) is not None:
+                return outcome
         return self._lookup.explain(self._model)
 
-    def _exchange(self, call: Call) -> Prediction | FleetError:
-        link = self._link or self._lookup.transport.connect(self._model, time_left(call.deadline))
-        self._link = link
+    def _attempt(self, call: Call) -> Prediction | FleetError | None:
+        lookup, model = self._lookup, self._model
         try:
-            return self._converse(link, call)
-        except BaseException as error:  # Ctrl-C too: a wait left on the link would block the next
-            self._was_refused = isinstance(error, Overloaded)
-            self.close()
-            raise
+            if not call.body:
+                call.encode(
+                    lookup.known.get(model) or lookup.fetch(model, time_left(call.deadline))
+                )
+            if self._link is None:
+                self._link = lookup.transport.connect(model, time_left(call.deadline))
+            try:
+                return self._converse(self._link, call)
+            except BaseException as error:  # Ctrl-C too: a wait left behind would block the next
+                self._was_refused = isinstance(error, Overloaded)
+                self.close()
+                raise
+        except WORTH_WAITING:
+            return None
 
     def _converse(self, link: Link, call: Call) -> Prediction | FleetError:
         began, cautious = time.monotonic(), self._was_refused
-        wait: Command = ("BLPOP", self._keys.reply(call.id), BLOCK_SECONDS)
-        # A refusal leaves the wait behind it blocking, which costs the connection. So after one,
-        # the next call looks before it waits.
-        submit, deadline = self._submit(link, call, began), min(call.deadline, began + PATIENCE)
-        link.send([submit] if cautious else [submit, wait], deadline)
+        stream, deadline = self._keys.requests[call.priority], min(call.deadline, began + PATIENCE)
+        wait: Command = ("BLPOP", self._keys.reply(call.id), _BLOCK)
+        if not call.priority and began - self._last_served < _MOMENT:
+            # A call that was served a moment ago shows that the backlog has room, without a script.
+            link.send((("XADD", stream, "*", "body", call.body), wait), deadline)
+            link.doze()
+        else:
+            # A refusal leaves the wait behind it blocking, which costs the connection. So after
+            # one, the next call looks before it waits.
+            submit = link.script(SUBMIT, (stream, self._keys.info), (*REQUEST_LIMIT, call.body))
+            link.send([submit] if cautious else [submit, wait], deadline)
+        self._last_served = -math.inf
         added = link.receive(deadline)
         if added == -1:
             raise self._lookup.unregistered(self._model)
@@ -84,12 +96,6 @@ class DirectLine:
                 link.send([wait], deadline)
             popped, waiting = link.receive(deadline), False
             if popped and (reply := open_reply(popped[1]))["id"] == call.id:
-                self._last_served = began if "outputs" in reply else -math.inf
+                if "outputs" in reply:
+                    self._last_served = began
                 return call.outcome(reply)
-
-    def _submit(self, link: Link, call: Call, now: float) -> Command:
-        """A call that was served a moment ago shows that the backlog has room, without a script."""
-        stream = self._keys.requests[call.priority]
-        if not call.priority and now - self._last_served < _MOMENT:
-            return ("XADD", stream, "*", "body", call.body)
-        return link.script(SUBMIT, (stream, self._keys.info), (*REQUEST_LIMIT, call.body))

@@ -21,6 +21,8 @@ class Limits:
     max_backlog: int = 10_000
     max_episode_backlog: int = 10_000
     max_message_bytes: int = 64 << 20
+    max_batch: int = 1
+    """The most rows that a worker computes at once, as far as is known."""
 
 
 @dataclass(frozen=True)

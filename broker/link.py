@@ -5,7 +5,8 @@ import select
 import socket
 import ssl
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ NOTHING: Any = object()
 
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _CHUNK = 1 << 18
+_DOZE_MS, _LONG_ANSWER = 20, 48
+_pack: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
 # Looked for anywhere in an error, since Redis 6.2 wraps those that a script meets.
 _DENIED = ("NOPERM", "NOAUTH", "WRONGPASS", "executing the script can't", "ACL failure")
 _PASSING = (
@@ -64,6 +67,7 @@ class Link:
         self._incoming = bytearray(_CHUNK)
         self._outgoing = bytearray()
         self._scripts: set[Script] = set()
+        self._dozing = False
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -91,6 +95,13 @@ class Link:
             self._poll.modify(self._socket, select.POLLIN)
             self.fill()  # a peer whose answers go unread may stop reading
 
+    def doze(self) -> None:
+        """Sleep through a short answer that a long one should soon follow, to wake only once."""
+        if not self._dozing:
+            self._set_dozing(True)
+        if self._poll.poll(_DOZE_MS):
+            self.fill()
+
     def receive(self, deadline: float) -> Any:
         while (answer := self.take()) is NOTHING:
             self._wait(deadline)
@@ -98,11 +109,13 @@ class Link:
         return answer
 
     def readable(self, seconds: float) -> bool:
+        if self._dozing:
+            self._set_dozing(False)
         return bool(self._poll.poll(max(seconds, 0) * 1000))
 
     def write(self, commands: Iterable[Command]) -> None:
         for command in commands:
-            self._outgoing += hiredis.pack_command(command)  # type: ignore[arg-type]
+            self._outgoing += _pack(command)
 
     def flush(self) -> bool:
         """Send what the socket will take now; True if that was everything."""
@@ -132,9 +145,15 @@ class Link:
             answer = self._reader.gets()
         except hiredis.ProtocolError:
             raise Unavailable(f"what answers at {self._where} is not Redis") from None
-        if isinstance(answer, hiredis.ReplyError):
+        if type(answer) is hiredis.ReplyError:
             raise _refusal(str(answer)[:300], self._where)
         return answer
+
+    def _set_dozing(self, dozing: bool) -> None:
+        self._dozing = dozing
+        with suppress(OSError):  # without it, a doze ends at the first byte
+            least = _LONG_ANSWER if dozing else 1
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, least)
 
     def _wait(self, deadline: float) -> None:
         if not self.readable(deadline - time.monotonic()):

@@ -10,7 +10,6 @@ from broker.errors import BadRequest, FleetError, TooLarge, brief
 from broker.keys import is_id, is_name
 from broker.signature import Signature
 from broker.tensors import (
-    NUMERIC,
     Array,
     Sparse,
     check_sparse,
@@ -31,7 +30,7 @@ _ADDRESS = re.compile(rb"(\xa2id|\xa8reply_to)(?:([\xa1-\xbf])|\xd9([\x01-\x40])
 
 def pack(message: dict[str, Any]) -> bytes:
     try:
-        body: bytes = msgpack.packb(message)
+        body: bytes = msgpack.Packer(buf_size=1024).pack(message)
     except UnicodeEncodeError as error:
         raise BadRequest(f"expected text that UTF-8 can hold: {error.reason}") from None
     return body
@@ -180,10 +179,10 @@ def selectable_width(signature: Signature, name: Any) -> int:
 
 def _check_reply_size(signature: Signature, rows: int, select: dict[str, Sparse]) -> None:
     size = sum(
-        (len(select[name].indices) if name in select else rows * (spec.size or 0))
-        * NUMERIC[spec.dtype].itemsize
+        len(select[name].indices) * spec.row_bytes // (spec.size or 1)
+        if name in select
+        else rows * spec.row_bytes
         for name, spec in signature.outputs.items()
-        if spec.dtype in NUMERIC
     )
     if size > MAX_REPLY_BYTES:
         raise TooLarge(

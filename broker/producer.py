@@ -53,7 +53,8 @@ class Producer:
         )
         if info := self._lookup.known.get(call.model):
             try:
-                call.encode(info, channel.reply_to)
+                if not call.hold(info):
+                    call.encode(info, channel.reply_to)
             except BadRequest:
                 self._lookup.forget(call.model)
                 raise

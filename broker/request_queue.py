@@ -63,6 +63,7 @@ class RequestQueue:
         self._keys, self._name = transport.keys(model), new_identity()
         self._expected: deque[tuple[Literal["lengths", "new", "rescued", "excess"], int]] = deque()
         self._patience = PATIENCE
+        self._blocks_after_answers = False
         self._next_rescue = 0.0
         self._closed = threading.Event()
         self._crashed = False
@@ -106,10 +107,13 @@ class RequestQueue:
             commands += self._read(counts, block)
         self._patience = block + PATIENCE
         self._link.send(commands, now + self._patience)
+        self._blocks_after_answers = bool(block and answers)
 
     def receive(self) -> list[Delivery]:
         deliveries: list[Delivery] = []
         deliver = self._deliver
+        if self._blocks_after_answers:
+            self._link.doze()
         while self._expected:
             kind, priority = self._expected.popleft()
             found = self._link.receive(time.monotonic() + self._patience)

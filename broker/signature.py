@@ -31,6 +31,11 @@ class TensorSpec:
         """The items in a row, unless that varies."""
         return None if -1 in self.shape else math.prod(self.shape)
 
+    @cached_property
+    def row_bytes(self) -> int:
+        """The bytes in a row, or 0 where that varies."""
+        return (self.size or 0) * NUMERIC[self.dtype].itemsize if self.dtype in NUMERIC else 0
+
     def fits(self, shape: tuple[int, ...]) -> bool:
         """Whether `shape` is the shape of one row."""
         return shape == self.shape or (
@@ -66,6 +71,12 @@ class Signature:
     def __str__(self) -> str:
         sides = (self.inputs, self.outputs)
         return " -> ".join(", ".join(f"{n}: {spec}" for n, spec in s.items()) for s in sides)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether it has one input, and all its rows have a fixed number of bytes."""
+        specs = (*self.inputs.values(), *self.outputs.values())
+        return len(self.inputs) == 1 and all(spec.row_bytes for spec in specs)
 
     @cached_property
     def policy_output(self) -> str | None:

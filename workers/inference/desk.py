@@ -1,6 +1,7 @@
 """What becomes of each request: checked on arrival, held for a batch, and answered once."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -17,9 +18,11 @@ from broker.messages import (
     open_envelope,
     read_request,
 )
+from broker.plain import PlainCodec
 from broker.request_queue import SUSPECT_DELIVERY, Answer, Delivery
 from workers.inference.batcher import Batcher
 from workers.inference.compute import Outputs, compute, join
+from workers.inference.express import MOST_BATCHES, Express
 from workers.inference.jobs import Job, Part, Served
 from workers.inference.pace import Pace
 from workers.inference.shelf import Shelf
@@ -39,8 +42,13 @@ class Desk:
 
     def __init__(self, model: str, shelf: Shelf, limits: Limits, tally: Tally) -> None:
         self._model, self._shelf, self._limits, self._tally = model, shelf, limits, tally
-        self._signature = shelf.catalog.signature
+        self._signature = signature = shelf.catalog.signature
         self.batcher = Batcher(any(spec.size is None for spec in self._signature.inputs.values()))
+        self.express = (
+            Express(PlainCodec(signature, limits.max_message_bytes)) if signature.is_plain else None
+        )
+        self.line: Batcher | Express = self.batcher
+        """Whichever of the two holds the requests, if either does."""
         self.pace = Pace()
         self.answers: list[Answer] = []
         self.parked: list[tuple[Delivery, Request, Future[Served]]] = []
@@ -49,14 +57,30 @@ class Desk:
 
     def admit(self, deliveries: Sequence[Delivery], backlogged: bool) -> None:
         """With a backlog, a request that would be late must not take the place of one in time."""
-        now, rows, size = time.monotonic(), 0, 0
+        if not deliveries:
+            return
+        now, express, rows = time.monotonic(), self.express, 0
+        if express is not None and (self.line is express or not (self.batcher or self.parked)):
+            done_by = now + self.pace.time_needed(MOST_BATCHES, math.inf)
+            if rows := express.admit(deliveries, self._shelf.current.max_batch, done_by):
+                self.line = express
+        if not rows:
+            self._leave_express(now)
+            rows = self._take_in(deliveries, now, backlogged)
+        self.pace.note_read(len(deliveries), rows, sum([len(d.body) for d in deliveries]))
+
+    def _leave_express(self, now: float) -> None:
+        if self.line is self.express:
+            self._take_in(self.express.give_back(), now, backlogged=False)
+            self.line = self.batcher
+
+    def _take_in(self, deliveries: Sequence[Delivery], now: float, backlogged: bool) -> int:
+        rows = 0
         for delivery in deliveries:
-            size += len(delivery.body)
             if (request := self._check(delivery, now, backlogged)) is not None:
                 self._accept(delivery, request)
                 rows += request.rows
-        if deliveries:
-            self.pace.note_read(len(deliveries), rows, size)
+        return rows
 
     def unpark(self) -> None:
         parked, self.parked, now = self.parked, [], time.monotonic()
@@ -74,17 +98,30 @@ class Desk:
     def run_batch(self) -> int:
         """Compute the next batch, and return how many requests had rows in it."""
         began = time.monotonic()
+        if self.line is self.express:
+            answers, rows = self.express.run(self._shelf.current, began)
+            if not answers:
+                self._leave_express(began)
+                return 0
+            self._note_batch(rows, began, [began - answer.delivery.sent for answer in answers])
+            self._tally.requests += len(answers)
+            self.answers += answers
+            return len(answers)
         parts = [part for part in self.batcher.take() if self._is_in_time(part, began)]
         if not parts:
             return 0
         results = compute(parts)
-        now, rows = time.monotonic(), sum(end - start for _, start, end in parts)
-        self.pace.note_batch(rows, now - began)
         waits = [began - job.delivery.sent for job, start, _ in parts if not start]
-        self._tally.note_batch(rows, now - began, waits)
+        now = self._note_batch(sum(end - start for _, start, end in parts), began, waits)
         for (job, _, _), result in zip(parts, results, strict=True):
             self._collect(job, result, now)
         return len(parts)
+
+    def _note_batch(self, rows: int, began: float, waits: list[float]) -> float:
+        now = time.monotonic()
+        self.pace.note_batch(rows, now - began)
+        self._tally.note_batch(rows, now - began, waits)
+        return now
 
     def _check(self, delivery: Delivery, now: float, backlogged: bool) -> Request | None:
         error: FleetError

@@ -3,7 +3,7 @@
 import logging
 import threading
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from broker.bumps import listen_for_bumps
@@ -94,11 +94,14 @@ class Lane:
         for warning in self._directory.warnings(self.name):
             log.warning("%s", warning)
         self._shelf.open()
-        self._directory.post_limits(self.name, self._settings.limits)
+        self._directory.post_limits(self.name, self._limits())
         self.state, self.failure, self.tally = "serving", None, Tally()
         self._heartbeat.beat()
         stats = self.stats()
         log.info("%s: serving version %d on %s", self.name, stats["version"], stats["runtime"])
+
+    def _limits(self) -> Limits:
+        return replace(self._settings.limits, max_batch=self._shelf.current.max_batch)
 
     def _withdraw(self) -> None:
         """A mistyped name must not stay among the models."""
@@ -139,7 +142,7 @@ class Lane:
             shelf.changed.clear()
             try:
                 shelf.refresh()
-                self._directory.post_limits(self.name, self._settings.limits, replace=False)
+                self._directory.post_limits(self.name, self._limits(), replace=False)
                 self._directory.enlist(self.name)  # on a cluster, another shard may lose the list
             except PASSING:
                 done.wait(0.1)  # the serving loop reports the outage

@@ -24,26 +24,26 @@ class Loop:
 
     def step(self) -> None:
         """Send the last batch's answers with the next read, then compute one batch."""
-        desk, batcher = self._desk, self._desk.batcher
+        desk = self._desk
         if desk.parked:
             desk.unpark()
         # With a batch in hand, the read travels while the model runs.
-        overlapping = desk.pace.prefetches and batcher.is_full(self._shelf.current.max_batch)
+        overlapping = desk.pace.prefetches and desk.line.is_full(self._shelf.current.max_batch)
         began = time.monotonic()
-        self._ask(block=not batcher)
+        self._ask(block=not desk.line)
         if not overlapping:
             self._collect()
             self._fill(idle=time.monotonic() - began)
-        self._last_batch = desk.run_batch() if batcher else 0
+        self._last_batch = desk.run_batch() if desk.line else 0
         if overlapping:
             self._collect()
 
     def finish(self) -> None:
         """Answer all that is held, and read nothing more."""
         desk = self._desk
-        while desk.batcher or desk.parked or desk.answers:
+        while desk.line or desk.parked or desk.answers:
             desk.unpark()
-            if desk.batcher:
+            if desk.line:
                 desk.run_batch()
             elif not desk.answers:
                 time.sleep(_PARKED_BLOCK)
@@ -53,7 +53,7 @@ class Loop:
 
     def _ask(self, block: bool = False) -> None:
         desk, pace = self._desk, self._desk.pace
-        normal, low = desk.batcher.room(self._shelf.current.max_batch * (1 + pace.prefetches))
+        normal, low = desk.line.room(self._shelf.current.max_batch * (1 + pace.prefetches))
         self._asked = (pace.entries_for(normal), pace.entries_for(low))
         seconds = _PARKED_BLOCK if desk.parked else self._queue.longest_block
         answers, desk.answers = desk.answers, []
@@ -68,17 +68,17 @@ class Loop:
 
     def _fill(self, idle: float) -> None:
         """Read on while more requests are waiting, or are worth waiting for."""
-        batcher, max_batch = self._desk.batcher, self._shelf.current.max_batch
-        if not batcher or batcher.is_full(max_batch):
+        desk, max_batch = self._desk, self._shelf.current.max_batch
+        if not desk.line or desk.line.is_full(max_batch):
             return
         crowd, linger = self._linger(idle)
         if not linger and not any(self._backlogged):
             return
         began = time.monotonic()
-        while not batcher.is_full(max_batch):
+        while not desk.line.is_full(max_batch):
             waited = time.monotonic() - began
-            if not self._backlogged[batcher.next_priority] or waited > _LONGEST_FILL:
-                if waited >= linger or len(batcher) >= crowd:
+            if not self._backlogged[desk.line.next_priority] or waited > _LONGEST_FILL:
+                if waited >= linger or len(desk.line) >= crowd:
                     return
                 time.sleep(min(linger - waited, _LINGER_POLL))
             self._ask()
@@ -95,4 +95,4 @@ class Loop:
         crowd = self._last_batch + sum(queue.lengths) / max(queue.readers, 1)
         if idle > _CROWD_LASTS + pace.fixed_seconds:
             return 0.0, 0.0
-        return crowd, pace.linger(len(self._desk.batcher), crowd)
+        return crowd, pace.linger(len(self._desk.line), crowd)

@@ -1,0 +1,78 @@
+"""One-row calls that are made together travel as one request, which costs little more than one."""
+
+import concurrent.futures
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from broker.calls import Call, Future, Prediction, settle
+from broker.directory import ModelInfo
+from broker.errors import BadRequest, FleetError, ModelError
+
+Waiting = tuple[Call, Future]
+
+MOST_CALLS = 64
+_MOST_BYTES = 64 << 10  # larger rows cost far more to carry than their requests do
+_CLOSE_DEADLINES = 0.01
+
+
+def merge(
+    calls: Sequence[Waiting], info: ModelInfo, resend: Callable[[Call, Future], None]
+) -> Iterator[Waiting]:
+    """The calls, with each run of like ones replaced by one whose outcome settles them all.
+
+    A merged call is never more than a worker would have put in one batch anyway.
+    """
+    limits = info.limits
+    most_bytes = min(_MOST_BYTES, limits.max_message_bytes // 2)
+    run: list[Waiting] = []
+    for waiting in calls:
+        call = waiting[0]
+        row_bytes = len(call.data) if call.one_row else 0
+        if run and not (
+            row_bytes
+            and len(run) < min(limits.max_batch, most_bytes // row_bytes)
+            and _alike(call, run[0][0])
+        ):
+            yield _as_one(run, resend)
+            run = []
+        if row_bytes:
+            run.append(waiting)
+        else:
+            yield waiting
+    if run:
+        yield _as_one(run, resend)
+
+
+def _alike(call: Call, other: Call) -> bool:
+    return (
+        call.version == other.version
+        and call.priority == other.priority
+        and call.spec is other.spec
+        and -_CLOSE_DEADLINES < call.deadline - other.deadline < _CLOSE_DEADLINES
+    )
+
+
+def _as_one(run: list[Waiting], resend: Callable[[Call, Future], None]) -> Waiting:
+    if len(run) == 1:
+        return run[0]
+    future: concurrent.futures.Future[Prediction] = concurrent.futures.Future()
+    future.add_done_callback(partial(_share_out, run, resend))
+    return Call.of_rows([call for call, _ in run]), future
+
+
+def _share_out(
+    run: list[Waiting],
+    resend: Callable[[Call, Future], None],
+    merged: concurrent.futures.Future[Prediction],
+) -> None:
+    error = merged.exception()
+    if isinstance(error, BadRequest | ModelError):  # one row may be to blame, and must fail alone
+        for call, future in run:
+            resend(call, future)
+    elif isinstance(error, FleetError):
+        for _, future in run:
+            settle(future, copy.copy(error))
+    else:
+        for (_, future), row in zip(run, merged.result()._rows(), strict=True):
+            settle(future, row)

@@ -1,0 +1,79 @@
+"""A shortcut past the batcher for plain requests: with a small model, Python is most of the cost.
+
+It only ever answers. All that needs a decision or an error goes back to the desk, unchanged.
+"""
+
+from collections.abc import Sequence
+
+from broker.plain import PlainCodec
+from broker.request_queue import Answer, Delivery
+from workers.inference.jobs import Served
+
+MOST_BATCHES = 4
+
+Ticket = tuple[Delivery, float, str, str, int, bytes]
+"""A delivery, and its request's deadline, id, reply_to, rows and data."""
+
+
+class Express:
+    """One line of whole requests for the current version, at normal priority."""
+
+    next_priority = 0
+
+    def __init__(self, codec: PlainCodec) -> None:
+        self.tickets: list[Ticket] = []
+        self._codec = codec
+        self._rows = 0
+
+    def __len__(self) -> int:
+        return len(self.tickets)
+
+    def is_full(self, max_batch: int) -> bool:
+        return self._rows >= max_batch
+
+    def room(self, rows: int) -> tuple[int, int]:
+        return max(0, rows - self._rows), rows
+
+    def admit(self, deliveries: Sequence[Delivery], max_batch: int, done_by: float) -> int:
+        """Take all the deliveries and return their rows, or take none and return 0."""
+        tickets, total, read = [], 0, self._codec.read
+        for delivery in deliveries:
+            priority, _, body, sent, times = delivery
+            if priority or times != 1 or not (request := read(body)):
+                return 0
+            id, reply_to, ttl_ms, rows, data = request
+            if rows > max_batch or (deadline := sent + ttl_ms / 1000) < done_by:
+                return 0
+            tickets.append((delivery, deadline, id, reply_to, rows, data))
+            total += rows
+        if self._rows + total > MOST_BATCHES * max_batch:
+            return 0
+        self.tickets += tickets
+        self._rows += total
+        return total
+
+    def give_back(self) -> list[Delivery]:
+        tickets, self.tickets, self._rows = self.tickets, [], 0
+        return [ticket[0] for ticket in tickets]
+
+    def run(self, served: Served, now: float) -> tuple[list[Answer], int]:
+        """The next batch's answers and rows. With none, it must be given back."""
+        batch, total = [], 0
+        for _, deadline, _, _, rows, data in self.tickets:
+            if deadline < now:
+                return [], 0
+            if total + rows > served.max_batch:
+                break
+            batch.append(data)
+            total += rows
+        try:
+            outputs = self._codec.columns(served.model.predict(self._codec.batch(batch, total)))
+        except Exception:
+            return [], 0
+        answers, at, write, version = [], 0, self._codec.write, served.version
+        for delivery, deadline, id, reply_to, rows, _ in self.tickets[: len(batch)]:
+            reply = write(id, version, outputs, at, at := at + rows)
+            answers.append(Answer(delivery, reply_to, reply, deadline - now))
+        del self.tickets[: len(batch)]
+        self._rows -= total
+        return answers, total
