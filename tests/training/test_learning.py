@@ -115,12 +115,14 @@ def test_reinforce_trains_on_fresh_episodes_only(rig, fleet):
     np.testing.assert_allclose(running.network()(scripted().observations)["value"], -0.5, atol=0.2)
 
 
-def test_alphazero_blends_the_outcome_with_the_search_value(rig, fleet):
+@pytest.mark.parametrize(("more", "target"), [({}, 0.5), ({"lambda_return": [-1.0] * 3}, -0.5)])
+def test_alphazero_blends_the_outcome_with_the_searchs_estimate(rig, fleet, more, target):
     running = rig(learning_rate=0.02, steps=200)
     running.settle()
-    push(fleet, returns=1, extras={"search_value": [-1.0] * 3})
+    push(fleet, returns=1, extras={"search_value": [-1.0] * 3, **more})
     running.settle()
-    np.testing.assert_allclose(running.network()(scripted().observations)["value"], 0.5, atol=0.1)
+    values = running.network()(scripted().observations)["value"]
+    np.testing.assert_allclose(values, target, atol=0.1)
 
 
 @pytest.mark.parametrize("activation", [None, "softmax"])

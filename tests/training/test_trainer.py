@@ -12,6 +12,7 @@ from broker.episode_queue import dead_letters
 from broker.episodes import encode_episode
 from tests.support.servers import on_both_servers
 from tests.training.rig import MODEL, push, save_tiny_network, scripted, stored_ids
+from workers.models.backend import load_keras
 from workers.models.files import export, read_model_file
 from workers.models.weights import pack, unpack
 from workers.training.algorithm import Algorithm
@@ -320,3 +321,32 @@ def test_the_algorithm_in_the_docs_learns(rig, fleet, tmp_path, pytestconfig):
     running.settle()
     policy = np.asarray(running.network()(scripted().observations)["policy"])
     assert policy[:, scripted().actions].argmax(axis=1).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("positions", "versions"), [(9, 1), (10, 0), (None, 0)])
+def test_long_episodes_start_a_round_sooner(rig, fleet, positions, versions):
+    running = rig(steps=1, positions_per_round=positions)
+    running.settle()
+    push(fleet, 3)
+    assert running.settle().number == versions
+
+
+def test_a_version_holds_the_average_while_training_goes_on_from_the_last_step(rig, fleet):
+    class Descent(Algorithm):
+        """Each step lowers every logit's bias by 1, on a board with nothing on it."""
+
+        average_steps = 2
+
+        def optimizer(self, learning_rate):
+            return load_keras().optimizers.SGD(1.0)
+
+        def loss(self, batch, outputs):
+            return {"sum": load_keras().ops.sum(outputs.raw["policy"], axis=1)}
+
+    for last in (-30, -60):
+        running = rig(algorithm=Descent(), steps=30)
+        running.settle()
+        push(fleet)
+        running.settle()
+        logits = running.network()(np.zeros((1, 2, 3, 3), np.uint8))["policy"]
+        np.testing.assert_allclose(logits, last + 1, atol=0.01)

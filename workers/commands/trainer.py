@@ -22,8 +22,13 @@ def trainer(
     ] = "alphazero",
     data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
     episodes_per_round: Annotated[
-        int, option("--episodes-per-round", "New episodes that start a round.", min=1)
-    ] = 200,
+        int | None,
+        option(
+            "--episodes-per-round",
+            "New episodes that start a round. By default 200, or fewer with 2,000 positions.",
+            min=1,
+        ),
+    ] = None,
     batch_size: Annotated[int, option("--batch-size", "Positions in a step.", min=1)] = 128,
     learning_rate: Annotated[
         float | None, option("--learning-rate", "By default the algorithm's.")
@@ -77,7 +82,8 @@ def trainer(
     from workers.training.settings import Settings
 
     settings = Settings(
-        episodes_per_round=episodes_per_round,
+        episodes_per_round=episodes_per_round or Settings.episodes_per_round,
+        positions_per_round=None if episodes_per_round else Settings.positions_per_round,
         batch_size=batch_size,
         learning_rate=learning_rate,
         reuse=reuse,

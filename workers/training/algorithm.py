@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from broker.errors import BadRequest
 from workers.games.loading import load_class
-from workers.models.backend import load_keras, load_tensorflow
+from workers.models.backend import load_tensorflow
 from workers.models.runtime import RuntimeOptions
+from workers.training.adam import fused_adamw
 
 Tensor = Any
 
@@ -67,6 +68,8 @@ class Algorithm(ABC):
     """The episodes' extras that `loss` wants, each with the shape of one step's."""
     augment: bool = True
     """Whether samples are turned by the game's symmetries. Extras never turn."""
+    average_steps: int = 1
+    """A version holds the average of the weights over about this many of the last steps."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -82,7 +85,7 @@ class Algorithm(ABC):
 
     def optimizer(self, learning_rate: float) -> Any:
         """A new Keras optimizer."""
-        return load_keras().optimizers.AdamW(learning_rate, weight_decay=1e-4)
+        return fused_adamw(learning_rate, weight_decay=1e-4)
 
     def window(self, positions: int, fresh: int) -> int:
         """How many of the newest positions a round samples from.

@@ -9,16 +9,21 @@ from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 class AlphaZero(Algorithm):
     learning_rate = 2e-3
     reuse = 8.0
-    extras = MappingProxyType({"search_value": ()})
+    extras = MappingProxyType({"search_value": (), "lambda_return": ()})
+    average_steps = 100
     search_share = 0.25
     """Of the value target. The search's estimate is biased, but far less noisy than an outcome."""
+    lambda_share = 0.75
+    """In its place, where an episode has `lambda_return`, which looks on toward the outcome."""
 
     def loss(self, batch: Batch, outputs: Outputs) -> dict[str, Tensor]:
         ops = load_keras().ops
         terms = {"policy": -ops.sum(batch.policies * outputs.log_policy, axis=1)}
         if outputs.value is not None:
-            searched = batch.extras["search_value"]
-            searched = ops.where(ops.isnan(searched), batch.returns, searched)
-            target = batch.returns + self.search_share * (searched - batch.returns)
+            target = batch.returns
+            shares = {"search_value": self.search_share, "lambda_return": self.lambda_share}
+            for name, share in shares.items():
+                blend = batch.returns + share * (batch.extras[name] - batch.returns)
+                target = ops.where(ops.isnan(blend), target, blend)
             terms["value"] = ops.square(outputs.value - target)
         return terms

@@ -5,26 +5,31 @@ from typing import Any
 
 import numpy as np
 
+from broker.catalog import Manifest
 from broker.errors import ModelError
-from broker.signature import Signature
 from broker.tensors import Array
-from workers.models import graphs
+from workers.models import graphs, residual
 from workers.models.backend import load_keras, load_tensorflow
 from workers.models.failures import blaming
 from workers.models.samples import sample_batch
 from workers.models.softmax import LEAST_PROBABILITY, PROBED_ROWS, ends_in_softmax
+from workers.models.weights import pack, variables_of
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
+from workers.training.average import WeightAverage
+from workers.training.residual_step import training_pass
 
 _ILLEGAL_LOGIT = -1e9
 
 
 class Learner:
     def __init__(
-        self, network: Any, signature: Signature, algorithm: Algorithm, learning_rate: float
+        self, network: Any, manifest: Manifest, algorithm: Algorithm, learning_rate: float
     ) -> None:
         self.network = network
         self._tf = load_tensorflow()
-        self._signature = signature
+        self._signature = manifest.signature
+        built_in = manifest.architecture.get("kind") == residual.KIND
+        self._residual = residual.Residual.from_json(manifest.architecture) if built_in else None
         self._algorithm = algorithm
         self._blame = f"algorithm {algorithm.name!r} failed"
         self._traced: Any = None
@@ -33,7 +38,11 @@ class Learner:
             self._optimizer.build(network.trainable_variables)
         # The learning rate is the command line's to set, and not a checkpoint's.
         self._state = [v for v in self._optimizer.variables if v.name != "learning_rate"]
-        self._ends_in_softmax = self._gives_probabilities()
+        self._average: WeightAverage | None = None
+        if algorithm.average_steps > 1:
+            self._average = WeightAverage(network, algorithm.average_steps)
+            self._state += self._average.state
+        self._ends_in_softmax = not built_in and self._gives_probabilities()
 
     def step(self, batch: Batch) -> dict[str, float] | None:
         """Learn from a batch and give its losses; or, if they overflow, learn nothing from it."""
@@ -45,6 +54,11 @@ class Learner:
 
     def is_finite(self) -> bool:
         return all(np.isfinite(v.numpy()).all() for v in (*self.network.weights, *self._state))
+
+    def weights(self) -> bytes:
+        """Those of the next version."""
+        latest = {name: v.numpy() for name, v in variables_of(self.network).items()}
+        return pack(latest | self._average.arrays() if self._average else latest)
 
     def optimizer_state(self) -> list[Array]:
         return [variable.numpy() for variable in self._state]
@@ -76,6 +90,8 @@ class Learner:
         # One absurd episode must not spoil every round for as long as it stays in the window.
         finite = tf.math.is_finite(total + tf.linalg.global_norm([g for g, _ in reached]))
         self._optimizer.apply_gradients([(tf.where(finite, g, 0.0), v) for g, v in reached])
+        if self._average:
+            self._average.update()
         return losses, finite
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -91,14 +107,20 @@ class Learner:
     def _outputs(self, batch: Batch) -> Outputs:
         tf, rows = self._tf, batch.actions.shape[0]
         policy, value = self._signature.policy_output, self._signature.value_output
-        raw = self._call(batch.observations, training=True)
-        flat = {name: tf.reshape(tf.cast(raw[name], tf.float32), (rows, -1)) for name in raw}
-        log_policy = self._log_policy(flat[policy], batch) if policy else None
-        return Outputs(log_policy, flat[value][:, 0] if value else None, raw)
+        if self._residual:
+            (boards,) = batch.observations.values()
+            logits, raw = training_pass(self._residual, self.network, boards, batch.moves)
+        else:
+            raw = self._call(batch.observations, training=True)
+            logits = policy and tf.gather(self._flat(raw[policy], rows), batch.moves, batch_dims=1)
+        log_policy = self._log_policy(logits, batch) if policy else None
+        return Outputs(log_policy, self._flat(raw[value], rows)[:, 0] if value else None, raw)
 
-    def _log_policy(self, policy: Tensor, batch: Batch) -> Tensor:
+    def _flat(self, output: Tensor, rows: int) -> Tensor:
+        return self._tf.reshape(self._tf.cast(output, self._tf.float32), (rows, -1))
+
+    def _log_policy(self, logits: Tensor, batch: Batch) -> Tensor:
         tf = self._tf
-        logits = tf.gather(policy, batch.moves, batch_dims=1)
         if self._ends_in_softmax:
             logits = tf.math.log(logits + LEAST_PROBABILITY)
         log_policy = tf.nn.log_softmax(tf.where(batch.legal, logits, _ILLEGAL_LOGIT))

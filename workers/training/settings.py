@@ -10,6 +10,7 @@ from workers.training.replay import ReplayLimits
 @dataclass(frozen=True)
 class Settings:
     """
+    positions_per_round: so many new positions start a round too, however few their episodes.
     learning_rate, reuse: None for the algorithm's own.
     steps: in each round; None to have them follow from `reuse`.
     publish_seconds: the least time between versions, since workers must convert each.
@@ -17,6 +18,7 @@ class Settings:
     """
 
     episodes_per_round: int = 200
+    positions_per_round: int | None = 2_000
     batch_size: int = 128
     learning_rate: float | None = None
     reuse: float | None = None

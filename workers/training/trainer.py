@@ -14,7 +14,6 @@ from broker.lease import LeaseLost
 from broker.registry import Registry
 from workers.games import BUILT_IN, load_game
 from workers.models.source import Source
-from workers.models.weights import weights_of
 from workers.process.durable import using_disk
 from workers.training.algorithm import Algorithm
 from workers.training.checkpoint import Checkpoint, Progress
@@ -77,7 +76,7 @@ class Trainer:
                 self._published_at = time.monotonic()
                 log.info("published version %d of %s", self._version.number, self._folder.model)
                 return True
-            if self._untrained() >= self._settings.episodes_per_round and not self._stop.is_set():
+            if self._round_is_due() and not self._stop.is_set():
                 self._train(rounds, learner, head, version)
                 return True
         return False
@@ -98,6 +97,13 @@ class Trainer:
 
     def _untrained(self) -> int:
         return self.store.totals.episodes - (self._in_round or self._progress.episodes)
+
+    def _round_is_due(self) -> bool:
+        """Long games would otherwise leave self-play for minutes with a version long outgrown."""
+        fresh = self.store.totals.positions - self._progress.positions
+        if fresh >= (self._settings.positions_per_round or math.inf):
+            return True
+        return self._untrained() >= self._settings.episodes_per_round
 
     def _newest(self) -> Version | None:
         if not self._joined:
@@ -121,7 +127,7 @@ class Trainer:
             return True
         rate = self._settings.learning_rate or self._algorithm.learning_rate
         self._rounds = self._rounds or self._new_rounds(version)
-        learner = Learner(network, version.manifest.signature, self._algorithm, rate)
+        learner = Learner(network, version.manifest, self._algorithm, rate)
         if head.algorithm == name:
             learner.resume_optimizer(head.optimizer)
         steps = max(self._progress.steps, version.notes.get("steps", 0))
@@ -172,7 +178,7 @@ class Trainer:
             self._in_round = None
 
     def _advance(self, learner: Learner, version: Version, progress: Progress) -> None:
-        weights, parent = weights_of(learner.network), (version.number, version.digest)
+        weights, parent = learner.weights(), (version.number, version.digest)
         digest, name = version.manifest.digest(weights), self._algorithm.name
         self._head = Checkpoint(weights, digest, parent, name, learner.optimizer_state(), progress)
         self._progress = progress

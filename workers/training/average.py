@@ -1,0 +1,37 @@
+"""A running average of a network's weights, which plays better than those of any one step."""
+
+from typing import Any
+
+import numpy as np
+
+from broker.tensors import Array
+from workers.models.backend import load_tensorflow
+from workers.models.weights import variables_of
+
+_RAMP = 10  # a young average spans this share of its steps, so that it soon forgets its start
+
+
+class WeightAverage:
+    """Exponential, over about the last `steps` steps. Only float32 weights are averaged."""
+
+    def __init__(self, network: Any, steps: int) -> None:
+        self._tf, self._steps = load_tensorflow(), steps
+        named = variables_of(network).items()
+        self._weights = {name: v for name, v in named if v.dtype == "float32"}
+        self._mean, self._count = self._tf.Variable(self._flat()), self._tf.Variable(0.0)
+        self.state = [self._mean, self._count, *self._weights.values()]
+        """To be saved with the optimizer's: a version does not hold the last step's weights."""
+
+    def update(self) -> None:
+        span = self._tf.minimum(1 + self._count / _RAMP, self._steps)
+        self._mean.assign_add((self._flat() - self._mean) / span)
+        self._count.assign_add(1.0)
+
+    def arrays(self) -> dict[str, Array]:
+        ends = np.cumsum([int(np.prod(v.shape)) for v in self._weights.values()])
+        parts = zip(self._weights.items(), np.split(self._mean.numpy(), ends), strict=False)
+        return {name: part.reshape(v.shape) for (name, v), part in parts}
+
+    def _flat(self) -> Any:
+        tf = self._tf
+        return tf.concat([tf.zeros(0), *(tf.reshape(v, [-1]) for v in self._weights.values())], 0)
