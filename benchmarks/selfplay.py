@@ -101,7 +101,8 @@ def measure(url: str, game: str, seconds: float, actor_options: list[str]) -> No
         f"busy {rate('worker', 'busy_seconds'):.0%}"
     )
     print(
-        f"actor: {1e6 * cpu / simulations:.1f} us of CPU a simulation; "
+        f"actor: {1e6 * cpu / simulations:.1f} us of CPU and {rows / simulations:.2f} rows "
+        "a simulation; "
         f"{simulations:,.0f} simulations/s, {rate('selfplay', 'games'):.1f} games/s"
     )
 

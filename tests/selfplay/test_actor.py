@@ -22,6 +22,8 @@ from workers.selfplay.evaluation import Leaves
 from workers.selfplay.guidance import past_opponent
 from workers.selfplay.hall import Plan
 from workers.selfplay.remote import RemoteNetwork
+from workers.selfplay.search import Choice
+from workers.selfplay.table import Table
 
 TICTACTOE = load_game("tictactoe")
 CONNECT_FOUR = f"{Path(__file__).parents[2]}/examples/connect_four.py:ConnectFour"
@@ -108,6 +110,19 @@ def test_episodes_replay_as_the_games_that_were_played(server, fleet, serve, nam
     assert len(played) == stats["games"] == 6
     assert stats["positions"] == sum(len(episode.actions) for episode in played)
     assert list(stats["results"].values()) == [outcomes.count(outcome) for outcome in (1, 0, -1)]
+
+
+def test_a_lambda_return_takes_in_the_moves_that_are_not_kept():
+    table = Table(TICTACTOE)
+    moves = zip(
+        [0, 3, 1, 4, 2], [0.2, 0.4, 0, -0.6, 1], [True, True, False, False, True], strict=True
+    )
+    for action, value, kept in moves:
+        planes, legal = TICTACTOE.planes(table.state), np.int32([action])
+        table.play(Choice(action, value, planes, legal, np.ones(1), 1, 0), kept)
+    second = 0.15 * (0.4 - 0.85**2 * 0.6) - 0.85**3
+    returns = table.episode(TICTACTOE.board_shape, searched=True).extras["lambda_return"]
+    np.testing.assert_allclose(returns, [0.15 * 0.2 - 0.85 * second, second, 1], rtol=1e-5)
 
 
 def test_requests_have_low_priority_and_several_are_in_flight(server, fleet, worker):

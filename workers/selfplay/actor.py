@@ -14,6 +14,7 @@ from workers.games import Game
 from workers.process.patience import Outage
 from workers.selfplay.guidance import past_opponent, trainer_is_behind
 from workers.selfplay.hall import Hall, Plan
+from workers.selfplay.memo import Memo
 from workers.selfplay.remote import RemoteNetwork
 from workers.selfplay.tally import Tally
 
@@ -88,8 +89,9 @@ class Actor:
             self._stop.wait(_LOOK_SECONDS)
         elif (finished := self._hall.advance(_LOOK_SECONDS)) is not None:
             self._outage.end()
+            board_shape = self._current.network.board_shape
             for table in finished:
-                if episode := table.episode(self._current.board_shape, self._hall.searching):
+                if episode := table.episode(board_shape, self._hall.searching):
                     self._unsent.append((secrets.token_urlsafe(), episode))
 
     def _send_episodes(self) -> None:
@@ -110,14 +112,16 @@ class Actor:
             log.info("%s", self.tally)
 
     def _follow(self, info: ModelInfo) -> None:
-        def network(version: int | None) -> RemoteNetwork:
-            return RemoteNetwork(self._fleet, info, self._game, version, priority="low")
+        def network(version: int | None) -> Memo:
+            return Memo(RemoteNetwork(self._fleet, info, self._game, version, priority="low"))
 
         opponent = past_opponent(info)
         if self._followed != (info.signature, opponent):  # a network remembers what it has probed
             self._followed = (info.signature, opponent)
             self._current = network(None)
             self._past = None if opponent is None else network(opponent)
+        for memo in filter(None, (self._current, self._past)):
+            memo.deterministic = info.deterministic
         # A model names no algorithm before its trainer starts, and for a moment after a wipe.
         algorithm = self._plan.algorithm or info.algorithm
         if algorithm and (searching := algorithm != "reinforce") != self._hall.searching:

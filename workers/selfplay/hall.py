@@ -10,7 +10,8 @@ import numpy as np
 from broker import BadRequest, FleetError, ModelError, UnknownVersion
 from workers.games import Game
 from workers.selfplay.evaluation import Leaves
-from workers.selfplay.remote import RemoteNetwork, Reply
+from workers.selfplay.memo import Memo, Recall
+from workers.selfplay.remote import Reply
 from workers.selfplay.search import Search, Settings
 from workers.selfplay.table import Table
 from workers.selfplay.tally import Tally
@@ -57,16 +58,16 @@ class _Lane:
         self,
         game: Game[Any],
         tables: list[Table],
-        network: RemoteNetwork,
+        memo: Memo,
         settings: Settings,
         rng: np.random.Generator,
     ) -> None:
-        self.tables, self.network, self.past = tables, network, tables[0].past_to_move
+        self.tables, self.memo, self.past = tables, memo, tables[0].past_to_move
         self.settings = settings
         self.search = Search(game, [table.state for table in tables], self._ask, settings, rng)
 
-    def _ask(self, leaves: Leaves) -> Reply:
-        self.reply = self.network(leaves)
+    def _ask(self, leaves: Leaves) -> Reply | Recall:
+        self.reply = self.memo(leaves)
         return self.reply
 
 
@@ -100,9 +101,9 @@ class Hall:
     def busy(self) -> bool:
         return bool(self._lanes)
 
-    def start_searches(self, current: RemoteNetwork, past: RemoteNetwork | None) -> None:
+    def start_searches(self, current: Memo, past: Memo | None) -> None:
         """Begin new games, and a search in each free lane. The past version has its own lane."""
-        if past and past.version == self._unusable:
+        if past and past.network.version == self._unusable:
             past = None
         self._begin_games(against_past=past is not None)
         self._fill_lanes(False, current, self._plan.in_flight)
@@ -118,7 +119,7 @@ class Hall:
             unfinished = lane.search.advance()
         except FleetError as error:
             self._close(lane)
-            version = lane.network.version
+            version = lane.memo.network.version
             if version is None or not isinstance(error, UnknownVersion | ModelError):
                 raise
             log.info("playing on without version %s: %s", version, error)
@@ -141,10 +142,10 @@ class Hall:
             self._seat(table)
             self._begun += 1
 
-    def _fill_lanes(self, past: bool, network: RemoteNetwork, lanes: int) -> None:
+    def _fill_lanes(self, past: bool, memo: Memo, lanes: int) -> None:
         idle, size = self._idle[past], -(-self._plan.games_at_once // self._plan.in_flight)
         while idle and sum(lane.past == past for lane in self._lanes) < lanes:
-            self._lanes.append(_Lane(self._game, idle[:size], network, self._effort(), self._rng))
+            self._lanes.append(_Lane(self._game, idle[:size], memo, self._effort(), self._rng))
             del idle[:size]
 
     def _effort(self) -> Settings:

@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from broker import Episode, Sparse
 from workers.games import Game
 from workers.selfplay.search import Choice
+
+_LAMBDA = 0.85  # a move: the searches of the next seven or so make most of a lambda return
 
 
 class Table:
@@ -24,6 +27,8 @@ class Table:
         self._moves = 0
         self._steps: list[Choice] = []
         self._movers: list[int] = []
+        self._opinions: list[float] = []  # each chosen move's Q for the first player, kept or not
+        self._places: list[int] = []  # of the steps, among the opinions
 
     @property
     def past_to_move(self) -> bool:
@@ -45,14 +50,17 @@ class Table:
             self.state, self._moves = following, self._moves + 1
 
     def play(self, choice: Choice, record: bool) -> None:
+        mover = self._game.to_move(self.state)
         if record:
             self._steps.append(choice)
-            self._movers.append(self._game.to_move(self.state))
+            self._movers.append(mover)
+            self._places.append(len(self._opinions))
+        self._opinions.append(-choice.value if mover else choice.value)
         self.state, self._moves = self._game.play(self.state, choice.action), self._moves + 1
 
     def forget_steps(self) -> None:
         """Let the moves so far count as an opening."""
-        self._steps, self._movers = [], []
+        self._steps, self._movers, self._opinions, self._places = [], [], [], []
 
     def episode(self, board_shape: tuple[int, ...], searched: bool) -> Episode | None:
         """The finished game; None if it has no step to train on."""
@@ -64,13 +72,24 @@ class Table:
             np.concatenate([step.legal for step in steps]),
         )
         policies = np.concatenate([step.policy for step in steps])
-        values = np.array([step.value for step in steps], np.float32)
+        signs = 1 - 2 * np.array(self._movers, np.float32)
+        extras = {
+            "search_value": np.array([step.value for step in steps], np.float32),
+            "lambda_return": self._lambda_returns()[self._places] * signs,
+        }
         return Episode(
             observations=np.array([step.planes for step in steps]).reshape(-1, *board_shape),
             actions=np.array([step.action for step in steps]),
-            returns=(self.outcome or 0) * (1 - 2 * np.array(self._movers, np.float32)),
+            returns=(self.outcome or 0) * signs,
             policies=Sparse(legal.offsets, legal.indices, policies) if searched else None,
             legal=legal,
             version=steps[0].version,  # the oldest, since that bounds how stale it is
-            extras={"search_value": values} if searched else None,
+            extras=extras if searched else None,
         )
+
+    def _lambda_returns(self) -> NDArray[np.float32]:
+        """TD(lambda) for the first player: each move's Q, blended with all that came after it."""
+        returns, later = np.empty(len(self._opinions), np.float32), float(self.outcome or 0)
+        for place in reversed(range(len(returns))):
+            returns[place] = later = (1 - _LAMBDA) * self._opinions[place] + _LAMBDA * later
+        return returns
