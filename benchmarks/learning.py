@@ -8,9 +8,12 @@ folder. The second, `judge`, needs only those, and writes results.json and curve
 
 import argparse
 import json
+import multiprocessing
 import platform
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +49,7 @@ class Target:
 
 
 TARGETS = {
-    "tablut": Target("tablut", 30, "alphabeta:3", 128, "90%, and 80% with each colour"),
+    "tablut": Target("tablut", 20, "alphabeta:3", 128, "90%, and 80% with each colour"),
     "reversi": Target("reversi", 15, "alphabeta:2", 128, "90%"),
     "tictactoe": Target("tictactoe", 2, EVERY_LINE, 32, "no loss"),
     "tictactoe-reinforce": Target(
@@ -88,7 +91,9 @@ def measure(target: Target, snapshot: Snapshot, games: int) -> dict[str, Any]:
             score = Match(game, player, opponent, games, opening=target.opening).play()
     named = {"all": score.total, game.sides[0]: score.first, game.sides[1]: score.second}
     described = "  ".join(f"{name} {tally.share:.1%} ({tally})" for name, tally in named.items())
-    print(f"{snapshot.minutes:5.1f} min  version {snapshot.version.number:<4} {described}")
+    print(
+        f"{snapshot.minutes:5.1f} min  version {snapshot.version.number:<4} {described}", flush=True
+    )
     return {
         "minutes": snapshot.minutes,
         "version": snapshot.version.number,
@@ -105,11 +110,11 @@ def judge(name: str, out: Path, games: int | None) -> None:
     target, snapshots, progress = TARGETS[name], read_snapshots(out), read_progress(out)
     games = games or target.games
     title = f"{name}, at {target.simulations} simulations, against {target.opponent}"
-    print(f"{title}; the goal after {target.minutes:g} minutes is {target.goal}")
-    strength = [
-        measure(target, snapshot, games if snapshot is snapshots[-1] else 2 * -(-games // 5))
-        for snapshot in snapshots
-    ]
+    print(f"{title}; the goal after {target.minutes:g} minutes is {target.goal}", flush=True)
+    # Newest first, so that the match that decides is not kept waiting.
+    lengths = [games] + [2 * -(-games // 5)] * (len(snapshots) - 1)
+    with ProcessPoolExecutor(available_cores(), multiprocessing.get_context("spawn")) as pool:
+        strength = list(pool.map(partial(measure, target), snapshots[::-1], lengths))[::-1]
     reached = next((p["minutes"] for p in progress if p["games"] >= MILESTONE_GAMES), None)
     last = progress[-1]
     print(f"{last['games']:,} games, {last['positions']:,} positions, {last['steps']:,} steps")

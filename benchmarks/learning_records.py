@@ -23,7 +23,7 @@ from broker.directory import Directory
 from broker.registry import Registry
 from broker.transport import Transport
 
-_MOMENTS = (0, 1 / 12, 1 / 6, 1 / 3, 1 / 2, 2 / 3, 5 / 6, 1)  # as shares of the run
+_MOMENTS = (0, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)  # as shares of the run
 _LOOK_SECONDS = 1.0
 
 
