@@ -1,5 +1,6 @@
 """`plyfleet worker`."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -54,6 +55,7 @@ def worker(
         max_message_mb << 20 if max_message_mb else Limits.max_message_bytes,
     )
     settings = Settings(limits, None if max_wait_ms is None else max_wait_ms / 1000, lease_seconds)
+    gc.freeze()  # or each full collection walks all that is imported, and requests wait for it
     with Transport(redis, namespace) as transport:
         serving = Worker(transport, sources, settings)
         monitor.awaited = serving.awaited
