@@ -122,10 +122,6 @@ class Envelope(NamedTuple):
     fields: dict[str, Any]
 
 
-def decode_request(body: bytes, signature: Signature, limit: int) -> Request:
-    return read_request(open_envelope(body, limit), signature)
-
-
 def open_envelope(body: bytes, limit: int) -> Envelope:
     message = unpack(body, limit)
     reply_to = message.get("reply_to")

@@ -8,7 +8,8 @@ import numpy as np
 
 from broker import BadRequest, Episode, TensorSpec
 from broker.episodes import decode_episode, encode_episode
-from broker.messages import decode_request, encode_error, find_address
+from broker.messages import encode_error, find_address, open_envelope, read_request
+from broker.plain import PlainCodec
 from broker.signature import Signature
 from tests.support.wire import tensor
 
@@ -36,11 +37,23 @@ _EPISODE = Episode(
     version=3,
     extras={"q": [0.5, 0.25]},
 )
-SEEDS = [msgpack.packb(_REQUEST), encode_episode("a", _EPISODE, SIGNATURE)]
+PLAIN = Signature({"x": TensorSpec("int16", (1, 2))}, SIGNATURE.outputs)
+_PLAIN_REQUEST = {
+    "v": 1,
+    "id": "a",
+    "reply_to": "b",
+    "ttl_ms": 50,
+    "inputs": {"x": tensor([[[1, 2]]], "int16")},
+}
+SEEDS = [
+    msgpack.packb(_REQUEST),
+    encode_episode("a", _EPISODE, SIGNATURE),
+    msgpack.packb(_PLAIN_REQUEST),
+]
 
 _DTYPES = ["bool", "int8", "uint8", "uint64", "int64", "float16", "float64"]
 _ODD = [
-    *(None, True, 0, -1, 2, 2**31, 2**63, 2**64 - 1, 0.5, float("nan"), float("inf")),
+    *(None, True, 0, -1, 2, 2**31, 2**63, 2**64 - 1, 0.5, 1.0, float("nan"), float("inf")),
     *("", "str", "bytes", "\N{ARABIC-INDIC DIGIT ONE}", b"", b"\xff" * 8, b"\xff" * 12, *_DTYPES),
     *([], [[]], [0], [2, 1], [1, 2], [0, 2**62], [1] * 40, [2] + [1] * 15, {}, {b"x": 1}),
     msgpack.ExtType(1, b"x"),
@@ -55,7 +68,7 @@ _ODD = [
 
 def mutate(choices):
     """A valid message with some fields swapped for odd values, each chosen by two bytes."""
-    message = msgpack.unpackb(SEEDS[len(choices) % 2])
+    message = msgpack.unpackb(SEEDS[len(choices) % len(SEEDS)])
     for where, what in zip(choices[:8:2], choices[1:8:2], strict=False):
         places = list(_places(message))
         owner, key = places[where % len(places)]
@@ -70,9 +83,26 @@ def _places(node):
             yield from _places(node[key])
 
 
+def decode_request(body, signature, limit):
+    return read_request(open_envelope(body, limit), signature)
+
+
+def decode_plainly(body):
+    """Raises unless the general decoder agrees with whatever the plain one accepts."""
+    codec = PlainCodec(PLAIN, 1 << 20)
+    if plain := codec.read(body):
+        id, reply_to, ttl_ms, rows, data = plain
+        request = decode_request(body, PLAIN, 1 << 20)
+        assert (request.address, request.ttl_ms, request.rows) == ((id, reply_to), ttl_ms, rows)
+        assert (request.version, request.select) == (None, {})
+        np.testing.assert_array_equal(codec.batch([data], rows)["x"], request.inputs["x"])
+    return plain
+
+
 def decode_either(body):
     """Raises if a decoder does anything but accept `body`, or refuse it with a BadRequest."""
     with warnings.catch_warnings(action="error"):
+        decode_plainly(body)
         with suppress(BadRequest):
             decode_episode(body, SIGNATURE, 1 << 20)
         try:

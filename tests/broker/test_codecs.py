@@ -8,10 +8,10 @@ from hypothesis.extra import numpy as arrays
 from broker import BadRequest, Episode, Sparse, TensorSpec
 from broker.convert import as_dtype
 from broker.episodes import decode_episode, encode_episode
-from broker.messages import MAX_ITEMS, decode_request, find_address, unpack
+from broker.messages import MAX_ITEMS, find_address, unpack
 from broker.signature import Signature
 from broker.tensors import NUMERIC, decode_tensor, encode_tensor
-from tests.broker.hostile import SEEDS, SIGNATURE, decode_either, mutate
+from tests.broker.hostile import SEEDS, SIGNATURE, decode_either, decode_request, mutate
 
 any_arrays = arrays.arrays(
     st.sampled_from(sorted(NUMERIC)), arrays.array_shapes(min_dims=0, max_dims=4, min_side=0)

@@ -12,8 +12,9 @@ from broker import Episode, TensorSpec, UnknownVersion
 from broker.calls import Call, open_reply
 from broker.directory import Limits, ModelInfo
 from broker.episodes import decode_episode, encode_episode
-from broker.messages import Address, decode_request, encode_error, encode_reply
+from broker.messages import Address, encode_error, encode_reply
 from broker.signature import Signature
+from tests.broker.hostile import decode_request
 
 LIMIT = 1 << 20
 DIGEST = "ab" * 32

@@ -51,10 +51,10 @@ class Loop:
             self._queue.send(answers)
             self._queue.receive()
 
-    def _ask(self, block: bool = False) -> None:
+    def _ask(self, block: bool = False, low_too: bool = True) -> None:
         desk, pace = self._desk, self._desk.pace
         normal, low = desk.line.room(self._shelf.current.max_batch * (1 + pace.prefetches))
-        self._asked = (pace.entries_for(normal), pace.entries_for(low))
+        self._asked = (pace.entries_for(normal), pace.entries_for(low) if low_too else 0)
         seconds = _PARKED_BLOCK if desk.parked else self._queue.longest_block
         answers, desk.answers = desk.answers, []
         self._queue.send(answers, self._asked, seconds if block else 0.0)
@@ -81,7 +81,7 @@ class Loop:
                 if waited >= linger or len(desk.line) >= crowd:
                     return
                 time.sleep(min(linger - waited, _LINGER_POLL))
-            self._ask()
+            self._ask(low_too=bool(desk.line.next_priority))
             self._collect()
 
     def _linger(self, idle: float) -> tuple[float, float]:
