@@ -9,6 +9,7 @@ import requests
 from broker.registry import Registry
 from broker.transport import Transport
 from tests.gateway.models import Wild
+from tests.gateway.players import CONNECT_FOUR, players
 from tests.support.processes import Commands
 from tests.support.servers import Server
 from tests.support.serving import FactorySource, Scale, ThreadWorker, manifest_of
@@ -59,6 +60,27 @@ def gateway(tmp_path_factory):
         try:
             Registry(transport, "scale").publish(manifest_of(Scale()), b"3", label="triple")
             gateway = Gateway(commands, server.url, "--max-message-mb", 1, "--timeout", 30)
+            yield gateway
+            assert "Traceback" not in gateway.process.log
+        finally:
+            commands.close()
+            worker.stop()
+
+
+@pytest.fixture(scope="session")
+def games(tmp_path_factory):
+    """A gateway to `scale` and the `players`. Version 1 of `tictactoe` is version 0's opposite."""
+    folder, sources = tmp_path_factory.mktemp("games"), players()
+    commands = Commands(folder)
+    with Server(folder / "redis") as server, Transport(server.url) as transport:
+        worker = ThreadWorker(transport, [*sources, FactorySource("scale", Scale)])
+        try:
+            notes = {"steps": 40, "losses": {"policy": 1.25}}
+            registry = Registry(transport, "tictactoe")
+            registry.publish(sources[0].manifest, b"-1", label="contrary", notes=notes)
+            registry.promote(0)
+            own = ("--game", CONNECT_FOUR, "--game", "tests.gateway.players:Countdown")
+            gateway = Gateway(commands, server.url, *own, "--timeout", 60)
             yield gateway
             assert "Traceback" not in gateway.process.log
         finally:

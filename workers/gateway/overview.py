@@ -27,7 +27,7 @@ from workers.report.text import facts, printable
 
 _FRESH_SECONDS = 1.0
 _WINDOW_SECONDS = 10.0
-_TWO_BEATS = 1.5  # seconds; before that, a process's rates are those of its whole life
+_TWO_BEATS = 1.5  # seconds; until then, rates and problems would be of a process's whole life
 
 
 class Overview:
@@ -58,16 +58,17 @@ class Overview:
 
     def _read(self) -> bytes:
         measured = time.monotonic() - self._since >= _TWO_BEATS
-        models = [self._model(self._observer.look(name)) for name in self._directory.names()]
+        reports = map(self._observer.look, self._directory.names())
+        models = [self._model(report, measured) for report in reports]
         return to_json({"time": time.time(), "measured": measured, "models": models})
 
-    def _model(self, report: Report) -> dict[str, Any]:
+    def _model(self, report: Report, measured: bool) -> dict[str, Any]:
         now, said = report.snapshot, dict(facts(report))
         return {
             "name": now.model,
             "game": now.game,
             "no_board": why_no_board(now.game, self._context.settings.games),
-            "problems": [printable(problem) for problem in report.problems],
+            "problems": [printable(problem) for problem in report.problems if measured],
             "learning": said.get("learning"),
             "bottleneck": said.get("bottleneck"),
             "rates": asdict(report.rates),

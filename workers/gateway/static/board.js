@@ -1,8 +1,8 @@
 // A game against the network. The gateway knows the rules; this only keeps the moves.
 
-import { drawSquares } from "./squares.js";
 import { ask, capital, fill, find, make, percent } from "./page.js";
-import { labelsOf, split, tints } from "./panels.js";
+import { isServing, labelsOf, split, tints } from "./panels.js";
+import { drawSquares } from "./squares.js";
 
 const FAVOURITES = 4;
 let model = null;
@@ -19,7 +19,8 @@ function offer(selector, choices) {
   const menu = find(selector);
   const chosen = menu.value;
   fill(selector, ...choices.map(([words, value]) => new Option(words, value)));
-  if (choices.some(([, value]) => String(value) === chosen)) menu.value = chosen;
+  const place = Math.max(0, choices.findIndex(([, value]) => String(value) === chosen));
+  if (menu.selectedIndex !== place) menu.selectedIndex = place;
 }
 
 function offerVersions() {
@@ -47,8 +48,6 @@ export function offerBoard(shown) {
   if (isNew && !model.no_board) go([]);
   else if (isBack && failure) go(failure.moves);
 }
-
-const isServing = ({ state }) => state === "serving";
 
 /** Shows the position after `moves`, and lets the network move for as long as it is its turn. */
 async function go(moves, reply = false) {

@@ -26,6 +26,7 @@ export function plot(canvas, datasets, scales, tooltip = { enabled: false }, plu
   Chart.defaults.font = { ...Chart.defaults.font, family: getComputedStyle(canvas).fontFamily, size: 11 };
   const options = {
     animation: false,
+    layout: { autoPadding: false, padding: scales.y.display === false ? 0 : { right: 4 } },
     maintainAspectRatio: false,
     interaction: { mode: "nearest", axis: "x", intersect: false },
     elements: { line: { borderJoinStyle: "round" } },

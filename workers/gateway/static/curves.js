@@ -9,16 +9,20 @@ const LABEL_HEIGHT = 13;
 export const rated = (model) => model.ratings.filter(({ version }) => version !== null);
 export const interval = ({ low, high }) => `${number(Math.round(low))} to ${number(Math.round(high))}`;
 
-// Each anchor's name, on its line; one that would cover another is left out.
+// Each anchor's name, on its line. One that would cover another is left out.
 const anchorNames = {
   id: "anchorNames",
   afterDatasetsDraw({ ctx, chartArea, data, scales }) {
     const font = `11px ${Chart.defaults.font.family}`;
-    Object.assign(ctx, { fillStyle: colour("faint"), font, textAlign: "right", textBaseline: "bottom" });
+    Object.assign(ctx, { font, textAlign: "right", textBaseline: "bottom", lineJoin: "round", lineWidth: 3 });
+    Object.assign(ctx, { fillStyle: colour("faint"), strokeStyle: colour("card") });
     let below = Infinity;
     for (const anchor of data.datasets.filter(({ label }) => label)) {
       const y = scales.y.getPixelForValue(anchor.data[0].y) - 2;
-      if (below - y >= LABEL_HEIGHT) ctx.fillText(anchor.label, chartArea.right, (below = y));
+      if (below - y < LABEL_HEIGHT) continue;
+      ctx.strokeText(anchor.label, chartArea.right, y);
+      ctx.fillText(anchor.label, chartArea.right, y);
+      below = y;
     }
   },
 };
@@ -79,7 +83,7 @@ export function drawLosses(model) {
     Object.assign(canvas, { role: "img", ariaLabel: `The ${name} loss, from ${data[0].y} to ${loss}` });
     const lowest = place === newest.length - 1;
     const scales = {
-      x: axis({ display: lowest, min: 0, max: data.at(-1).x, ticks: { maxTicksLimit: 6, includeBounds: false } }),
+      x: axis({ display: lowest, bounds: "data", ticks: { precision: 0, maxTicksLimit: 6, includeBounds: false } }),
       y: axis({ ticks: { maxTicksLimit: 4 }, afterFit: (scale) => (scale.width = 40) }, true),
     };
     const callbacks = { title: ([point]) => `Step ${number(point.raw.x)}` };

@@ -12,6 +12,7 @@ const MODES = {
 /** The fleet's sentences mark commands with backticks. */
 const prose = (text) => capital(text).split("`").map((part, n) => (n % 2 ? make("code", part) : part));
 const empty = (text) => make("p.empty", text);
+export const isServing = ({ state }) => state === "serving";
 export const labelsOf = (model, version) => model.labels.filter(([, n]) => n === version).map(([label]) => label);
 
 /** A sentence whose first words, up to a colon or a semicolon, are its answer. */
@@ -21,7 +22,7 @@ function answer(sentence) {
 }
 
 export function drawVerdict({ learning, bottleneck, problems, workers }, measured) {
-  const serving = workers.some(({ state }) => state === "serving");
+  const serving = workers.some(isServing);
   const unhindered = serving ? "nothing: the fleet keeps up with its clients" : "no worker: none is serving it";
   fill("#learning", ...answer(learning ?? "not in training: no trainer or arena is running"));
   find("#learning").dataset.answer = learning?.split(":")[0] ?? "";
@@ -86,7 +87,7 @@ export function drawWorkers({ workers, roles, rates }, measured) {
       own ? percent(own.busy) : "–",
     ];
   });
-  const serving = workers.filter(({ state }) => state === "serving").length;
+  const serving = workers.filter(isServing).length;
   const headings = ["Worker", "Version", "Rows/s", "p99 wait", "Busy"];
   fill("#worker-note", `${serving} serving`);
   fill("#workers", rows.length ? table(headings, rows) : empty("No worker is running."));

@@ -3,7 +3,7 @@
 import { line, plot } from "./charts.js";
 import { fill, find, make, number, percent } from "./page.js";
 
-const [SHORTEST, LONGEST] = [20, 300]; // seconds across a tile
+const [SHORTEST, LONGEST] = [10, 300]; // seconds across a tile
 const GAP = 10;
 const ms = (seconds) => (1000 * seconds).toLocaleString("en", { maximumSignificantDigits: seconds < 0.1 ? 2 : 3 });
 

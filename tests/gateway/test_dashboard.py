@@ -1,0 +1,194 @@
+"""The dashboard, in headless Chromium."""
+
+import re
+import shutil
+import time
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from broker import Client, ModelError
+from broker.directory import Directory
+from broker.presence import Heartbeat
+from broker.transport import Transport
+from tests.support.serving import FactorySource, Scale
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+PATIENCE_MS = 90_000
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium")
+    offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=[offline, "--disable-gpu"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page. The test fails on a request to another host, or on an error in the console
+    other than the browser's own note of one of `statuses`.
+    """
+    context, faults = browser.new_context(viewport={"width": 1280, "height": 1000}), []
+    context.set_default_timeout(PATIENCE_MS)
+
+    def open_page(gateway, path="/", statuses=()):
+        def on_console(message):
+            if not any(f"status of {status}" in message.text for status in statuses):
+                faults.append(message.text)
+
+        page = context.new_page()
+        page.on("console", on_console)
+        page.on("pageerror", faults.append)
+        page.on("request", lambda r: r.url.startswith(f"{gateway.url}/") or faults.append(r.url))
+        page.goto(gateway.url + path)
+        return page
+
+    yield open_page
+    context.close()
+    assert not faults
+
+
+def click(page, *squares):
+    expect(page.locator("#turn")).to_contain_text("Your move")
+    for square in squares:
+        page.click(f"[data-square={square}]")
+
+
+def expect_moves(page, moves):
+    expect(page.locator("#played")).to_have_text(moves)
+
+
+def rating(version, elo):
+    score = {"x": {"wins": 6, "draws": 3, "losses": 1}, "o": {"wins": 2, "draws": 3, "losses": 5}}
+    numbers = {"elo": elo, "low": elo - 50, "high": elo + 50, "games": 20}
+    return {"player": str(version), "version": version, "by_side": score, **numbers}
+
+
+def test_a_fresh_page_has_its_curves_and_then_live_traffic(games, visit):
+    with Transport(games.redis_url) as transport:
+        Directory(transport).post(
+            "tictactoe", "ratings", {"ratings": [rating(0, 0), rating(1, 300)]}
+        )
+    page = visit(games, "/#tictactoe")
+    expect(page.locator("#learning")).to_have_text("YesVersion 1 is 300 Elo above version 0")
+    curves = (
+        "Object.values(Chart.instances).map((c) => c.data.datasets.map((d) => d.data.at(-1)?.y))"
+    )
+    assert page.evaluate(curves)[-2:] == [[300, 250, 350], [1.25]]
+    expect(page.locator("#results .keys").last).to_have_text("x wins 50%draws 30%o wins 20%")
+    expect(page.locator("#versions tbody tr").first).to_contain_text(re.compile("1.*contrary.*300"))
+    expect(page.locator("#workers .chip")).to_have_text("v0")
+
+    page.set_viewport_size({"width": 340, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
+    page.get_by_role("link", name="scale").click()
+    expect(page.locator("#no-board")).to_have_text("This model plays no game.")
+    expect(page.locator("#training .empty")).to_have_text("No trainer is running.")
+    expect(page.locator("#tiles .note").nth(1)).to_have_text("no requests")
+    with Client(games.redis_url) as fleet:
+        fleet.predict("scale", [[1, 2, 3, 4]] * 7)
+    figures = [re.compile(r"[\d.]+rows/s"), re.compile(r"[\d.]+ms"), "7rows", "0requests"]
+    expect(page.locator("#tiles .figure")).to_have_text(figures)
+
+
+def test_a_game_by_clicks_and_keys_against_any_version_with_either_colour(games, visit):
+    page = visit(games, "/#tictactoe")
+    page.select_option("#simulations", "0")
+    expect(page.locator("#evaluation .keys")).to_have_text("x 75%o 25%")
+    expect(page.locator("[data-square=c3]")).to_have_accessible_name("c3, empty, legal move, 63%")
+    click(page, "a1")
+    expect_moves(page, "a1 c3")
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect_moves(page, "a1 c3 a2 b3")
+    click(page, "a3")
+    expect(page.locator("#turn")).to_have_text("You win.")
+    page.click("#undo")
+    expect_moves(page, "a1 c3 a2 b3")
+    click(page, "b1")
+    expect(page.locator("#turn")).to_have_text("You lose.")
+
+    page.select_option("#version", "1")
+    page.select_option("#side", label="o")
+    expect_moves(page, "a1")
+    expect(page.locator("#evaluation")).to_contain_text("by version 1")
+    click(page, "b2")
+    expect_moves(page, "a1 b2 b1")
+    page.click("#restart")
+    expect_moves(page, "a1")
+
+
+def test_every_kind_of_game_can_be_played(games, visit):
+    page = visit(games, "/#tablut")
+    expect(page.locator("#arrows polygon")).to_have_count(5)
+    click(page, "e3", "h3")
+    expect_moves(page, re.compile(r"^e3-h3 \w\d-\w\d$"))
+    expect(page.locator("[data-square=h3]")).to_have_accessible_name("h3, white")
+
+    for model, game, square, moves in (
+        ("reversi", "reversi", "d3", r"^d3 \w\d$"),
+        ("four", "connectfour", "c1", r"^c \w$"),
+    ):
+        page.get_by_role("link", name=model).click()
+        expect(page.locator("#game")).to_have_text(game)
+        click(page, square)
+        expect_moves(page, re.compile(moves))
+    expect(page.locator("[data-square=c6]")).to_have_accessible_name("c6, red")
+
+    page.get_by_role("link", name="countdown").click()
+    expect(page.locator("#rendered")).to_have_text("5 <i>left</i>")
+    page.select_option("#legal", "0")
+    page.click("#typed button")
+    expect(page.locator("#rendered")).to_have_text("3 <i>left</i>")
+
+
+def test_the_token_hostile_text_and_an_outage(start_gateway, server, transport, serve, visit):
+    class Broken(Scale):
+        def setup(self):
+            raise ModelError(HOSTILE)
+
+    gateway = start_gateway(token="s3cret")
+    assert gateway.get("/dashboard/fleet").status_code == 401
+    assert gateway.post("/dashboard/board/scale", json={}).status_code == 401
+    page = visit(gateway, statuses=(401, 503))
+    for token, words in (("é", "needs its token"), ("s3cret", "That token is wrong")):
+        expect(page.locator("#blank")).to_contain_text(words)
+        page.fill("#token", token)
+        page.keyboard.press("Enter")
+    expect(page.locator("#blank")).to_contain_text("No models yet")
+
+    serve([FactorySource("scale", Scale, HOSTILE), FactorySource("broken", Broken)])
+    server.redis.hset(transport.keys("scale").info, "labels", f'{{"{HOSTILE}": 0, "current": 0}}')
+    odd = {"state": HOSTILE, "runtime": "\ud800", "version": 1e99, "rows": float("nan")}
+    with Heartbeat(transport, "scale", "worker", lambda: odd):
+        for part in ("#versions", "#workers", "#no-board"):
+            expect(page.locator(part)).to_contain_text(HOSTILE)
+    page.get_by_role("link", name="broken").click()
+    expect(page.locator("#problems")).to_contain_text(HOSTILE)
+    assert page.locator("main img").count() == 0
+
+    server.kill()
+    expect(page.locator("#outage")).to_contain_text(re.compile("Redis.*These figures are from"))
+    page.reload()
+    expect(page.locator("#blank")).to_contain_text("The fleet cannot be reached")
+    server.start()
+    expect(page.locator("#link")).to_have_text("Live")
+    page.get_by_role("link", name="API").click()
+    expect(page.get_by_role("heading", name="Other routes")).to_be_visible()
+
+
+def test_only_browsers_get_the_page_and_it_holds_no_data(games):
+    page = games.get("/", headers={"Accept": "text/html,*/*;q=0.8"})
+    assert page.headers["Content-Security-Policy"].startswith("default-src 'self';")
+    assert ("<main" in page.text, "tablut" in page.text) == (True, False)
+    assert "tablut" in games.get("/").json()["models"]
+
+
+def test_many_visitors_share_one_look_a_second(games):
+    started = time.monotonic()
+    looks = {games.get("/dashboard/fleet").json()["time"] for _ in range(40)}
+    assert len(looks) <= time.monotonic() - started + 2
