@@ -98,6 +98,8 @@ def why_not_served(name: str, members: Iterable[Member]) -> Unavailable:
     workers = [member.stats for member in members if member.role == "worker"]
     if any(stats.get("state") == "loading" for stats in workers):
         return Unavailable(f"{name!r} is still loading; try again shortly")
+    if any(stats.get("state") == "hung" for stats in workers):
+        return Unavailable(f"the worker that served {name!r} has hung; restart it")
     if workers:
         return Unavailable(f"{name!r} failed to load: {workers[0].get('error')}")
     return Unavailable(

@@ -12,6 +12,7 @@ from broker.errors import AccessDenied
 from broker.signature import Signature
 from workers.games import Game
 from workers.process.patience import Outage
+from workers.process.pulse import beat
 from workers.selfplay.guidance import past_opponent, trainer_is_behind
 from workers.selfplay.hall import Hall, Plan
 from workers.selfplay.memo import Memo
@@ -69,6 +70,7 @@ class Actor:
 
     def step(self) -> None:
         """Act on one answer, or wait a moment. Raises only what trying again cannot mend."""
+        beat()
         try:
             if time.monotonic() >= self._next_look:
                 self._look()

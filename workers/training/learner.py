@@ -1,6 +1,7 @@
 """A Keras network, its optimizer, and the one traced function that trains them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from workers.models.failures import blaming
 from workers.models.samples import sample_batch
 from workers.models.softmax import LEAST_PROBABILITY, PROBED_ROWS, ends_in_softmax
 from workers.models.weights import pack, variables_of
+from workers.process.pulse import excused
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 from workers.training.average import WeightAverage
 from workers.training.residual_step import training_pass
@@ -46,7 +48,7 @@ class Learner:
 
     def step(self, batch: Batch) -> dict[str, float] | None:
         """Learn from a batch and give its losses; or, if they overflow, learn nothing from it."""
-        with blaming(self._blame):
+        with blaming(self._blame), excused() if self._traced is None else nullcontext():
             if self._traced is None:
                 self._traced = self._trace(batch)
             losses, finite = self._traced(batch)

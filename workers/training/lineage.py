@@ -11,6 +11,7 @@ from broker.lease import Lease
 from broker.registry import Registry
 from workers.models import graphs, residual
 from workers.models.source import Source
+from workers.process.pulse import excused
 from workers.report.losses import post_losses
 from workers.training.checkpoint import Checkpoint
 from workers.training.folder import ModelFolder
@@ -25,6 +26,7 @@ class Lineage:
         self._source, self._registry, self._folder = source, registry, folder
         self._refused: set[str] = set()
 
+    @excused()
     def join(self, start_from: str | None) -> None:
         """Register what the trainer was started with. Doing so again changes nothing."""
         self._folder.mirror(self._registry)

@@ -12,6 +12,7 @@ from broker.episodes import decode_episode
 from broker.errors import BadRequest
 from broker.signature import Signature
 from workers.games import Game
+from workers.process.pulse import beat
 from workers.training.algorithm import Algorithm
 from workers.training.augment import symmetries_for
 from workers.training.checkpoint import Progress
@@ -59,6 +60,7 @@ class Rounds:
         random = np.random.default_rng([settings.seed, before.steps, totals.episodes])
         results: list[dict[str, float] | None] = []
         while len(results) < steps and len(self.window) and not stop.is_set():
+            beat()
             started = time.monotonic()
             results.append(learner.step(self.window.sample(settings.batch_size, random)))
             self.step = before.steps + len(results)
@@ -74,6 +76,7 @@ class Rounds:
         for body in self._store.bodies(after, totals.positions):
             if stop.is_set():
                 return
+            beat()
             self.window.append(decode_episode(body, self._signature, len(body)))
             self.window.keep_newest(size)
         self._loaded = totals.positions

@@ -15,6 +15,7 @@ from broker.registry import Registry
 from workers.games import BUILT_IN, load_game
 from workers.models.source import Source
 from workers.process.durable import using_disk
+from workers.process.pulse import excused
 from workers.training.algorithm import Algorithm
 from workers.training.checkpoint import Checkpoint, Progress
 from workers.training.collector import Collector
@@ -112,6 +113,7 @@ class Trainer:
         self._joined = version is not None  # else Redis and the folder have both lost it
         return version
 
+    @excused()
     def _take_up(self, version: Version) -> bool:
         """Continue from the checkpoint if it descends from `version`, and else from `version`."""
         if not self._lineage.can_train(version):
