@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from workers.commands.options import option
+from workers.models.noise import quieten_tensorflow
 from workers.process.monitor import Monitor
 from workers.process.pulse import watch_pulses
 from workers.process.stopping import stop_on_signals
@@ -62,6 +63,7 @@ def role(command: Callable[..., None]) -> Callable[..., None]:
         monitor = Monitor(command.__name__, stop_on_signals())
         # A call to the fleet may take all of its --timeout, and that is no fault of the caller's.
         watch_pulses(given["hang_seconds"] + max(0, options.get("timeout", 0)), monitor.stop)
+        quieten_tensorflow()
         if given["metrics_port"] is not None:
             from workers.process.probes import serve_probes
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from broker.errors import BadRequest, brief
-from workers.process.cores import available_cores
+from workers.process.cores import usual_threads
 
 RUNTIMES = ("auto", "tensorflow", "litert")
 DEVICES = ("auto", "cpu", "gpu")
@@ -37,5 +37,4 @@ class RuntimeOptions:
 
     @property
     def thread_count(self) -> int:
-        """By default half the cores, since Redis and the clients often share the machine."""
-        return self.threads or max(1, min(8, available_cores() // 2))
+        return self.threads or usual_threads()
