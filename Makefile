@@ -2,11 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+PEERS := .venv-peers
 
 # With it set, every process would compile TensorFlow's Python again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint chaos compat fuzz bench constraints
+.PHONY: install demo test lint chaos compat fuzz peers bench constraints
 
 install: $(INSTALLED)
 
@@ -43,11 +44,19 @@ fuzz: $(INSTALLED)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris
 	$(BIN)/python -m tests.broker.fuzz -max_total_time=120
 
-bench: $(INSTALLED)
-	$(BIN)/plyfleet bench --private --model tablut --clients 4 --rows 64
-	$(BIN)/plyfleet bench --private --model tictactoe --clients 1 --rows 1
+peers: $(PEERS)/.installed
+
+$(PEERS)/.installed: benchmarks/peers/requirements.txt | $(INSTALLED)
+	$(BIN)/python -m venv --without-pip $(PEERS)
+	$(BIN)/uv pip install --quiet --python $(PEERS)/bin/python -r $<
+	@touch $@
+
+bench: $(INSTALLED) peers
+	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python benchmarks/selfplay.py
 
 constraints: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--extra dev pyproject.toml -o constraints.txt
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		-c constraints.txt benchmarks/peers/requirements.in -o benchmarks/peers/requirements.txt

@@ -43,7 +43,7 @@ def bench(
     from broker.registry import Registry
     from broker.transport import Transport
     from workers.commands.benchmark.measure import measure
-    from workers.commands.benchmark.private import private_fleet
+    from workers.commands.benchmark.private import private_worker
     from workers.models.runtime import RuntimeOptions
     from workers.models.sources import open_source
     from workers.models.specs import parse_specs
@@ -56,7 +56,7 @@ def bench(
         f"--device={device}",
         f"--threads={threads}",
     ]
-    fleet = private_fleet(spec.name, same) if private else Transport(redis, namespace)
+    fleet = private_worker(spec.name, same) if private else Transport(redis, namespace)
     with closing(source), fleet as transport:
         advice = "start a fleet with `plyfleet up`, or add --private"
         try:

@@ -1,14 +1,12 @@
-"""One client process of a benchmark: it sends a request, waits for the reply, and sends another."""
+"""What the clients of a benchmark send, and what they keep of the replies."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from threading import Barrier
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from broker import Client, Sparse
+from broker import Sparse
 from broker.signature import Signature
 from broker.tensors import Array
 
@@ -18,60 +16,91 @@ SELECTED = 64
 
 @dataclass(frozen=True)
 class Load:
-    """select: the output to take some entries of. requests: the most that a client could send."""
+    """The work of each client process.
 
-    model: str
-    version: int
+    requests: the most that it could send. select: the output to take some entries of.
+    in_flight: the calls that it keeps going with asyncio; with 0 it makes one blocking call.
+    rate: requests a second, sent on a schedule whatever the replies do.
+    levels: how many values a whole-number input takes. A small board needs more than two, or
+        it repeats.
+    """
+
     signature: Signature
     rows: int
-    select: str | None
     requests: int
     seconds: float
+    select: str | None = None
+    in_flight: int = 0
+    rate: float | None = None
+    levels: int = 2
 
-    def make(self, seed: int) -> list[tuple[dict[str, Array], Mapping[str, Sparse] | None]]:
-        """Each request's inputs and `select`. The same seed gives the same ones."""
+    def make(self, seed: int) -> "Requests":
+        """The same seed gives the same requests."""
         random, count = np.random.default_rng(seed), (self.requests, self.rows)
         inputs = {
             name: random.random((*count, *spec.shape), np.float32).astype(spec.dtype)
             if "float" in spec.dtype
-            else random.integers(0, 2, (*count, *spec.shape), np.uint8).astype(spec.dtype)
+            else random.integers(0, self.levels, (*count, *spec.shape), np.uint8).astype(spec.dtype)
             for name, spec in self.signature.inputs.items()
         }
-        selects: list[Mapping[str, Sparse] | None] = [None] * self.requests
-        if self.select and (width := self.signature.outputs[self.select].size):
-            each = min(SELECTED, width)
-            offsets = np.arange(self.rows + 1, dtype=np.int32) * each
-            indices = random.integers(0, width, (self.requests, self.rows * each), np.int32)
-            selects = [{self.select: Sparse(offsets, row)} for row in indices]
-        return [({n: a[i] for n, a in inputs.items()}, selects[i]) for i in range(self.requests)]
+        if not (self.select and (width := self.signature.outputs[self.select].size)):
+            return Requests(inputs, {})
+        indices = random.integers(0, width, (*count, min(SELECTED, width)), np.int32)
+        return Requests(inputs, {self.select: indices})
 
 
-class Run(NamedTuple):
-    """began, ended: on the machine's monotonic clock. latencies, replies: of each request."""
+class Requests(NamedTuple):
+    """inputs: (requests, rows, ...). indices: by output, (requests, rows, entries)."""
 
-    began: float
-    ended: float
-    latencies: list[float]
-    replies: list[tuple[int, dict[str, Any]]]
+    inputs: dict[str, Array]
+    indices: dict[str, Array]
+
+    def inputs_of(self, number: int) -> dict[str, Array]:
+        return {name: array[number] for name, array in self.inputs.items()}
+
+    def selects(self) -> list[dict[str, Sparse] | None]:
+        for name, indices in self.indices.items():
+            _, rows, each = indices.shape
+            offsets = np.arange(rows + 1, dtype=np.int32) * each
+            return [{name: Sparse(offsets, request.ravel())} for request in indices]
+        return [None] * len(next(iter(self.inputs.values())))
 
 
-def run_client(fleet: Client, load: Load, seed: int, start: Barrier) -> Run:
-    requests, latencies, predictions = load.make(seed), [], []
-    with fleet:
-        try:
-            fleet.predict(load.model, requests[0][0], version=load.version, timeout=60)
-        finally:
-            start.wait()
-        began = now = time.monotonic()
-        for inputs, select in requests:
-            predictions.append(
-                fleet.predict(load.model, inputs, version=load.version, select=select)
-            )
-            latencies.append(-now + (now := time.monotonic()))
-            if now - began > load.seconds:
-                break
-    replies = [
-        (out.version, {name: getattr(a, "values", a) for name, a in out.items()})
-        for out in predictions
-    ]
-    return Run(began, now, latencies, replies)
+class Run:
+    """One client's replies, with a place for each request.
+
+    They are copied into memory that is ready beforehand, since keeping the objects would time
+    the allocator and the collector. `began` and `ended` are on the machine's monotonic clock.
+    """
+
+    def __init__(self, seed: int, requests: int, like: Mapping[str, Any]) -> None:
+        self.seed = seed
+        self.began = self.ended = self.cpu_seconds = 0.0
+        self.latencies: Array = np.full(requests, np.nan)
+        self.versions: Array = np.full(requests, -1)
+        arrays = {name: getattr(output, "values", output) for name, output in like.items()}
+        self.outputs: dict[str, Array] = {
+            name: np.ones((requests, *array.shape), array.dtype) for name, array in arrays.items()
+        }
+
+    def note(self, number: int, reply: Mapping[str, Any], latency: float) -> None:
+        self.latencies[number] = latency
+        self.versions[number] = getattr(reply, "version", 0)
+        for name, kept in self.outputs.items():
+            output = reply[name]
+            kept[number] = getattr(output, "values", output)
+
+    def cut(self, count: int) -> None:
+        self.latencies, self.versions = self.latencies[:count], self.versions[:count]
+        self.outputs = {name: kept[:count] for name, kept in self.outputs.items()}
+
+
+def summarise(load: Load, runs: list[Run]) -> dict[str, float]:
+    latencies = np.concatenate([run.latencies for run in runs]) * 1000
+    elapsed = max(run.ended for run in runs) - min(run.began for run in runs)
+    return {
+        "rows_per_second": len(latencies) * load.rows / elapsed,
+        "p50_ms": float(np.percentile(latencies, 50)),
+        "p99_ms": float(np.percentile(latencies, 99)),
+        "max_ms": float(latencies.max()),
+    }

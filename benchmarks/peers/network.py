@@ -1,0 +1,41 @@
+"""What mosec and LitServe compute: plyfleet's own LiteRT runner, between raw bytes.
+
+A request is the boards' bytes. A reply is the bytes of each output in turn.
+"""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+
+SETTINGS = json.loads(os.environ["PEER_SETTINGS"])
+
+
+class Network:
+    def __init__(self) -> None:
+        # Imported here, so that only the process that computes pays for them in memory.
+        from broker.signature import Signature
+        from workers.models.litert import LiteRTModel
+
+        signature = Signature.from_json(SETTINGS["signature"])
+        content = Path(SETTINGS["litert"]).read_bytes()
+        self._model = LiteRTModel(content, signature, SETTINGS["threads"])
+        self._shape, self._size = signature.inputs["board"].shape, signature.inputs["board"].size
+
+    def answer(self, body: bytes) -> bytes:
+        return b"".join(self._predict(body))
+
+    def answer_batch(self, bodies: list[bytes]) -> list[bytes]:
+        policy, value = (memoryview(output) for output in self._predict(b"".join(bodies)))
+        replies, start = [], 0
+        for body in bodies:
+            end = start + len(body) // self._size
+            replies.append(b"".join((policy[start:end], value[start:end])))
+            start = end
+        return replies
+
+    def _predict(self, body: bytes) -> tuple[np.ndarray, np.ndarray]:
+        boards = np.frombuffer(body, np.uint8).reshape(-1, *self._shape)
+        outputs = self._model.predict({"board": boards})
+        return outputs["policy"], outputs["value"]

@@ -1,0 +1,1 @@
+"""How fast plyfleet serves, beside other servers and against its own targets."""

@@ -1,0 +1,52 @@
+"""One timed run of one server, and the arithmetic on rounds of them."""
+
+import itertools
+from collections.abc import Sequence
+from statistics import median
+
+from benchmarks.serving.servers import Server
+from benchmarks.serving.usage import Meter
+from workers.commands.benchmark.crew import Crew
+from workers.commands.benchmark.load import Load, Run, summarise
+
+Figures = dict[str, float]
+_seeds = itertools.count(1)
+
+
+def fresh_seeds(clients: int) -> list[int]:
+    """No server sees an input twice, so no cache could help it."""
+    return list(itertools.islice(_seeds, clients))
+
+
+def time_run(
+    crew: Crew, server: Server, load: Load, seeds: Sequence[int]
+) -> tuple[Figures, list[Run]]:
+    """The figures, and the replies, which the caller has yet to verify."""
+    meter = Meter(server.supervisor.children)
+    with server.awake():
+        runs = crew.run(server.line, load, seeds, meter)
+    rows = sum(len(run.latencies) for run in runs) * load.rows
+    serving, calling = sum(meter.cpu_seconds.values()), sum(run.cpu_seconds for run in runs)
+    figures = summarise(load, runs) | {
+        "server_us_per_row": serving / rows * 1e6,
+        "client_us_per_row": calling / rows * 1e6,
+        "peak_mb": meter.peak_mb,
+        "other_cores": max(0, meter.machine_seconds - serving - calling) / meter.seconds,
+    }
+    for name, seconds in meter.cpu_seconds.items():
+        figures[f"{name}_us_per_row"] = seconds / rows * 1e6
+    return figures, runs
+
+
+def medians(rounds: Sequence[Figures]) -> Figures:
+    return {name: median(figures[name] for figures in rounds) for name in rounds[0]}
+
+
+def ratios(ours: Sequence[Figures], theirs: Sequence[Figures], name: str) -> list[float]:
+    """Within each round that both ran, so that the machine's drift cancels."""
+    return [a[name] / b[name] for a, b in zip(ours, theirs, strict=False)]
+
+
+def in_turn(items: Sequence, number: int) -> list:
+    """Every other round runs backwards, so that none always goes first."""
+    return list(reversed(items) if number % 2 else items)

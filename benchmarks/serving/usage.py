@@ -1,0 +1,66 @@
+"""What a server's processes use: CPU time, memory and sockets. This needs Linux."""
+
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.serving.lines import HOST
+from broker import Unavailable
+from workers.process.supervisor import Child
+
+
+def family(child: Child) -> list[psutil.Process]:
+    head = psutil.Process(child.process.pid)
+    return [head, *head.children(recursive=True)]
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """From the process's own clock, as /proc counts only in steps of 10 ms."""
+    return time.clock_gettime(~process.pid << 3 | 2)  # what clock_getcpuclockid(3) gives
+
+
+def peak_mb(process: psutil.Process) -> float:
+    """Resident memory, shared libraries included, in millions of bytes."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+
+
+def check_loopback(name: str, processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            for link in process.net_connections("inet"):
+                if others := {end.ip for end in (link.laddr, link.raddr) if end} - {HOST}:
+                    raise Unavailable(f"{name} has a socket at {others.pop()}, beyond {HOST}")
+
+
+class Meter:
+    """While entered, it measures the children's processes, and the machine as a whole."""
+
+    def __init__(self, children: list[Child]) -> None:
+        self._children = children
+
+    def __enter__(self) -> "Meter":
+        self._members = [(c.program.name, p) for c in self._children for p in family(c)]
+        for _, process in self._members:
+            Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # forget the peak so far
+        self._before = [cpu_seconds(process) for _, process in self._members]
+        self._began, self._busy = time.monotonic(), _busy_seconds()
+        return self
+
+    def __exit__(self, failure, *_) -> None:
+        self.seconds = time.monotonic() - self._began
+        self.machine_seconds = _busy_seconds() - self._busy
+        self.cpu_seconds = dict.fromkeys((name for name, _ in self._members), 0.0)
+        self.peak_mb = 0.0
+        for (name, process), before in zip(self._members, self._before, strict=True):
+            with suppress(OSError, TypeError):  # a helper process may have ended meanwhile
+                self.cpu_seconds[name] += cpu_seconds(process) - before
+                self.peak_mb += peak_mb(process)
+
+
+def _busy_seconds() -> float:
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system + times.irq + times.softirq
