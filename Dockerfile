@@ -1,0 +1,22 @@
+# docker build -t plyfleet .
+# docker build -t plyfleet-gpu --build-arg EXTRAS=gpu,onnx .
+FROM python:3.11-slim
+
+# CUDA comes from pip, with the gpu extra, and the driver from the node: one base serves both.
+ARG EXTRAS=onnx
+COPY . /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[$EXTRAS]"
+
+# Compile the games and the search here, for any CPU, and not at the start of each container.
+ENV NUMBA_CPU_NAME=generic
+RUN NUMBA_CACHE_DIR=/opt/kernels python -c 'from workers.games import load_game; from workers.selfplay.search import compile_kernels; compile_kernels(load_game("tictactoe"))'
+
+# Every cache goes under /tmp, so the rest may be read-only. Keras's and the Hub's follow HOME.
+RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home plyfleet
+ENV HOME=/tmp NUMBA_CACHE_DIR=/tmp/kernels PYTHONUNBUFFERED=1
+USER 10001
+WORKDIR /tmp
+
+# numba reads a cache only from a folder that it can write to.
+ENTRYPOINT ["sh", "-c", "cp -R /opt/kernels /tmp/ && exec plyfleet \"$@\"", "plyfleet"]
+CMD ["--help"]

@@ -1,0 +1,15 @@
+# For the keda component: two triggers for each model in PLYFLEET_MODEL. streamLength is the
+# unanswered requests for each worker. Name no consumerGroup: KEDA would then count only the
+# requests that workers have already taken.
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: worker
+spec:
+  triggers:
+    - type: redis-streams
+      authenticationRef: {name: redis}
+      metadata: {stream: "plyfleet:{net}:requests", streamLength: "32"}
+    - type: redis-streams
+      authenticationRef: {name: redis}
+      metadata: {stream: "plyfleet:{net}:requests:low", streamLength: "32"}
