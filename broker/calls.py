@@ -27,7 +27,6 @@ from broker.messages import (
     pack,
     selectable_width,
 )
-from broker.signature import TensorSpec
 from broker.tensors import (
     NUMERIC,
     Array,
@@ -82,11 +81,6 @@ class Prediction(Mapping[str, Any]):
     def __repr__(self) -> str:
         return f"Prediction(version={self.version}, {self._outputs})"
 
-    def _rows(self) -> Iterator["Prediction"]:
-        names, version, digest = list(self._outputs), self.version, self.digest
-        for row in zip(*self._outputs.values(), strict=True):
-            yield Prediction(dict(zip(names, row)), version, digest)  # noqa: B905
-
 
 Future = asyncio.Future[Prediction] | concurrent.futures.Future[Prediction]
 
@@ -122,8 +116,8 @@ class Call:
     version: int | str | None = None
     body = b""
     data = b""
-    """What `hold` kept: some rows of `spec`."""
-    spec: TensorSpec
+    rows = 0
+    """Of `data`, which is what `hold` kept."""
     one_row = False
     _offsets: Mapping[str, Array] = {}
 
@@ -158,24 +152,27 @@ class Call:
         merged = copy.copy(calls[0])
         merged.id, merged.deadline = new_id(), max(call.deadline for call in calls)
         merged.data = b"".join([call.data for call in calls])
-        merged.one_row = False
+        merged.rows, merged.one_row = sum([call.rows for call in calls]), False
         return merged
 
     def hold(self, info: ModelInfo) -> bool:
         """Keep the inputs as `data`, if they are an array that a plain model takes as it is."""
-        inputs, signature = self._inputs, info.signature
-        if type(inputs) is not np.ndarray or not signature.is_plain or self._select:
+        if (sole := info.signature.plain_input) is None or self._select:
             return False
-        [spec] = signature.inputs.values()
-        one_row = inputs.shape == spec.shape
-        if (
-            inputs.dtype == NUMERIC[spec.dtype]
-            and (one_row or (inputs.shape[1:] == spec.shape and inputs.ndim and len(inputs)))
-            and (inputs.dtype.kind != "f" or np.isfinite(inputs).all())
-        ):
-            self.data, self.spec, self.one_row, self._inputs = inputs.tobytes(), spec, one_row, None
-            return True
-        return False
+        (name, spec), array = sole, self._inputs
+        if type(array) is dict and len(array) == 1:
+            array = array.get(name)
+        if type(array) is not np.ndarray or array.dtype != NUMERIC[spec.dtype]:
+            return False
+        shape = array.shape
+        one_row = shape == spec.shape
+        if not (one_row or (shape and shape[0] and shape[1:] == spec.shape)):
+            return False
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            return False
+        self.data, self.rows, self.one_row = array.tobytes(), 1 if one_row else shape[0], one_row
+        self._sole, self._inputs = sole, None
+        return True
 
     def snapshot(self) -> None:
         """Keep the arguments as they are now, for a call that cannot be encoded yet."""
@@ -190,8 +187,8 @@ class Call:
         if self.version is not None:
             message["version"] = self.version
         if self.data or self.hold(info):
-            spec, name = self.spec, next(iter(info.signature.inputs))
-            shape = (len(self.data) // spec.row_bytes, *spec.shape)
+            name, spec = self._sole
+            shape = (self.rows, *spec.shape)
             message["inputs"] = {name: {"dtype": spec.dtype, "shape": shape, "data": self.data}}
         else:
             self._encode_arrays(info, message)

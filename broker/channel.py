@@ -62,7 +62,7 @@ class Channel:
     def _depart(self) -> None:
         arrived, self._arrived = self._arrived, []
         info = self._lookup.known.get(self._model)
-        for call, future in merge(arrived, info, self._resend) if info else arrived:
+        for call, future in merge(arrived, info.limits, self._resend) if info else arrived:
             self._enlist(call, future)
         if self._session and self._unsent:
             self._session.guard(self._send)

@@ -1,4 +1,4 @@
-"""One-row calls that are made together travel as one request, which costs little more than one."""
+"""Small calls that are made together travel as one request, which costs little more than one."""
 
 import concurrent.futures
 import copy
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from broker.calls import Call, Future, Prediction, settle
-from broker.directory import ModelInfo
+from broker.directory import Limits
 from broker.errors import BadRequest, FleetError, ModelError
 
 Waiting = tuple[Call, Future]
@@ -17,29 +17,27 @@ _CLOSE_DEADLINES = 0.01
 
 
 def merge(
-    calls: Sequence[Waiting], info: ModelInfo, resend: Callable[[Call, Future], None]
+    calls: Sequence[Waiting], limits: Limits, resend: Callable[[Call, Future], None]
 ) -> Iterator[Waiting]:
     """The calls, with each run of like ones replaced by one whose outcome settles them all.
 
     A merged call is never more than a worker would have put in one batch anyway.
     """
-    limits = info.limits
-    most_bytes = min(_MOST_BYTES, limits.max_message_bytes // 2)
     run: list[Waiting] = []
+    room = 0
     for waiting in calls:
         call = waiting[0]
-        row_bytes = len(call.data) if call.one_row else 0
-        if run and not (
-            row_bytes
-            and len(run) < min(limits.max_batch, most_bytes // row_bytes)
-            and _alike(call, run[0][0])
-        ):
+        if run and not (0 < call.rows <= room and _alike(call, run[0][0])):
             yield _as_one(run, resend)
             run = []
-        if row_bytes:
-            run.append(waiting)
-        else:
+        if not call.rows:
             yield waiting
+            continue
+        if not run:
+            most_bytes = min(_MOST_BYTES, limits.max_message_bytes // 2)
+            room = min(limits.max_batch, most_bytes * call.rows // len(call.data))
+        run.append(waiting)
+        room -= call.rows
     if run:
         yield _as_one(run, resend)
 
@@ -48,7 +46,6 @@ def _alike(call: Call, other: Call) -> bool:
     return (
         call.version == other.version
         and call.priority == other.priority
-        and call.spec is other.spec
         and -_CLOSE_DEADLINES < call.deadline - other.deadline < _CLOSE_DEADLINES
     )
 
@@ -74,5 +71,10 @@ def _share_out(
         for _, future in run:
             settle(future, copy.copy(error))
     else:
-        for (_, future), row in zip(run, merged.result()._rows(), strict=True):
-            settle(future, row)
+        whole, at = merged.result(), 0
+        outputs = list(whole.items())
+        for call, future in run:
+            rows = at if call.one_row else slice(at, at + call.rows)
+            own = {name: array[rows] for name, array in outputs}
+            settle(future, Prediction(own, whole.version, whole.digest))
+            at += call.rows

@@ -73,10 +73,11 @@ class Signature:
         return " -> ".join(", ".join(f"{n}: {spec}" for n, spec in s.items()) for s in sides)
 
     @cached_property
-    def is_plain(self) -> bool:
-        """Whether it has one input, and all its rows have a fixed number of bytes."""
+    def plain_input(self) -> tuple[str, TensorSpec] | None:
+        """The input, if there is only one, and all rows in and out have a fixed size in bytes."""
         specs = (*self.inputs.values(), *self.outputs.values())
-        return len(self.inputs) == 1 and all(spec.row_bytes for spec in specs)
+        is_plain = len(self.inputs) == 1 and all(spec.row_bytes for spec in specs)
+        return next(iter(self.inputs.items())) if is_plain else None
 
     @cached_property
     def policy_output(self) -> str | None:

@@ -81,11 +81,15 @@ def test_merged_calls_keep_their_own_rows_versions_and_cancellations(serve, flee
             row[:] = n  # a call has its own copy
             futures.append(client.submit("scale", row, version=version))
         futures[1].cancel()
-        return [*futures, client.submit("scale", X[:2]), client.submit("scale", X[1] * np.inf)]
+        return [
+            *futures,
+            client.submit("scale", {"x": X[:2]}),
+            client.submit("scale", X[1] * np.inf),
+        ]
 
     outs = together(calls)
     assert [outs[n]["y"][0] for n in (0, 2, 3, 4, 7)] == [0, 4, 3, 4, 14]
-    assert outs[8]["y"].shape == (2, 4)
+    np.testing.assert_array_equal(outs[8]["y"], 2 * X[:2])
     kinds = [asyncio.CancelledError, UnknownVersion, UnknownVersion, BadRequest]
     assert [type(outs[n]) for n in (1, 5, 6, 9)] == kinds
 

@@ -45,7 +45,7 @@ class Desk:
         self._signature = signature = shelf.catalog.signature
         self.batcher = Batcher(any(spec.size is None for spec in self._signature.inputs.values()))
         self.express = (
-            Express(PlainCodec(signature, limits.max_message_bytes)) if signature.is_plain else None
+            Express(PlainCodec(signature, limits.max_message_bytes)) if signature.plain_input else None
         )
         self.line: Batcher | Express = self.batcher
         """Whichever of the two holds the requests, if either does."""
