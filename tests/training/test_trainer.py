@@ -8,6 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from broker import BadRequest, ModelError, Unavailable
+from broker.directory import Directory
 from broker.episode_queue import dead_letters
 from broker.episodes import encode_episode
 from tests.support.servers import on_both_servers
@@ -48,6 +49,8 @@ def test_a_round_starts_at_enough_episodes_takes_all_and_publishes(server, rig, 
     assert version.manifest.algorithm == "alphazero"
     losses = version.notes["losses"]
     assert version.notes == {"steps": 9, "episodes": 6, "positions": 18, "losses": losses}
+    posted = Directory(registry.transport).report(MODEL, "losses")
+    assert posted["points"] == [{"steps": 9, "losses": losses}]
     assert running.trainer.stats().items() >= {"untrained": 0, "version": 1, "steps": 9}.items()
     assert running.folder.weights(version) == running.checkpoint.weights
     assert fleet.info(MODEL).episode_backlog == 0
