@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from broker import Client, ModelError, ModelInfo
+from broker import Client, ModelError, ModelInfo, Timeout
 from workers.games import Game, IllegalMove
 from workers.gateway.diagram import Diagram
 from workers.selfplay.evaluation import Leaves
@@ -29,9 +29,7 @@ class Analyst:
         game, network = self._game, RemoteNetwork(self._fleet, info, self._game, version)
         states = self._replay(moves)
         if simulations is not None:
-            settings = Settings(simulations, noise=False, leaves=_LEAVES)
-            deadline = time.monotonic() + self._fleet.timeout
-            moves = [*moves, search_until(game, states[-1], network, deadline, settings).action]
+            moves = [*moves, self._choose(network, states[-1], simulations)]
             states.append(game.play(states[-1], moves[-1]))
         outcome = game.outcome(states[-1])
         return {
@@ -39,6 +37,15 @@ class Analyst:
             "outcome": None if outcome is None else int(outcome),
             **(self._opinion(network, states[-1]) if outcome is None else {"legal": []}),
         }
+
+    def _choose(self, network: RemoteNetwork, state: Any, simulations: int) -> int:
+        """On a slow fleet the search is cut short, but the move is always the network's."""
+        settings = Settings(simulations, noise=False, leaves=_LEAVES)
+        deadline = time.monotonic() + self._fleet.timeout
+        choice = search_until(self._game, state, network, deadline, settings)
+        if choice.version is None and time.monotonic() >= deadline:
+            raise Timeout(f"no worker answered within {self._fleet.timeout:g} s")
+        return choice.action
 
     def _replay(self, moves: list[int]) -> list[Any]:
         game, states = self._game, [self._game.initial()]
@@ -81,7 +88,9 @@ class Analyst:
             "legal": [self._move(state, squares, action, share) for share, action in ranked],
         }
 
-    def _move(self, state: Any, squares: Any, action: int, share: float) -> dict[str, Any]:
+    def _move(
+        self, state: Any, squares: list[str] | None, action: int, share: float
+    ) -> dict[str, Any]:
         start, end = self._diagram.locate(squares, self._game.play(state, action))
         name = self._game.format_move(state, action)
         return {"action": action, "name": name, "share": float(share), "from": start, "to": end}

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from broker import BadRequest, Client, ModelInfo, Overloaded
-from broker.errors import brief
+from broker.errors import TooLarge, brief
 from broker.messages import check_version
 from broker.session import in_thread
 from workers.games import BUILT_IN, Game, load_game
@@ -52,7 +52,10 @@ class Board:
     async def show(self, request: Request) -> Response:
         if media_type(request) != "application/json":  # which no other site's form can send
             raise HTTPException(415, "Content-Type: expected application/json")
-        asked = _read(await read_body(request, _MAX_BODY))
+        try:
+            asked = _read(await read_body(request, _MAX_BODY))
+        except TooLarge:  # whose own advice is about another limit
+            raise TooLarge(f"the board's requests have a limit of {_MAX_BODY:,} bytes") from None
         info = await self._roster.serving(request.path_params["model"])
         if reason := why_no_board(info.game, self._own_games):
             raise BadRequest(reason)

@@ -20,10 +20,11 @@ from workers.gateway.answers import to_json
 from workers.gateway.board import why_no_board
 from workers.gateway.context import Context
 from workers.gateway.pages import COMPRESSED
+from workers.process.logs import printable
 from workers.report.losses import read_losses
 from workers.report.observer import Observer, Report
 from workers.report.snapshot import Process
-from workers.report.text import facts, printable
+from workers.report.text import facts
 
 _FRESH_SECONDS = 1.0
 _WINDOW_SECONDS = 10.0

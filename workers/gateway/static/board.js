@@ -82,8 +82,7 @@ function describeTurn() {
 
 function evaluation({ sides, value, version, outcome }) {
   const [lead, [one, other]] = [Math.max(-1, Math.min(1, outcome ?? value)), tints(sides)];
-  const part = (place, share, kind) => [`${sides[place]} ${percent(share)}`, share, kind];
-  const parts = [part(0, (1 + lead) / 2, one), part(1, (1 - lead) / 2, other)];
+  const parts = [[sides[0], (1 + lead) / 2, one], [sides[1], (1 - lead) / 2, other]];
   return outcome === null ? split("Expected score", `by version ${version}`, parts) : split("Final score", "", parts);
 }
 
@@ -102,7 +101,8 @@ function draw() {
   find("#board").hidden = find("#extras").hidden = !position;
   find("#opinion").hidden = !position || !hints;
   find("#table").ariaBusy = Boolean(request);
-  fill("#played", position?.played.map(({ name }) => name).join(" "));
+  fill("#played", ...(position?.played ?? []).flatMap(({ name }, n) => [n && " ", make("span", name)]));
+  find("#played").scrollTop = find("#played").scrollHeight;
   if (!position) return;
   const { legal, sides, turn } = position;
   const favourites = make("ol", ...legal.slice(0, FAVOURITES).map(favourite));

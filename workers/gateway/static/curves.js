@@ -47,14 +47,14 @@ export function drawElo(model) {
     .filter(({ version }) => version === null)
     .map(({ player, elo }) => line([min, max].map((x) => ({ x, y: elo })), "faint", { ...dashed, label: player }));
   const datasets = [
-    line(curve("elo"), "accent", { pointRadius: versions.length > 40 ? 0 : 2.5, clip: false }),
+    line(curve("elo"), "accent", { pointRadius: versions.length > 24 ? 0 : 2.5, clip: false }),
     line(curve("low"), "accent", edge),
     line(curve("high"), "accent", { ...edge, fill: "-1" }),
     ...anchors,
   ];
   const scales = {
     x: axis({ min, max, ticks: { precision: 0, maxTicksLimit: 7, includeBounds: false } }),
-    y: axis({ ticks: { maxTicksLimit: 6 } }, true),
+    y: axis({ ticks: { maxTicksLimit: 8 } }, true),
   };
   const callbacks = {
     title: ([point]) => point && `Version ${point.raw.x}`,
@@ -83,8 +83,8 @@ export function drawLosses(model) {
     Object.assign(canvas, { role: "img", ariaLabel: `The ${name} loss, from ${data[0].y} to ${loss}` });
     const lowest = place === newest.length - 1;
     const scales = {
-      x: axis({ display: lowest, bounds: "data", ticks: { precision: 0, maxTicksLimit: 6, includeBounds: false } }),
-      y: axis({ ticks: { maxTicksLimit: 4 }, afterFit: (scale) => (scale.width = 40) }, true),
+      x: axis({ display: lowest, min: 0, max: data.at(-1).x, ticks: { align: "inner", precision: 0, maxTicksLimit: 6, includeBounds: false } }),
+      y: axis({ ticks: { maxTicksLimit: 5 }, afterFit: (scale) => (scale.width = 40) }, true),
     };
     const callbacks = { title: ([point]) => `Step ${number(point.raw.x)}` };
     plot(canvas, [line(data, LOSS_COLOURS[place % LOSS_COLOURS.length], { clip: false })], scales, { callbacks });

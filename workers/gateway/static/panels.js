@@ -35,28 +35,31 @@ function table(headings, rows) {
   return make("table", make("thead", row("th", headings)), make("tbody", ...rows.map((cells) => row("td", cells))));
 }
 
-/** `parts` are [words, count, class]. */
+/** A side that is named for a colour has that colour, in the page's shade of it if there is one. */
+export const ownColour = (side) => /^[a-z]+$/i.test(side) && CSS.supports("color", side) && `var(--${side.toLowerCase()}, ${side})`;
+export const tints = (sides) => (sides.every(ownColour) ? sides.map(ownColour) : ["var(--teal)", "var(--amber)"]);
+
+function swatch(background, flexGrow) {
+  const element = make("i");
+  Object.assign(element.style, { background, flexGrow });
+  return element;
+}
+
+/** A bar in parts, each [words, share, colour]. */
 export function split(title, note, parts) {
-  const total = parts.reduce((sum, [, count]) => sum + count, 0);
-  const pieces = parts.map(([, count, kind]) => {
-    const piece = make(`i.${kind}`);
-    piece.style.flexGrow = count / total;
-    return piece;
-  });
-  const keys = parts.map(([words, , kind]) => make("span", make(`i.${kind}`), words));
+  const pieces = parts.map(([, share, tint]) => swatch(tint, share));
+  const keys = parts.map(([words, share, tint]) => make("span", swatch(tint), `${words} ${percent(share)}`));
   const heading = make("p", title, make("small", note));
   return make("div.split", heading, make("div.bar", ...pieces), make("div.keys", ...keys));
 }
 
-/** The sides' own colours if they are white and black, and otherwise two of the page's. */
-export function tints(sides) {
-  return [...sides].sort().join() === "black,white" ? sides : ["first", "second"];
-}
-
 function results(title, sides, first, draws, second) {
   const [games, [one, other]] = [first + draws + second, tints(sides)];
-  const part = (words, count, kind) => [`${words} ${percent(count / games)}`, count, kind];
-  const parts = [part(`${sides[0]} wins`, first, one), part("draws", draws, "drawn"), part(`${sides[1]} wins`, second, other)];
+  const parts = [
+    [`${sides[0]} wins`, first / games, one],
+    ["draws", draws / games, "var(--drawn)"],
+    [`${sides[1]} wins`, second / games, other],
+  ];
   return games > 0 && split(title, `${number(games)} games`, parts);
 }
 

@@ -1,6 +1,7 @@
 // Draws a position and the network's preferences, and turns clicks and keys into moves.
 
 import { fill, find, make, percent } from "./page.js";
+import { ownColour } from "./panels.js";
 
 const ARROWS = 5;
 const WORTH_SHOWING = 0.02;
@@ -14,10 +15,10 @@ const rowOf = (square) => Math.floor(square / shown.position.columns);
 
 /** A symbol that is the initial of a side named for a colour is a disc of that colour. */
 function piece(symbol, sides) {
-  const side = sides.find((name) => name[0]?.toUpperCase() === symbol && CSS.supports("color", name));
+  const side = sides.find((name) => name[0]?.toUpperCase() === symbol && ownColour(name));
   if (side) {
     const disc = make("span.piece.disc");
-    disc.style.setProperty("--own", `var(--${CSS.escape(side)}, ${side})`);
+    disc.style.setProperty("--own", ownColour(side));
     return [disc, side];
   }
   if (symbol === "K" && sides.includes("white")) return [make("span.piece.disc.king"), "king"];
@@ -52,9 +53,9 @@ function drawSquare(button, square) {
 function arrow({ from, to, share }, best) {
   const { columns } = shown.position;
   const [across, down] = [(to % columns) - (from % columns), rowOf(to) - rowOf(from)];
-  const [length, strength] = [Math.hypot(across, down) + 0.1, share / best];
-  const [half, head] = [0.035 + 0.055 * strength, 0.22 + 0.16 * strength];
-  const side = [[0.3, half], [length - head, half], [length - head, 0.6 * head]];
+  const [length, strength] = [Math.hypot(across, down) + 0.15, share / best];
+  const [half, head] = [0.03 + 0.045 * strength, 0.22 + 0.14 * strength];
+  const side = [[0.42, half], [length - head, half], [length - head, 0.6 * head]];
   const outline = [...side, [length, 0], ...side.toReversed().map(([x, y]) => [x, -y])];
   const shape = document.createElementNS(find("#arrows").namespaceURI, "polygon");
   const turn = (180 / Math.PI) * Math.atan2(down, across);
