@@ -1,4 +1,4 @@
-"""A model, a game and an algorithm that stop while a file says so."""
+"""Models that stop while a file says so."""
 
 import logging
 import threading

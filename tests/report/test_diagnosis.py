@@ -1,5 +1,6 @@
 import io
 import json
+from dataclasses import astuple
 
 import pytest
 from hypothesis import given, settings
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from tests.report.fleets import actor, rating, report, snapshot, trainer, worker
+from workers.process.histogram import SECONDS, Histogram
 from workers.report.observer import Report
 from workers.report.snapshot import Process
 from workers.report.text import one_line
@@ -29,6 +31,7 @@ def test_a_sound_fleet_has_no_problems():
         (report(backlog=7), "no worker is serving it, and 7 requests wait"),
         (report(worker(state="failed", error="no file")), "failed to load it: no file"),
         (report(worker(error="4 is corrupt")), "stays on version 3: 4 is corrupt"),
+        (report(worker(), trainer(hung="it is stuck")), "t has hung: it is stuck"),
         (report(worker(errors=25)), "2.5 requests a second get an error"),
         (report(worker(), worker("x", version=2)), "1 on version 3, 1 on version 2"),
         (report(worker(version=2), unlike_current=[2]), "`plyfleet promote --model go 2`"),
@@ -51,6 +54,32 @@ def test_workers_in_the_middle_of_a_swap_are_no_problem():
     assert (
         report(worker(version=2), worker("x", state="loading"), unlike_current=[2]).problems == []
     )
+
+
+def test_a_worker_that_is_left_behind_is_named_though_the_others_keep_swapping():
+    earlier = snapshot(worker(version=1), worker("x", version=2))
+    [problem] = Report.between(earlier, snapshot(worker(version=1), worker("x"))).problems
+    assert "1 on version 1, 1 on version 3" in problem
+
+
+def test_latency_is_that_of_the_window_for_each_worker_and_for_all():
+    def waited(*seconds):
+        histogram = Histogram(SECONDS)
+        histogram.add_all(seconds)
+        return histogram.to_json()
+
+    earlier = snapshot(worker(queue_wait=waited(9)), worker("idle", queue_wait=waited(9)))
+    now = snapshot(
+        worker(queue_wait=waited(9, *[0.0025] * 98), seconds=12),
+        worker("idle", queue_wait=waited(9), seconds=12),
+        worker("new", queue_wait=waited(0.4, 0.4)),
+    )
+    seen = Report.between(earlier, now)
+    rates = seen.rates
+    assert astuple(rates.workers["w"].queue_wait) == pytest.approx((0.0025, 0.0025, 0.00299))
+    assert astuple(rates.queue_wait) == pytest.approx((0.01045, 0.00251, 0.4), rel=1e-3)
+    assert rates.workers["idle"].queue_wait is rates.model_time is None
+    assert "queue wait 10.45 ms (p99 400.00)" in drawn(seen)
 
 
 def test_rates_add_over_processes_and_survive_a_restart():
@@ -130,10 +159,12 @@ NAMES = st.sampled_from(
     [
         *("state", "version", "seconds", "rows", "batches", "busy_seconds", "cpu_seconds", "games"),
         *("results", "first", "losses", "sides", "waiting", "untrained", "episodes_per_round"),
+        *("hung", "queue_wait", "sum", "counts"),
     ]
 )
 PLAIN = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
-VALUES = PLAIN | st.lists(PLAIN, max_size=2) | st.dictionaries(NAMES, PLAIN, max_size=2)
+FLAT = PLAIN | st.lists(PLAIN, max_size=2)
+VALUES = FLAT | st.dictionaries(NAMES, FLAT, max_size=2)
 ROLES = st.sampled_from(["worker", "trainer", "selfplay", "arena"])
 PROCESSES = st.lists(
     st.builds(Process, st.sampled_from("ab"), ROLES, st.dictionaries(NAMES, VALUES)), max_size=3

@@ -5,6 +5,7 @@ from broker import ModelError
 from broker.directory import Directory
 from broker.episode_queue import EpisodeQueue
 from broker.lease import Lease
+from broker.presence import Heartbeat
 from broker.registry import Registry
 from tests.support.servers import on_both_servers
 from tests.support.serving import FactorySource, Scale, manifest_of
@@ -49,6 +50,23 @@ def test_status_of_nothing_of_a_stranger_and_of_a_dead_server(server, transport,
     dead = plyfleet.run("status", check=False)
     assert (dead.returncode, dead.stderr.count("\n")) == (1, 1)
     assert server.url in dead.stderr
+
+
+def test_status_names_what_is_wrong_and_still_exits_0(transport, plyfleet):
+    def post(role, **stats):
+        return Heartbeat(transport, "scale", role, lambda: stats)
+
+    register(transport)
+    assert "no worker is serving it" in plyfleet.run("status").stdout
+    with (
+        post("worker", state="serving", version=0),
+        post("worker", state="serving", version=1),
+        post("trainer", state="training", untrained=900, episodes_per_round=200),
+    ):
+        wait_until(lambda: len(Directory(transport).members("scale")) == 3)
+        page = plyfleet.run("status", "--window", 0.1).stdout
+    assert "workers serve different versions" in page
+    assert "the trainer is behind: 900 episodes" in page
 
 
 def test_a_model_that_cannot_load_is_named_with_its_cause(serve, transport):

@@ -50,6 +50,12 @@ def test_every_option_reaches_a_role_that_knows_it():
     assert understood(given.gateway())["port"] == given.gateway_port > 0
 
 
+def test_the_log_options_reach_every_role_and_the_metrics_port_none():
+    given = plan("--model tablut --log-format json --log-level error --metrics-port 9")
+    wanted = {"LOG_FORMAT": "json", "LOG_LEVEL": "error", "METRICS_PORT": ""}
+    assert {name: given.environment("url")[f"PLYFLEET_{name}"] for name in wanted} == wanted
+
+
 def test_an_option_left_out_keeps_its_role_s_default():
     given = plan("--model tablut --selfplay")
     actor, *_ = given.players(given.specs[0], catalog())

@@ -52,9 +52,10 @@ def _version_problems(earlier: Snapshot, now: Snapshot) -> Iterator[str]:
         {w.id: w.version for w in snapshot.running("worker") if w.state == "serving"}
         for snapshot in (earlier, now)
     )
-    lasting = Counter(version for id, version in serving.items() if before.get(id) == version)
-    if len(lasting) > 1:
-        counts = ", ".join(f"{count} on version {version}" for version, count in lasting.items())
+    moves = {(before[id], version) for id, version in serving.items() if id in before}
+    if any(old == new and old not in other for old, new in moves for other in moves):
+        spread = Counter(serving.values()).items()
+        counts = ", ".join(f"{count} on version {version}" for version, count in spread)
         yield f"workers serve different versions: {counts}; current is {now.labels.get('current')}"
 
 
