@@ -52,7 +52,7 @@ $(PEERS)/.installed: benchmarks/peers/requirements.txt | $(INSTALLED)
 	@touch $@
 
 bench: $(INSTALLED) peers
-	$(BIN)/python -m benchmarks.serving
+	$(BIN)/python -m benchmarks.serving --parts all
 	$(BIN)/python benchmarks/selfplay.py
 
 constraints: $(INSTALLED)

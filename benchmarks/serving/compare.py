@@ -10,6 +10,7 @@ from benchmarks.serving.runs import Figures, fresh_seeds, in_turn, medians, rati
 from benchmarks.serving.servers import Server, Setting, start_fleet, start_peer
 from workers.commands.benchmark.crew import Crew
 
+MODELS = {"tictactoe": "Tic-tac-toe", "tablut": "Tablut"}
 SERVERS = ("plyfleet", "gateway", "mosec", "litserve", "pipes", "fastapi")
 _ORDER = ("mosec off", "plyfleet", "mosec on", "litserve", "gateway", "pipes", "fastapi")
 _SLOW_ROUNDS = {"litserve": 3, "gateway": 3, "pipes": 3, "fastapi": 2}
@@ -65,15 +66,16 @@ class _Contest:
         for name in options.loads:
             for settings in candidates(LOADS[name], options.servers).values():
                 for setting in set(settings) - set(self._servers):
-                    self._servers[setting] = stack.enter_context(self._start(setting))
+                    self._servers[setting] = self._start(setting, stack)
         for server in self._servers.values():
             server.wait_until_ready(network)
 
-    def _start(self, setting: Setting):
+    def _start(self, setting: Setting, stack: ExitStack) -> Server:
         if setting.server not in ("plyfleet", "gateway"):
-            return start_peer(setting, self._network)
+            return stack.enter_context(start_peer(setting, self._network))
         gateway = setting.server == "gateway"
-        return start_fleet(self._network.name, self._options.worker_option, gateway)
+        fleet = start_fleet(self._network.name, self._options.worker_option, gateway)
+        return stack.enter_context(fleet)[0]
 
     def case(self, name: str) -> dict:
         shape, options, verified = LOADS[name], self._options, self._network.verifier.verified

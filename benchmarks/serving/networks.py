@@ -11,7 +11,7 @@ from workers.models.residual_litert import build_litert
 from workers.models.runtime import RuntimeOptions
 from workers.models.weights import unpack
 
-_LEVELS = 8  # 2**54 tic-tac-toe inputs, where two levels would repeat within a second
+LEVELS = 8  # 2**54 tic-tac-toe inputs, where two levels would repeat within a second
 
 
 class Network:
@@ -40,4 +40,4 @@ class Network:
 
     def load(self, clients: int, rows: int, seconds: float, **more) -> Load:
         requests = enough_requests(self._rate, clients, rows, seconds) + more.get("in_flight", 0)
-        return Load(self.signature, rows, requests, seconds, levels=_LEVELS, **more)
+        return Load(self.signature, rows, requests, seconds, levels=LEVELS, **more)

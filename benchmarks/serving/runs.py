@@ -1,13 +1,18 @@
 """One timed run of one server, and the arithmetic on rounds of them."""
 
 import itertools
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from statistics import median
 
 from benchmarks.serving.servers import Server
 from benchmarks.serving.usage import Meter
 from workers.commands.benchmark.crew import Crew
 from workers.commands.benchmark.load import Load, Run, summarise
+from workers.commands.benchmark.reference import Verifier
 
 Figures = dict[str, float]
 _seeds = itertools.count(1)
@@ -19,23 +24,69 @@ def fresh_seeds(clients: int) -> list[int]:
 
 
 def time_run(
-    crew: Crew, server: Server, load: Load, seeds: Sequence[int]
+    crew: Crew,
+    server: Server,
+    load: Load,
+    seeds: Sequence[int],
+    during: AbstractContextManager | None = None,
 ) -> tuple[Figures, list[Run]]:
     """The figures, and the replies, which the caller has yet to verify."""
+
+    @contextmanager
+    def timed() -> Iterator[None]:
+        with meter, during or nullcontext():
+            yield
+
     meter = Meter(server.supervisor.children)
     with server.awake():
-        runs = crew.run(server.line, load, seeds, meter)
+        runs = crew.run(server.line, load, seeds, timed())
     rows = sum(len(run.latencies) for run in runs) * load.rows
     serving, calling = sum(meter.cpu_seconds.values()), sum(run.cpu_seconds for run in runs)
     figures = summarise(load, runs) | {
         "server_us_per_row": serving / rows * 1e6,
         "client_us_per_row": calling / rows * 1e6,
+        "us_per_row": (serving + calling) / rows * 1e6,
+        "rows": rows,
         "peak_mb": meter.peak_mb,
         "other_cores": max(0, meter.machine_seconds - serving - calling) / meter.seconds,
     }
     for name, seconds in meter.cpu_seconds.items():
         figures[f"{name}_us_per_row"] = seconds / rows * 1e6
     return figures, runs
+
+
+def checked_run(
+    crew: Crew,
+    server: Server,
+    load: Load,
+    clients: int,
+    verifier: Verifier,
+    during: AbstractContextManager | None = None,
+) -> Figures:
+    figures, runs = time_run(crew, server, load, fresh_seeds(clients), during)
+    verifier.verify(load, runs)
+    return figures
+
+
+@contextmanager
+def every(seconds: float, action: Callable[[], object]) -> Iterator[None]:
+    """Act on a thread while entered, the first time after half a period."""
+
+    def repeat() -> None:
+        began = time.monotonic()
+        for number in itertools.count():
+            if done.wait(began + (number + 0.5) * seconds - time.monotonic()):
+                return
+            action()
+
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        repeating = thread.submit(repeat)
+        try:
+            yield
+        finally:
+            done.set()
+    repeating.result()
 
 
 def medians(rounds: Sequence[Figures]) -> Figures:

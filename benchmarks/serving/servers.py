@@ -87,22 +87,20 @@ class Server:
                     time.sleep(0.1)
 
 
-def as_server(fleet: PrivateFleet, model: str) -> Server:
-    line = FleetLine(fleet.transport.url, fleet.transport.namespace, model)
-    return Server("plyfleet", line, fleet.supervisor)
-
-
 @contextmanager
-def start_fleet(model: str, options: Sequence[str], gateway: bool = False) -> Iterator[Server]:
+def start_fleet(
+    model: str, options: Sequence[str] = (), gateway: bool = False
+) -> Iterator[tuple[Server, PrivateFleet]]:
+    """Redis and one worker. model: NAME or NAME=SOURCE."""
+    name = model.partition("=")[0]
     with private_fleet() as fleet:
         fleet.start("worker", "--model", model, *options)
-        server = as_server(fleet, model)
+        line: Line = FleetLine(fleet.transport.url, fleet.transport.namespace, name)
         if gateway:
             fleet.start("gateway", "--host", HOST, "--port", str(port := choose_port(0)))
-            line = HttpLine(port, f"/v2/models/{model}/infer", InferenceProtocolBody)
-            server = Server("gateway", line, fleet.supervisor)
-        fleet.wait_for_workers(model)
-        yield server
+            line = HttpLine(port, f"/v2/models/{name}/infer", InferenceProtocolBody)
+        fleet.wait_for_workers(name)
+        yield Server("gateway" if gateway else "plyfleet", line, fleet.supervisor), fleet
 
 
 @contextmanager

@@ -11,6 +11,9 @@ from benchmarks.serving.lines import HOST
 from broker import Unavailable
 from workers.process.supervisor import Child
 
+GONE = (OSError, TypeError, psutil.NoSuchProcess)
+"""What looking at a process raises once it has ended, as Redis's rewriting child may have."""
+
 
 def family(child: Child) -> list[psutil.Process]:
     head = psutil.Process(child.process.pid)
@@ -18,8 +21,10 @@ def family(child: Child) -> list[psutil.Process]:
 
 
 def cpu_seconds(process: psutil.Process) -> float:
-    """From the process's own clock, as /proc counts only in steps of 10 ms."""
-    return time.clock_gettime(~process.pid << 3 | 2)  # what clock_getcpuclockid(3) gives
+    """Its own clock, as /proc counts only in steps of 10 ms, and its ended children's time."""
+    times = process.cpu_times()
+    own = time.clock_gettime(~process.pid << 3 | 2)  # what clock_getcpuclockid(3) gives
+    return own + times.children_user + times.children_system
 
 
 def peak_mb(process: psutil.Process) -> float:
@@ -43,20 +48,22 @@ class Meter:
         self._children = children
 
     def __enter__(self) -> "Meter":
-        self._members = [(c.program.name, p) for c in self._children for p in family(c)]
-        for _, process in self._members:
-            Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # forget the peak so far
-        self._before = [cpu_seconds(process) for _, process in self._members]
+        self._members = []
+        for child in self._children:
+            for process in family(child):
+                with suppress(*GONE):
+                    Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # forget its peak
+                    self._members.append((child.program.name, process, cpu_seconds(process)))
         self._began, self._busy = time.monotonic(), _busy_seconds()
         return self
 
-    def __exit__(self, failure, *_) -> None:
+    def __exit__(self, *_) -> None:
         self.seconds = time.monotonic() - self._began
         self.machine_seconds = _busy_seconds() - self._busy
-        self.cpu_seconds = dict.fromkeys((name for name, _ in self._members), 0.0)
+        self.cpu_seconds = dict.fromkeys((child.program.name for child in self._children), 0.0)
         self.peak_mb = 0.0
-        for (name, process), before in zip(self._members, self._before, strict=True):
-            with suppress(OSError, TypeError):  # a helper process may have ended meanwhile
+        for name, process, before in self._members:
+            with suppress(*GONE):
                 self.cpu_seconds[name] += cpu_seconds(process) - before
                 self.peak_mb += peak_mb(process)
 

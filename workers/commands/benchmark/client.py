@@ -1,6 +1,7 @@
 """One client process's part in a run: connect, warm up, wait for the others, and send."""
 
 import asyncio
+import gc
 import itertools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
@@ -120,9 +121,11 @@ def _schedule(load: Load, seed: int) -> list[float]:
 
 @contextmanager
 def _timing(run: Run, meet: Meet) -> Iterator[None]:
+    gc.freeze()  # or the collector would walk the benchmark's own objects on the clock
     start = meet()
     time.sleep(max(0, start - time.monotonic()))
     run.began, cpu = time.monotonic(), time.process_time()
     yield
     run.ended, run.cpu_seconds = time.monotonic(), time.process_time() - cpu
     meet()  # hanging up and handing over replies would slow those who are still at work
+    gc.unfreeze()
