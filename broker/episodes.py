@@ -197,7 +197,9 @@ def _check_policies(policies: Sparse, steps: int, width: int | None) -> Sparse:
 
 def _check_among(legal: Sparse, moves: Sparse, field: str) -> None:
     rows = moves.row_numbers()
-    illegal = ~np.isin(rows << 32 | moves.indices, legal.row_numbers() << 32 | legal.indices)
+    # np.isin takes several times as long, and every episode comes through here three times.
+    keys, allowed = rows << 32 | moves.indices, np.sort(legal.row_numbers() << 32 | legal.indices)
+    illegal = np.append(allowed, -1)[np.searchsorted(allowed, keys)] != keys
     if moves.values is not None:
         illegal &= moves.values > 0
     if illegal.any():

@@ -115,7 +115,8 @@ def _moves_with_targets(episode: CheckedEpisode) -> Sparse:
     target = episode.policies or played
     weights = np.asarray(target.values)
     wanted, weights = _keys(target)[weights > 0], weights[weights > 0]
-    keys = np.union1d(_keys(episode.legal or played), wanted)
+    keys = np.sort(np.concatenate([_keys(episode.legal or played), wanted]))
+    keys = keys[np.diff(keys, prepend=-1) > 0]  # np.unique hashes, which is far slower
     rows = keys >> 32
     spread = np.bincount(np.searchsorted(keys, wanted), weights, len(keys))
     offsets = np.searchsorted(rows, np.arange(steps + 1))
