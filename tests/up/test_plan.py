@@ -50,6 +50,11 @@ def test_every_option_reaches_a_role_that_knows_it():
     assert understood(given.gateway())["port"] == given.gateway_port > 0
 
 
+def test_the_gateway_is_given_only_the_users_own_game():
+    given = plan("--model tablut --model four --game four.py:Four --gateway --gateway-port 0")
+    assert list(understood(given.gateway())["game"]) == ["four.py:Four"]
+
+
 def test_the_log_options_reach_every_role_and_the_metrics_port_none():
     given = plan("--model tablut --log-format json --log-level error --metrics-port 9")
     wanted = {"LOG_FORMAT": "json", "LOG_LEVEL": "error", "METRICS_PORT": ""}
