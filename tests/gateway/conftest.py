@@ -67,7 +67,7 @@ def gateway(tmp_path_factory):
             worker.stop()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def games(tmp_path_factory):
     """A gateway to `scale` and the `players`. Version 1 of `tictactoe` is version 0's opposite."""
     folder, sources = tmp_path_factory.mktemp("games"), players()

@@ -12,6 +12,7 @@ from broker.directory import Directory
 from broker.presence import Heartbeat
 from broker.transport import Transport
 from tests.support.serving import FactorySource, Scale
+from tests.support.waiting import wait_until
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 PATIENCE_MS = 90_000
@@ -82,6 +83,10 @@ def test_a_fresh_page_has_its_curves_and_then_live_traffic(games, visit):
     expect(page.locator("#results .keys").last).to_have_text("x wins 50%draws 30%o wins 20%")
     expect(page.locator("#versions tbody tr").first).to_contain_text(re.compile("1.*contrary.*300"))
     expect(page.locator("#workers .chip")).to_have_text("v0")
+
+    page.hover("#strength canvas", position={"x": 250, "y": 100})
+    tip = "Chart.getChart(document.querySelector('#strength canvas')).tooltip.body?.[0]?.lines"
+    assert wait_until(lambda: page.evaluate(tip)) == ["Elo 300 (250 to 350), 20 games"]
 
     page.set_viewport_size({"width": 340, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 340
@@ -161,7 +166,8 @@ def test_the_token_hostile_text_and_an_outage(start_gateway, server, transport, 
         page.keyboard.press("Enter")
     expect(page.locator("#blank")).to_contain_text("No models yet")
 
-    serve([FactorySource("scale", Scale, HOSTILE), FactorySource("broken", Broken)])
+    serve([FactorySource("scale", Scale, HOSTILE), FactorySource("broken", Broken, "reversi")])
+    page.get_by_role("link", name="scale").click()
     server.redis.hset(transport.keys("scale").info, "labels", f'{{"{HOSTILE}": 0, "current": 0}}')
     odd = {"state": HOSTILE, "runtime": "\ud800", "version": 1e99, "rows": float("nan")}
     with Heartbeat(transport, "scale", "worker", lambda: odd):
@@ -169,6 +175,8 @@ def test_the_token_hostile_text_and_an_outage(start_gateway, server, transport, 
             expect(page.locator(part)).to_contain_text(HOSTILE)
     page.get_by_role("link", name="broken").click()
     expect(page.locator("#problems")).to_contain_text(HOSTILE)
+    page.click("#retry")
+    expect(page.locator("#turn")).to_contain_text(HOSTILE)
     assert page.locator("main img").count() == 0
 
     server.kill()

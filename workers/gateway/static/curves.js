@@ -81,9 +81,11 @@ export function drawLosses(model) {
     const data = model.losses.map(([x, losses]) => ({ x, y: losses[name] }));
     fill(`#losses figure:nth-child(${place + 1}) figcaption`, name, make("b", loss?.toFixed(3)));
     Object.assign(canvas, { role: "img", ariaLabel: `The ${name} loss, from ${data[0].y} to ${loss}` });
-    const lowest = place === newest.length - 1;
+    // The charts share the lowest one's axis, so no label may stick out and narrow that chart.
+    const [display, max] = [place === newest.length - 1, data.at(-1).x];
+    const callback = (step) => (step < 0.92 * max ? number(step) : null);
     const scales = {
-      x: axis({ display: lowest, min: 0, max: data.at(-1).x, ticks: { align: "inner", precision: 0, maxTicksLimit: 6, includeBounds: false } }),
+      x: axis({ display, min: 0, max, ticks: { precision: 0, maxTicksLimit: 7, callback }, afterFit: (scale) => (scale.paddingRight = 0) }),
       y: axis({ ticks: { maxTicksLimit: 5 }, afterFit: (scale) => (scale.width = 40) }, true),
     };
     const callbacks = { title: ([point]) => `Step ${number(point.raw.x)}` };
