@@ -7,7 +7,7 @@ from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 
 
 class AlphaZero(Algorithm):
-    learning_rate = 2e-3
+    learning_rate = 3e-3
     reuse = 8.0
     extras = MappingProxyType({"search_value": (), "lambda_return": ()})
     average_steps = 100
