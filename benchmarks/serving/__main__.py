@@ -12,6 +12,7 @@ import platform
 import re
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -111,6 +112,7 @@ if __name__ == "__main__":
     arguments = parse()
     if sys.platform != "linux":
         sys.exit("error: the benchmark reads /proc, so it needs Linux; `plyfleet bench` does not")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that folders are removed
     try:
         main(arguments)
     except (FleetError, OSError) as error:

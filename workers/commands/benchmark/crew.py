@@ -9,11 +9,12 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, Self
 
-from broker import Unavailable
+from broker import Timeout, Unavailable
 from workers.commands.benchmark.client import Line, run_client
 from workers.commands.benchmark.load import Load, Run
 
 _SECONDS_TO_TELL = 3e-4  # a client when to start
+_LONGEST_SILENCE = 180  # seconds
 
 
 class Crew:
@@ -72,6 +73,8 @@ def _release(pipes: Sequence[Connection]) -> None:
 def _hear(pipes: Sequence[Connection]) -> list[Any]:
     heard = []
     for pipe in pipes:
+        if not pipe.poll(_LONGEST_SILENCE):
+            raise Timeout(f"a client of the benchmark has had no answer for {_LONGEST_SILENCE} s")
         try:
             heard.append(pipe.recv())
         except (EOFError, ConnectionError):
