@@ -101,6 +101,7 @@ def test_versions_are_rated_in_order_of_strength(make_arena, registry, transport
     assert arena.stats() == {
         "state": "waiting",
         "games": sum(row["games"] for row in rated.values()) // 2,
+        "hung": None,
     }
     stored = json.loads((tmp_path / "ttt" / "ratings.json").read_text())
     assert stored.items() > posted(transport).items()

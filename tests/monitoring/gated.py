@@ -33,6 +33,8 @@ class Gated(Model):
 
 class Noisy(Gated):
     def setup(self):
+        import tensorflow  # noqa: F401
+
         warnings.warn("an old way\nof doing it", stacklevel=1)
         logging.getLogger("library").warning("a library's word")
         thread = threading.Thread(target=lambda: 1 / 0)

@@ -83,7 +83,7 @@ def test_a_trainer_is_ready_on_standby_and_hangs_only_in_a_step(plyfleet, fleet,
     episode = Episode(np.zeros((2, 2, 3, 3), np.uint8), np.zeros(2, int), np.zeros(2))
     fleet.push_episode("tictactoe", episode)
     trainer.wait_for("published version 1")
-    assert "no progress" not in trainer.log  # though it traced for longer than the limit
+    assert "in loss" not in trainer.log  # the stack, had the slow trace been taken for a hang
     assert first.value("trainer_loss", model="tictactoe", loss='a "b"\\\n{c}') > 0
     assert [first.value(f"trainer_{n}_total") for n in ("episodes", "steps")] == [1, 2]
     assert (first.value("trainer_standby"), second.value("trainer_standby")) == (0, 1)
@@ -91,6 +91,7 @@ def test_a_trainer_is_ready_on_standby_and_hangs_only_in_a_step(plyfleet, fleet,
 
     (tmp_path / "stuck").touch()
     fleet.push_episode("tictactoe", episode)
+    wait_until((tmp_path / "stuck-reached").exists)
     first.wait_for("/healthz", 503, "training has made no progress")
     assert second.get("/healthz")[0] == 200
     assert standby.stop() == 0
@@ -117,6 +118,7 @@ def test_a_player_waits_for_its_model_plays_and_hangs_with_its_game(
     wait_until(lambda: probes.value(metric, model="m"), timeout=120)
     assert documented(probes)
     (tmp_path / "stuck").touch()
+    wait_until((tmp_path / "stuck-reached").exists)
     probes.wait_for("/healthz", 503)
     assert player.stop() == 1
 

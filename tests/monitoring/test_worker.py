@@ -121,7 +121,11 @@ def test_swaps_and_latency_reach_the_heartbeat_and_the_rates(serve, fleet, trans
     assert own.queue_wait is not None
 
 
-def test_json_logs_hold_warnings_and_exceptions_too(plyfleet, server):
+def test_json_logs_hold_all_events_and_no_chatter(plyfleet, server, tmp_path, monkeypatch):
+    # A stand-in that starts as TensorFlow does, in a thousandth of the time.
+    chatter = b"I0000 00:00:1798188229.154915 15748 cpu_feature_guard.cc:227] This binary\n"
+    (tmp_path / "tensorflow.py").write_text(f"import os\nos.write(2, {chatter!r})")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     model = f"noisy={HERE}/gated.py:Noisy"
     worker = plyfleet.start("worker", "--model", model, "--log-format=json", "--log-level=warning")
     with Client(server.url, timeout=60) as fleet, pytest.raises(ModelError):

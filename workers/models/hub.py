@@ -1,5 +1,6 @@
 """`hf://owner/repo[@revision][/file]`: a model from the Hugging Face Hub, through its cache."""
 
+import logging
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ import huggingface_hub
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 from broker.errors import BadRequest, brief
+
+# Its own handler would repeat each warning, outside the log's format.
+logging.getLogger("huggingface_hub").handlers.clear()
 
 _ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.+)|/)?")
 _USUAL_FILES = ("model.onnx", "onnx/model.onnx", "model.keras")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 import threading
 from contextlib import suppress
@@ -44,6 +45,7 @@ def configure_logging(level: str = "info", as_json: bool = False) -> None:
         logging.getLogger(package).setLevel(least)
     logging.captureWarnings(True)
     if as_json:
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         _log_uncaught_exceptions()
 
 
