@@ -5,7 +5,9 @@ FROM python:3.11-slim
 # CUDA comes from pip, with the gpu extra, and the driver from the node: one base serves both.
 ARG EXTRAS=onnx
 COPY . /src
-RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[$EXTRAS]"
+# The pins are uv's, as in the Makefile, and pip refuses one of them.
+RUN pip install --no-cache-dir -c /src/constraints.txt uv
+RUN uv pip install --system --no-cache --compile-bytecode -c /src/constraints.txt "/src[$EXTRAS]"
 
 # Compile the games and the search here, for any CPU, and not at the start of each container.
 ENV NUMBA_CPU_NAME=generic

@@ -34,6 +34,7 @@ spec:
             preStop:
               exec:
                 command: [sleep, "5"]
+          # Measured: 70 MiB, and 200 once the dashboard's board is used. The rest is for bodies.
           resources:
             requests: {cpu: 100m, memory: 256Mi}
             limits: {cpu: "1", memory: 1Gi}

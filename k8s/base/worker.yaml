@@ -23,10 +23,11 @@ spec:
         - name: plyfleet
           image: plyfleet
           args: [worker]
-          # A model gets threads for half of the CPU limit. The rest is for loading new versions.
+          # A thread for each whole CPU of the limit. The half keeps it from being throttled while
+          # a version loads. Measured: 170 MiB for Tablut, and 830 while a Keras file is converted.
           resources:
-            requests: {cpu: "1", memory: 1Gi}
-            limits: {cpu: "2", memory: 2Gi}
+            requests: {cpu: "1", memory: 384Mi}
+            limits: {cpu: 1500m, memory: 2Gi}
 ---
 # One at a time. A minimum instead would block a node's drain whenever there is one replica.
 apiVersion: policy/v1

@@ -16,7 +16,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import psutil
@@ -60,18 +60,25 @@ class Node:
         self.manifests, self.folder, self.pods = manifests, folder, []
         self.path = f"{Path(sys.executable).parent}:{_redis_programs()}:{os.defpath}"
         self.kernels = self.volume("kernels")
-        self.ports = {
+
+    @cached_property  # so that a free port is used soon after it is found
+    def ports(self):
+        return {
             (name, port["containerPort"]): free_port()
-            for name in manifests.workloads
-            for port in manifests.container(name)["ports"]
+            for name in self.manifests.workloads
+            for port in self.manifests.container(name)["ports"]
         }
-        self.services = {}
-        for name, service in manifests.all("Service").items():
-            [target] = manifests.selected(service["spec"]["selector"])
+
+    @cached_property
+    def services(self):
+        addresses = {}
+        for name, service in self.manifests.all("Service").items():
+            [target] = self.manifests.selected(service["spec"]["selector"])
             for port in service["spec"]["ports"]:
                 local = f"127.0.0.1:{self.port(target, port['targetPort'])}"
-                for host in (name, f"{name}.{manifests.namespace}.svc"):
-                    self.services[f"{host}:{port['port']}"] = local
+                for host in (name, f"{name}.{self.manifests.namespace}.svc"):
+                    addresses[f"{host}:{port['port']}"] = local
+        return addresses
 
     def __enter__(self):
         return self

@@ -1,34 +1,41 @@
 """The Dockerfile is not built here. test_pods.py runs its entry point and its compile step."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
-import zipfile
+import tomllib
 
 from tests.k8s import image
 from tests.k8s.rendering import ROOT
 
+UV = [sys.executable, "-m", "uv"]
+CONTEXT = set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
 
-def test_the_build_context_makes_a_wheel_with_the_extras_that_are_asked_for(tmp_path):
-    context = tmp_path / "src"
+
+def test_the_install_command_resolves_from_the_build_context(tmp_path):
+    context, environment = tmp_path / "src", tmp_path / "env"
     context.mkdir()
-    for name in re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
-        if (ROOT / name).is_dir():
-            shutil.copytree(
-                ROOT / name, context / name, ignore=shutil.ignore_patterns("__pycache__")
-            )
-        else:
-            shutil.copy(ROOT / name, context)
-    build = [sys.executable, "-m", "uv", "build", "--quiet", "--wheel", "-o", tmp_path, context]
-    subprocess.run(build, check=True)
-    wheel = zipfile.ZipFile(next(tmp_path.glob("*.whl")))
-    [metadata] = [name for name in wheel.namelist() if name.endswith("/METADATA")]
-    provided = set(re.findall(r"Provides-Extra: (\w+)", wheel.read(metadata).decode()))
+    for name in CONTEXT:
+        copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
+        copy(ROOT / name, context / name)
+    [install] = [line for line in image.instructions("RUN") if line.startswith("uv ")]
+    extras = image.variables(image.instructions("ARG"))["EXTRAS"]
+    words = shlex.split(install.replace("/src", str(context)).replace("$EXTRAS", extras))
+    words = [word for word in words[1:] if word not in ("--system", "--no-cache")]
+    subprocess.run([*UV, "venv", "--quiet", "--python", sys.executable, environment], check=True)
+    result = subprocess.run(
+        [*UV, *words, "--dry-run", "--python", environment], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    planned = set(re.findall(r"^ \+ ([\w-]+)", result.stderr, re.MULTILINE))
+    assert {"plyfleet", "tensorflow", "onnxruntime", "numba", "uvicorn"} <= planned
 
+
+def test_the_context_has_all_that_the_wheel_holds_and_the_extras_exist():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert set(project["tool"]["hatch"]["build"]["targets"]["wheel"]["only-include"]) <= CONTEXT
     said = (ROOT / "Dockerfile").read_text() + (ROOT / "docs/kubernetes.md").read_text()
     asked = set(",".join(re.findall(r"EXTRAS=([\w,]+)", said)).split(","))
-    assert {"gpu", "onnx"} <= asked <= provided
-    [install] = [line for line in image.instructions("RUN") if "pip install" in line]
-    assert all((context / name).exists() for name in re.findall(r"/src/(\S+)", install))
-    assert {"cli.py", "workers/__init__.py", "broker/__init__.py"} <= set(wheel.namelist())
+    assert {"gpu"} <= asked <= project["project"]["optional-dependencies"].keys()

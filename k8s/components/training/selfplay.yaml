@@ -17,6 +17,7 @@ spec:
           args: [selfplay]
           env:
             - {name: PLYFLEET_MODEL, value: FIRST_MODEL}
+          # Measured: 340 MiB, with 128 games at once.
           resources:
-            requests: {cpu: 500m, memory: 384Mi}
-            limits: {cpu: "1", memory: 768Mi}
+            requests: {cpu: 500m, memory: 512Mi}
+            limits: {cpu: "1", memory: 1Gi}

@@ -20,8 +20,9 @@ spec:
           env:
             - {name: PLYFLEET_MODEL, value: FIRST_MODEL}
             - {name: PLYFLEET_DATA_DIR, value: /data}
+          # Measured: 900 MiB in the first rounds. The replay window adds about 1 kB a position.
           resources:
-            requests: {cpu: "1", memory: 2Gi}
+            requests: {cpu: "1", memory: 1536Mi}
             limits: {cpu: "2", memory: 3Gi}
           volumeMounts:
             - {name: data, mountPath: /data}
