@@ -27,6 +27,7 @@ from broker.messages import (
     pack,
     selectable_width,
 )
+from broker.signature import Signature
 from broker.tensors import (
     NUMERIC,
     Array,
@@ -116,8 +117,9 @@ class Call:
     version: int | str | None = None
     body = b""
     data = b""
+    """What `hold` kept: so many `rows` of the one input of `signature`."""
     rows = 0
-    """Of `data`, which is what `hold` kept."""
+    signature: Signature
     one_row = False
     _offsets: Mapping[str, Array] = {}
 
@@ -143,7 +145,8 @@ class Call:
             )
         self.id = new_id()
         self.model = check_name(model)
-        self.deadline = time.monotonic() + check_timeout(timeout)
+        self.timeout = check_timeout(timeout)
+        self.deadline = time.monotonic() + timeout
         self._inputs, self._select, self._pick = inputs, select, pick
 
     @classmethod
@@ -171,7 +174,7 @@ class Call:
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             return False
         self.data, self.rows, self.one_row = array.tobytes(), 1 if one_row else shape[0], one_row
-        self._sole, self._inputs = sole, None
+        self.signature, self._inputs = info.signature, None
         return True
 
     def snapshot(self) -> None:
@@ -187,7 +190,7 @@ class Call:
         if self.version is not None:
             message["version"] = self.version
         if self.data or self.hold(info):
-            name, spec = self._sole
+            [(name, spec)] = self.signature.inputs.items()
             shape = (self.rows, *spec.shape)
             message["inputs"] = {name: {"dtype": spec.dtype, "shape": shape, "data": self.data}}
         else:

@@ -17,10 +17,9 @@ from broker.calls import (
     open_reply,
     settle,
 )
-from broker.direct import BLOCK_SECONDS
 from broker.directory import ModelInfo
 from broker.errors import BadRequest, FleetError, Overloaded, Unavailable
-from broker.link import NOTHING
+from broker.link import BLOCK_SECONDS, NOTHING
 from broker.lookup import WORTH_WAITING, Lookup, pauses
 from broker.merging import MOST_CALLS, Waiting, merge
 from broker.session import Session, in_thread

@@ -40,14 +40,17 @@ class Client(Producer):
         version: a number, a label or "current~N"; by default `current`.
         select: for an output, the flat indices wanted from each row, or a mask of them.
         """
-        call = Call(model, inputs, version, self._seconds(timeout), priority, select)
-        alone = self._alone
+        alone, seconds = self._alone, self.timeout if timeout is None else timeout
         if not alone.acquire(False):
-            return self._start(call).result()
+            return self._start(Call(model, inputs, version, seconds, priority, select)).result()
         try:
-            if model not in self._lines:
-                self._lines[model] = DirectLine(self._lookup, model)
-            return self._lines[model].predict(call)
+            line = self._lines.get(model) if type(model) is str else None
+            no_options = version is None and select is None and priority == "normal"
+            if line and no_options and (prediction := line.repeat(inputs, seconds)) is not None:
+                return prediction
+            call = Call(model, inputs, version, seconds, priority, select)
+            line = line or self._lines.setdefault(model, DirectLine(self._lookup, model))
+            return line.predict(call)
         finally:
             alone.release()
 

@@ -2,17 +2,18 @@
 
 import math
 import time
+from typing import Any
 
 from broker.calls import REQUEST_LIMIT, SUBMIT, Call, Prediction, backlog_full, open_reply
 from broker.errors import BadRequest, FleetError, Overloaded
 from broker.keys import Keys
-from broker.link import PATIENCE, Command, Link
+from broker.link import BLOCK_SECONDS, PATIENCE, Command, Link
 from broker.lookup import WORTH_WAITING, Lookup, pauses, time_left
+from broker.routine import Routine
 
-_MOMENT = 0.05
-BLOCK_SECONDS = 2
-"""Waits go in slices, so that a connection that died silently is noticed."""
-_BLOCK = b"%d" % BLOCK_SECONDS
+_MOMENT = 0.1
+"""For this long, a call that was served shows that the backlog has room, without a script."""
+_SMALL = 1 << 16
 
 
 class DirectLine:
@@ -24,64 +25,95 @@ class DirectLine:
         self._link: Link | None = None
         self._was_refused = False
         self._last_served = -math.inf
+        self._routine: Routine | None = None
+        self._routine_kind: tuple[object, ...] = ()
+        self._last_kind: tuple[object, ...] = ()
 
     def close(self) -> None:
         if self._link:
             self._link.close()
         self._link = None
 
-    def predict(self, call: Call) -> Prediction:
+    def repeat(self, inputs: Any, timeout: float) -> Prediction | None:
+        """A call with no options. None, with nothing sent, unless it is like the last ones."""
+        routine, link, began = self._routine, self._link, time.monotonic()
+        if not (routine and link and began - self._last_served < _MOMENT):
+            return None
+        if (commands := routine.commands(inputs, timeout)) is None:
+            return None
         try:
-            if (outcome := self._attempt(call)) is None:
+            heard = link.exchange(commands)
+            if (prediction := routine.prediction(heard)) is not None:
+                self._last_served = began
+                return prediction
+            link.feed(heard)
+            return self.predict(routine.as_call(began), sent=True)
+        except FleetError:
+            raise
+        except BaseException:  # Ctrl-C: a wait left on the link would block the next
+            self.close()
+            raise
+
+    def predict(self, call: Call, sent: bool = False) -> Prediction:
+        try:
+            if (outcome := self._attempt(call, sent)) is None:
                 outcome = self._persist(call)
             if isinstance(outcome, FleetError):
                 raise outcome
         except BadRequest:
             self._lookup.forget(self._model)
             raise
+        if 0 < len(call.data) <= _SMALL and call.version is None and not call.priority:
+            self._learn(call, outcome)
         return outcome
+
+    def _learn(self, call: Call, answer: Prediction) -> None:
+        """A routine costs a few calls to make, so only a second call of a kind gets one."""
+        kind = (call.rows, call.one_row, call.timeout, answer.version, answer.digest)
+        if self._routine_kind != kind == self._last_kind:
+            self._routine, self._routine_kind = Routine(call, answer, self._keys), kind
+        self._last_kind = kind
 
     def _persist(self, call: Call) -> Prediction | FleetError:
         """The reply may be lost with the connection, so the request goes again."""
-        waits = pauses()
-        while (left := time_left(call.deadline)) > 0:
-            time.sleep(min(next(waits), left))
-            if time_left(call.deadline) > 0 and (outcome := self._attempt(call)) is not None:
+        for pause in pauses():
+            time.sleep(max(0, min(pause, time_left(call.deadline))))
+            if time_left(call.deadline) <= 0:
+                break
+            if (outcome := self._attempt(call)) is not None:
                 return outcome
         return self._lookup.explain(self._model)
 
-    def _attempt(self, call: Call) -> Prediction | FleetError | None:
-        lookup, model = self._lookup, self._model
+    def _attempt(self, call: Call, sent: bool = False) -> Prediction | FleetError | None:
         try:
             if not call.body:
-                call.encode(
-                    lookup.known.get(model) or lookup.fetch(model, time_left(call.deadline))
-                )
+                call.encode(self._lookup.fetch(self._model, time_left(call.deadline)))
             if self._link is None:
-                self._link = lookup.transport.connect(model, time_left(call.deadline))
+                self._link = self._lookup.transport.connect(self._model, time_left(call.deadline))
             try:
-                return self._converse(self._link, call)
-            except BaseException as error:  # Ctrl-C too: a wait left behind would block the next
+                return self._converse(self._link, call, sent)
+            except BaseException as error:
                 self._was_refused = isinstance(error, Overloaded)
                 self.close()
                 raise
         except WORTH_WAITING:
             return None
 
-    def _converse(self, link: Link, call: Call) -> Prediction | FleetError:
+    def _converse(self, link: Link, call: Call, sent: bool) -> Prediction | FleetError:
         began, cautious = time.monotonic(), self._was_refused
         stream, deadline = self._keys.requests[call.priority], min(call.deadline, began + PATIENCE)
-        wait: Command = ("BLPOP", self._keys.reply(call.id), _BLOCK)
-        if not call.priority and began - self._last_served < _MOMENT:
-            # A call that was served a moment ago shows that the backlog has room, without a script.
-            link.send((("XADD", stream, "*", "body", call.body), wait), deadline)
+        wait: Command = ("BLPOP", self._keys.reply(call.id), BLOCK_SECONDS)
+        was_served, self._last_served = began - self._last_served < _MOMENT, -math.inf
+        if sent:
+            link.send([], deadline)  # whatever the socket did not take at once
+        elif was_served and not call.priority:
+            link.send([("XADD", stream, "*", "body", call.body), wait], deadline)
             link.doze()
         else:
             # A refusal leaves the wait behind it blocking, which costs the connection. So after
             # one, the next call looks before it waits.
             submit = link.script(SUBMIT, (stream, self._keys.info), (*REQUEST_LIMIT, call.body))
             link.send([submit] if cautious else [submit, wait], deadline)
-        self._last_served = -math.inf
         added = link.receive(deadline)
         if added == -1:
             raise self._lookup.unregistered(self._model)

@@ -1,11 +1,11 @@
-"""One connection. redis-py opens it and logs in; commands then go straight through hiredis."""
+"""One connection. redis-py opens it and logs in; hiredis then reads the bare socket."""
 
 import hashlib
 import select
 import socket
 import ssl
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -28,12 +28,14 @@ Command = tuple[Argument, ...]
 
 PATIENCE = 5.0
 """Seconds of silence, beyond what a command blocks for, after which a connection is given up."""
+BLOCK_SECONDS = 2
+"""Waits for a reply go in slices, so that a connection that died silently is noticed."""
+DOZE_SECONDS = 0.05
 NOTHING: Any = object()
 
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _CHUNK = 1 << 18
-_DOZE_MS, _LONG_ANSWER = 20, 48
-_pack: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
+_LONG_ANSWER = 48  # bytes: more than a number or an entry's id, and less than a message
 # Looked for anywhere in an error, since Redis 6.2 wraps those that a script meets.
 _DENIED = ("NOPERM", "NOAUTH", "WRONGPASS", "executing the script can't", "ACL failure")
 _PASSING = (
@@ -49,6 +51,24 @@ class Script:
     def __init__(self, name: str) -> None:
         self.text = (Path(__file__).parent / "lua" / f"{name}.lua").read_bytes()
         self.sha = hashlib.sha1(self.text, usedforsecurity=False).hexdigest()
+
+
+def frame(commands: Iterable[Command | bytes]) -> list[bytes]:
+    """Commands in Redis's protocol, as pieces to be joined. Bytes are taken to be framed already.
+
+    hiredis would copy each argument three times, and replies can be large.
+    """
+    pieces: list[bytes] = []
+    for command in commands:
+        if isinstance(command, bytes):
+            pieces.append(command)
+            continue
+        pieces.append(b"*%d" % len(command))
+        for argument in command:
+            word = argument if isinstance(argument, bytes) else str(argument).encode()
+            pieces += b"\r\n$%d\r\n" % len(word), word
+        pieces.append(b"\r\n")
+    return pieces
 
 
 class Link:
@@ -87,19 +107,37 @@ class Link:
         self.send(commands, deadline)
         return [self.receive(deadline) for _ in commands]
 
-    def send(self, commands: Iterable[Command], deadline: float) -> None:
-        self.write(commands)
-        while not self.flush():
+    def send(self, commands: Iterable[Command | bytes], deadline: float) -> None:
+        self._write_now(b"".join(frame(commands)))
+        while self._outgoing and not self.flush():
             self._poll.modify(self._socket, select.POLLIN | select.POLLOUT)
             self._wait(deadline)
             self._poll.modify(self._socket, select.POLLIN)
             self.fill()  # a peer whose answers go unread may stop reading
 
+    def exchange(self, framed: bytes) -> bytearray:
+        """Write, doze, and return what came, unparsed. It raises nothing.
+
+        Unless that is all the answers, `feed` it back and go on with `send` and `receive`.
+        """
+        self._write_now(framed)
+        if not self._dozing:
+            self._set_dozing(True)
+        try:
+            if not self._outgoing and self._poll.poll(DOZE_SECONDS * 1000):
+                return self._incoming[: self._socket.recv_into(self._incoming)]
+        except OSError:
+            pass  # the next read meets it again
+        return bytearray()
+
+    def feed(self, heard: bytearray) -> None:
+        self._reader.feed(heard)  # type: ignore[arg-type]
+
     def doze(self) -> None:
         """Sleep through a short answer that a long one should soon follow, to wake only once."""
         if not self._dozing:
             self._set_dozing(True)
-        if self._poll.poll(_DOZE_MS):
+        if self._poll.poll(DOZE_SECONDS * 1000):
             self.fill()
 
     def receive(self, deadline: float) -> Any:
@@ -114,8 +152,7 @@ class Link:
         return bool(self._poll.poll(max(seconds, 0) * 1000))
 
     def write(self, commands: Iterable[Command]) -> None:
-        for command in commands:
-            self._outgoing += _pack(command)
+        self._outgoing += b"".join(frame(commands))
 
     def flush(self) -> bool:
         """Send what the socket will take now; True if that was everything."""
@@ -148,6 +185,15 @@ class Link:
         if type(answer) is hiredis.ReplyError:
             raise _refusal(str(answer)[:300], self._where)
         return answer
+
+    def _write_now(self, framed: bytes) -> None:
+        """Usually the socket takes it all, which saves a copy. `flush` deals with the rest."""
+        try:
+            sent = 0 if self._outgoing else self._socket.send(framed)
+        except OSError:
+            sent = 0
+        if sent < len(framed):
+            self._outgoing += memoryview(framed)[sent:]
 
     def _set_dozing(self, dozing: bool) -> None:
         self._dozing = dozing

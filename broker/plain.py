@@ -1,10 +1,11 @@
-"""The commonest request, and its reply, at a fraction of the cost of messages.py's general codec.
+"""Plain requests and their replies, as fixed bytes around an id and some data.
 
-A plain request is some rows of a model's only input, with no `version` and no `select`.
+A plain request is some rows of a model's only input, with no `version` and no `select`. Comparing
+and joining bytes costs a fraction of messages.py's general codec, and gives the same messages.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import msgpack
 import numpy as np
@@ -12,86 +13,134 @@ import numpy as np
 from broker.catalog import Version
 from broker.keys import is_id
 from broker.messages import DEFAULT_TTL_MS, MAX_ITEMS, MAX_REPLY_BYTES, MAX_TTL_MS, WIRE_FORMAT
-from broker.signature import Signature, check_finite
+from broker.signature import Signature, TensorSpec, check_finite
 from broker.tensors import NUMERIC, Array
 
-_INTEGERS = {int}
+Plain = tuple[str, str, int, int, bytes]
+"""A request's id, reply_to, ttl_ms, rows and data."""
+
+_MOST_FORMS = 256
+
+
+def request_form(
+    signature: Signature, id_length: int, rows: int, ttl_ms: int
+) -> tuple[bytes, bytes]:
+    """What comes before a request's id, and between that and its data."""
+    [(name, spec)] = signature.inputs.items()
+    middle = _items("ttl_ms", ttl_ms, "inputs") + _map(1) + _before_data(name, spec, rows)
+    return _before_id(4, id_length), middle
+
+
+def reply_form(
+    signature: Signature, id_length: int, rows: int, version: int, digest: str
+) -> tuple[bytes, list[bytes]]:
+    """What comes before a reply's id, and after that before each output's data."""
+    heads = [_before_data(name, spec, rows) for name, spec in signature.outputs.items()]
+    heads[0] = _items("version", version, "digest", digest, "outputs") + _map(len(heads)) + heads[0]
+    return _before_id(5, id_length), heads
+
+
+def _before_id(fields: int, id_length: int) -> bytes:
+    return _map(fields) + _items("v", WIRE_FORMAT, "id") + b"\xd9%c" % id_length  # str 8
+
+
+def _before_data(name: str, spec: TensorSpec, rows: int) -> bytes:
+    tensor = _map(3) + _items("dtype", spec.dtype, "shape", (rows, *spec.shape), "data")
+    return _items(name) + tensor + b"\xc6" + (rows * spec.row_bytes).to_bytes(4)  # bin 32
+
+
+def _map(size: int) -> bytes:
+    header: bytes = msgpack.Packer().pack_map_header(size)
+    return header
+
+
+def _items(*items: object) -> bytes:
+    return b"".join(map(msgpack.Packer().pack, items))
 
 
 class PlainCodec:
-    """For a signature with one input, in which everything is numbers of a fixed shape."""
+    """A worker's side, for a signature that has a `plain_input`."""
 
     def __init__(self, signature: Signature, limit: int) -> None:
-        [(self._name, spec)] = signature.inputs.items()
-        self._dtype_name, self._dtype, self._shape = spec.dtype, NUMERIC[spec.dtype], spec.shape
-        self._row_bytes = spec.row_bytes
+        [(self._name, self._spec)] = signature.inputs.items()
         self._outputs = signature.outputs
         self._limit = min(limit, MAX_ITEMS)  # longer bodies must be unpacked with more care
         self._most_rows = MAX_REPLY_BYTES // sum(s.row_bytes for s in self._outputs.values())
-        self._pack = msgpack.Packer().pack
-        self._form = lru_cache(256)(self._make_form)
+        self._request_form = lru_cache(_MOST_FORMS)(partial(request_form, signature))
+        self._reply_form = lru_cache(_MOST_FORMS)(partial(reply_form, signature))
+        self._seen: dict[int, tuple[bytes, bytes, int, int, int]] = {}
+        """By a body's length: the form that one had, and where its id ends, its ttl and rows."""
 
-    def read(self, body: bytes) -> tuple[str, str, float, int, bytes] | None:
-        """The id, reply_to, ttl_ms, rows and data, if the request is plain and well formed."""
+    def read(self, body: bytes) -> Plain | None:
+        """None unless the request is plain and well formed."""
+        if seen := self._seen.get(len(body)):
+            front, middle, id_end, ttl_ms, rows = seen
+            if body.startswith(front) and body.startswith(middle, id_end):
+                id = body[len(front) : id_end].decode("latin-1")
+                return (id, id, ttl_ms, rows, body[id_end + len(middle) :]) if is_id(id) else None
         if len(body) > self._limit:
             return None
         try:
-            message = msgpack.unpackb(body)
-            format, id, inputs = message.pop("v"), message.pop("id"), message.pop("inputs")
-            reply_to, ttl_ms = message.pop("reply_to", id), message.pop("ttl_ms", DEFAULT_TTL_MS)
-            tensor = inputs.pop(self._name)
-            shape, data = tensor["shape"], tensor["data"]
-            rows = shape[0]
-            if (
-                not (message or inputs)
-                and {type(format), type(ttl_ms), *map(type, shape)} == _INTEGERS
-                and format == WIRE_FORMAT
-                and is_id(id)
-                and (reply_to is id or is_id(reply_to))
-                and 0 < ttl_ms <= MAX_TTL_MS
-                and tensor["dtype"] == self._dtype_name
-                and shape == [rows, *self._shape]
-                and 0 < rows <= self._most_rows
-                and type(data) is bytes
-                and len(data) == rows * self._row_bytes
-            ):
-                return id, reply_to, ttl_ms, rows, data
+            plain = self._unpack(body)
         except (ValueError, TypeError, LookupError, AttributeError, msgpack.UnpackException):
-            pass
-        return None
+            return None
+        if plain and body.startswith(_REQUEST_START):
+            self._remember(body, plain)
+        return plain
+
+    def _unpack(self, body: bytes) -> Plain | None:
+        message, spec = msgpack.unpackb(body), self._spec
+        format, id, inputs = message.pop("v"), message.pop("id"), message.pop("inputs")
+        reply_to, ttl_ms = message.pop("reply_to", id), message.pop("ttl_ms", DEFAULT_TTL_MS)
+        tensor = inputs.pop(self._name)
+        shape, data = tensor["shape"], tensor["data"]
+        rows = shape[0]
+        is_sound = (
+            not (message or inputs)
+            and {type(format), type(ttl_ms), *map(type, shape)} == {int}
+            and format == WIRE_FORMAT
+            and is_id(id)
+            and is_id(reply_to)
+            and 0 < ttl_ms <= MAX_TTL_MS
+            and tensor["dtype"] == spec.dtype
+            and shape == [rows, *spec.shape]
+            and 0 < rows <= self._most_rows
+            and type(data) is bytes
+            and len(data) == rows * spec.row_bytes
+        )
+        return (id, reply_to, ttl_ms, rows, data) if is_sound else None
+
+    def _remember(self, body: bytes, plain: Plain) -> None:
+        id, _, ttl_ms, rows, data = plain
+        front, middle = self._request_form(len(id), rows, ttl_ms)
+        if body == front + id.encode() + middle + data:
+            if len(self._seen) == _MOST_FORMS:
+                self._seen.clear()
+            self._seen[len(body)] = (front, middle, len(front) + len(id), ttl_ms, rows)
 
     def batch(self, data: Sequence[bytes], rows: int) -> dict[str, Array]:
         """Several requests' data as one writable batch. Raises if any is not finite."""
-        array: Array = np.ndarray((rows, *self._shape), self._dtype, bytearray().join(data))
+        spec = self._spec
+        array: Array = np.ndarray((rows, *spec.shape), NUMERIC[spec.dtype], bytearray().join(data))
         check_finite(array, self._name)
         return {self._name: array}
 
-    def columns(self, outputs: Mapping[str, Array]) -> list[Array]:
-        """A batch's outputs as `write` takes them."""
-        return [np.ascontiguousarray(outputs[name]) for name in self._outputs]
-
-    def write(self, id: str, version: Version, columns: list[Array], start: int, end: int) -> bytes:
-        """The reply that holds rows `start` to `end`, which are copied only once."""
-        front, heads = self._form(version.number, version.digest, end - start)
-        pieces: list[bytes | Array] = [front, self._pack(id)]
-        for head, column in zip(heads, columns):  # noqa: B905 (a keyword would double its cost)
-            pieces += head, column[start:end]
-        return b"".join(pieces)  # type: ignore[arg-type]
-
-    def _make_form(self, version: int, digest: str, rows: int) -> tuple[bytes, list[bytes]]:
-        """What comes before a reply's id, and before each output's data."""
-        packer = msgpack.Packer()
-
-        def opened(size: int, *items: object) -> bytes:
-            return b"".join([packer.pack_map_header(size), *map(packer.pack, items)])
-
-        heads = [
-            packer.pack(name)
-            + opened(3, "dtype", spec.dtype, "shape", (rows, *spec.shape), "data")
-            + b"\xc6"  # bin, with a length of 32 bits
-            + (rows * spec.row_bytes).to_bytes(4)
+    def columns(self, outputs: Mapping[str, Array]) -> list[tuple[memoryview, int]]:
+        """A batch's outputs as `write` takes them: their bytes, and how many a row has."""
+        return [
+            (np.ascontiguousarray(outputs[name]).data.cast("B"), spec.row_bytes)
             for name, spec in self._outputs.items()
         ]
-        stamp = map(packer.pack, ("version", version, "digest", digest, "outputs"))
-        heads[0] = b"".join([*stamp, opened(len(heads)), heads[0]])
-        return opened(5, "v", WIRE_FORMAT, "id"), heads
+
+    def write(
+        self, id: str, version: Version, columns: list[tuple[memoryview, int]], start: int, end: int
+    ) -> bytes:
+        """The reply that holds rows `start` to `end`, which are copied only once."""
+        front, heads = self._reply_form(len(id), end - start, version.number, version.digest)
+        pieces: list[bytes | memoryview] = [front, id.encode()]
+        for at, (data, size) in enumerate(columns):
+            pieces += heads[at], data[start * size : end * size]
+        return b"".join(pieces)
+
+
+_REQUEST_START = _before_id(4, 0)[:-1]

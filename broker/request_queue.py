@@ -5,11 +5,12 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
 from broker.errors import FleetError
 from broker.keys import WORKER_GROUP
-from broker.link import PATIENCE, Argument, Command, Script
+from broker.link import DOZE_SECONDS, PATIENCE, Argument, Command, Script, frame
 from broker.presence import new_identity
 from broker.streams import OPEN_GROUPS, body_of
 from broker.transport import Transport
@@ -20,8 +21,11 @@ SUSPECT_DELIVERY = 3
 
 _LEAVE, _RENEW, _RESCUE, _SETTLE = map(Script, ("leave", "renew", "rescue", "settle"))
 _ANSWERS_AT_ONCE = 1000  # Lua can unpack only so many arguments
-_REPLY_GRACE = 10.0  # how long a reply outlives its request's deadline
+_REPLY_GRACE_MS = 10_000  # how long a reply outlives its request's deadline
 _SHED_AT_ONCE = 200
+
+Expected = tuple[Literal["lengths", "new", "rescued", "excess"], int]
+"""What an answer that Redis owes will hold, and for which priority."""
 
 
 class Delivery(NamedTuple):
@@ -58,12 +62,15 @@ class RequestQueue:
         self.lengths: Sequence[int] = (0, 0)
         """Each stream's unanswered requests, as of the last answers sent."""
         self.readers = 1
+        self.longest_block = min(lease / 4, 0.5)
+        """Reads must return this often, to look for requests to rescue."""
         self._transport, self._model, self._lease = transport, model, lease
         self._max_backlog = max_backlog
         self._keys, self._name = transport.keys(model), new_identity()
-        self._expected: deque[tuple[Literal["lengths", "new", "rescued", "excess"], int]] = deque()
+        self._expected: deque[Expected] = deque()
+        self._reads = lru_cache(64)(self._frame_reads)
         self._patience = PATIENCE
-        self._blocks_after_answers = False
+        self._dozes = False
         self._next_rescue = 0.0
         self._closed = threading.Event()
         self._crashed = False
@@ -82,37 +89,35 @@ class RequestQueue:
         self._closed.set()
         self._renewer.join(1.0)
 
-    @property
-    def longest_block(self) -> float:
-        """Reads must return this often, to look for requests to rescue."""
-        return min(self._lease / 4, 0.5)
-
     def send(
         self,
         answers: Sequence[Answer],
-        counts: Sequence[int] = (0, 0),
+        counts: tuple[int, int] = (0, 0),
         block: float = 0.0,
     ) -> None:
         """Settle `answers`, then ask for `counts` entries by priority, and any past the limit."""
-        now, commands = time.monotonic(), []
+        now = time.monotonic()
+        commands: list[Command | bytes] = []
         for start in range(0, len(answers), _ANSWERS_AT_ONCE):
             commands.append(self._settle(answers[start : start + _ANSWERS_AT_ONCE]))
-        if any(counts) and max(self.lengths) > self._max_backlog:
-            commands += self._shed()
-            block = 0.0
-        if any(counts) and now >= self._next_rescue:
-            commands.append(self._rescue(max(counts)))
-            block = 0.0  # or what it claims would wait behind the read
-        if any(counts):
-            commands += self._read(counts, block)
+        if counts != (0, 0):
+            if max(self.lengths) > self._max_backlog:
+                commands += self._shed()
+                block = 0.0
+            if now >= self._next_rescue:
+                commands.append(self._rescue(max(counts)))
+                block = 0.0  # or what it claims would wait behind the read
+            reads, answers_to_expect = self._reads(counts, block)
+            commands.append(reads)
+            self._expected += answers_to_expect
         self._patience = block + PATIENCE
         self._link.send(commands, now + self._patience)
-        self._blocks_after_answers = bool(block and answers)
+        self._dozes = block > DOZE_SECONDS and bool(answers)
 
     def receive(self) -> list[Delivery]:
         deliveries: list[Delivery] = []
         deliver = self._deliver
-        if self._blocks_after_answers:
+        if self._dozes:
             self._link.doze()
         while self._expected:
             kind, priority = self._expected.popleft()
@@ -122,7 +127,8 @@ class RequestQueue:
             elif kind == "new":
                 for stream, entries in found or ():
                     low = int(stream.endswith(b":low"))
-                    deliveries += [deliver(low, id, fields, 1) for id, fields in entries]
+                    for id, fields in entries:
+                        deliveries.append(deliver(low, id, fields, 1))
             elif kind == "rescued":
                 deliveries += [deliver(*entry) for entry in found]
                 self._next_rescue = 0.0 if found else time.monotonic() + self.longest_block / 2
@@ -137,18 +143,18 @@ class RequestQueue:
         return Delivery(priority, entry, body_of(fields), sent, times)
 
     def _settle(self, answers: Sequence[Answer]) -> Command:
-        entries: tuple[list[bytes], list[bytes]] = ([], [])
-        replies: dict[str, list[Any]] = {}
+        normal: list[bytes] = []
+        low: list[bytes] = []
+        replies: dict[str, list[Any]] = {}  # for each key: its life in ms, n, and n replies
         for delivery, reply_to, reply, seconds_left in answers:
-            entries[delivery.priority].append(delivery.entry)
-            if reply_to:
-                life = int((max(seconds_left, 0) + _REPLY_GRACE) * 1000)
-                group = replies.setdefault(reply_to, [life, 0])
+            (low if delivery.priority else normal).append(delivery.entry)
+            life = max(int(seconds_left * 1000), 0) + _REPLY_GRACE_MS
+            if group := replies.get(reply_to):
                 group[0], group[1] = max(group[0], life), group[1] + 1
                 group.append(reply)
-        arguments: list[Argument] = [WORKER_GROUP]
-        for ids in entries:
-            arguments += (len(ids), *ids)
+            elif reply_to:
+                replies[reply_to] = [life, 1, reply]
+        arguments: list[Argument] = [WORKER_GROUP, len(normal), *normal, len(low), *low]
         for group in replies.values():
             arguments += group
         self._expected.append(("lengths", 0))
@@ -165,7 +171,7 @@ class RequestQueue:
                 self._expected.append(("excess", priority))
         return commands
 
-    def _read(self, counts: Sequence[int], block: float) -> list[Command]:
+    def _frame_reads(self, counts: tuple[int, int], block: float) -> tuple[bytes, list[Expected]]:
         head = ("XREADGROUP", "GROUP", WORKER_GROUP, self._name, "COUNT")
         streams = self._keys.requests
         if block:
@@ -174,8 +180,7 @@ class RequestQueue:
         else:
             wanted = zip(counts, streams, strict=True)
             reads = [(*head, count, "STREAMS", stream, ">") for count, stream in wanted if count]
-        self._expected.extend(("new", 0) for _ in reads)
-        return reads
+        return b"".join(frame(reads)), [("new", 0)] * len(reads)
 
     def _rescue(self, most: int) -> Command:
         self._expected.append(("rescued", 0))

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from broker.calls import Call
-from broker.direct import BLOCK_SECONDS
 from broker.errors import Disconnected, FleetError
-from broker.link import PATIENCE, Link
+from broker.link import BLOCK_SECONDS, PATIENCE, Link
 from broker.lookup import Lookup
 
 T = TypeVar("T")

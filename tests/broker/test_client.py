@@ -1,6 +1,7 @@
 import asyncio
 import multiprocessing
 import pickle
+import socket
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -163,9 +164,13 @@ def reads_and_connections(server):
 def test_a_lone_call_is_one_write(serve, fleet, monkeypatch):
     serve()
     fleet.predict("scale", rows(1))
-    link, writes = fleet._lines["scale"]._link, []
-    flush = link.flush
-    monkeypatch.setattr(link, "flush", lambda: writes.append(1) or flush())
+    ours, writes, send = fleet._lines["scale"]._link.fileno(), [], socket.socket.send
+
+    def counted(self, data):
+        writes.extend([data] * (self.fileno() == ours))
+        return send(self, data)
+
+    monkeypatch.setattr(socket.socket, "send", counted)
     for _ in range(20):
         fleet.predict("scale", rows(1))
     assert len(writes) == 20

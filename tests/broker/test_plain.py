@@ -8,13 +8,22 @@ import msgpack
 import numpy as np
 import pytest
 
-from broker import AsyncClient, BadRequest, ModelError, Overloaded, TensorSpec, UnknownVersion
+from broker import (
+    AsyncClient,
+    BadRequest,
+    ModelError,
+    Overloaded,
+    TensorSpec,
+    UnknownVersion,
+    direct,
+)
 from broker.directory import Limits
 from broker.messages import encode_reply
-from broker.plain import PlainCodec
+from broker.plain import PlainCodec, request_form
 from broker.registry import Registry
+from broker.routine import Routine
 from broker.signature import Signature
-from tests.broker.hostile import SEEDS, decode_plainly, mutate
+from tests.broker.hostile import PLAIN, SEEDS, decode_plainly, mutate
 from tests.support import wire
 from tests.support.serving import Scale, manifest_of
 from tests.support.waiting import wait_until
@@ -113,3 +122,69 @@ def test_merged_calls_past_the_backlog_are_each_refused(serve):
     outs = together(lambda client: [client.submit("scale", row) for row in X[:50]])
     np.testing.assert_array_equal([out["y"] for out in outs[:20]], X[:20])
     assert all(isinstance(out, Overloaded) for out in outs[20:])
+
+
+def test_a_remembered_form_accepts_only_what_the_general_decoder_does():
+    codec, random = PlainCodec(PLAIN, 1 << 20), np.random.default_rng(0)
+    body = b"some-id".join(request_form(PLAIN, 7, 2, 500)) + bytes(range(8))
+    assert codec.read(body) == codec.read(body) == ("some-id", "some-id", 500, 2, bytes(range(8)))
+    assert codec._seen
+    for place, byte in itertools.product(range(len(body)), random.integers(0, 256, 20)):
+        changed = body[:place] + bytes([byte]) + body[place + 1 :]
+        assert codec.read(changed) == decode_plainly(changed)
+
+
+class Shapes(Scale):
+    outputs = {"y": TensorSpec("float32", (4,)), "100%d": TensorSpec("float32")}
+
+    def predict(self, batch):
+        return {"y": batch["x"] * self.factor, "100%d": batch["x"].sum(axis=1)}
+
+
+@pytest.fixture
+def routines(monkeypatch):
+    """The answers that a routine gave. However slow the machine, a call is always recent."""
+    answers, prediction = [], Routine.prediction
+
+    def noted(self, heard):
+        answer = prediction(self, heard)
+        answers.extend([answer] if answer else [])
+        return answer
+
+    monkeypatch.setattr(Routine, "prediction", noted)
+    monkeypatch.setattr(direct, "_MOMENT", 60)
+    return answers
+
+
+@pytest.mark.parametrize("rows", [0, slice(1), slice(3)])
+def test_a_repeated_call_gives_what_a_first_one_does(serve, fleet, routines, rows):
+    serve(factory=Shapes)
+    outs = [fleet.predict("scale", X[n:][rows]) for n in range(30)]
+    assert routines
+    for n, out in enumerate(outs):
+        np.testing.assert_array_equal(out["y"], X[n:][rows], strict=True)
+        np.testing.assert_array_equal(out["100%d"], X[n:][rows].sum(axis=-1), strict=True)
+        assert type(out["100%d"]) is type(outs[0]["100%d"])
+        assert (out.version, out.digest, out["y"].flags.writeable) == (0, outs[0].digest, True)
+
+
+def test_a_repeated_call_meets_errors_swaps_and_lost_connections(
+    serve, fleet, routines, transport, server
+):
+    def settle():
+        routines.clear()
+        wait_until(lambda: fleet.predict("scale", X[1]) and routines)
+
+    serve(factory=Picky)
+    for bad, error in [(X[5], ModelError), (X[1] * np.inf, BadRequest), (X[1, :3], BadRequest)]:
+        settle()
+        with pytest.raises(error):
+            fleet.predict("scale", bad)
+    settle()
+    Registry(transport, "scale").publish(manifest_of(Scale), b"2")
+    while (out := fleet.predict("scale", X[2])).version == 0:
+        np.testing.assert_array_equal(out["y"], X[2])
+    np.testing.assert_array_equal(out["y"], 2 * X[2])
+    settle()
+    server.redis.client_kill_filter(_type="normal")
+    np.testing.assert_array_equal(fleet.predict("scale", X[3])["y"], 2 * X[3])

@@ -97,3 +97,15 @@ def test_the_linger_follows_the_fixed_cost_of_a_batch():
     assert gpu.linger(held=1, crowd=32) == pytest.approx(0.004, rel=0.05)
     assert 0 < cpu.linger(held=1, crowd=32) < 0.0002
     assert gpu.linger(held=1, crowd=1) == gpu.linger(held=30, crowd=32) == 0
+
+
+def test_a_crowd_is_computed_in_parts_only_where_a_batch_has_little_fixed_cost():
+    def first_batch(fixed_seconds):
+        pace, batcher = Pace(), Batcher(False)
+        for rows in [1, 30, 8, 16] * 10:
+            pace.note_batch(rows, fixed_seconds + rows * 0.001)
+        for _ in range(6):
+            batcher.add(job())
+        return len(batcher.take(pace.ample_rows))
+
+    assert (first_batch(0.0), first_batch(0.01)) == (3, 6)

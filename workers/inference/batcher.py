@@ -1,5 +1,6 @@
 """Which rows go into the next batch. Nothing here does I/O or reads a clock."""
 
+import math
 from collections import deque
 
 from workers.inference.jobs import Job, Part
@@ -33,9 +34,9 @@ class Batcher:
     def rows_ahead(self, priority: int) -> int:
         return self._rows[priority]
 
-    def is_full(self, max_batch: int) -> bool:
+    def is_full(self, rows: float) -> bool:
         """Whether the next batch has nothing to gain from more requests."""
-        return self._rows[self.next_priority] >= max_batch or bool(self._suspects or self._long)
+        return self._rows[self.next_priority] >= rows or bool(self._suspects or self._long)
 
     def room(self, rows: int) -> tuple[int, int]:
         """By priority, how many more rows it needs to be holding `rows`."""
@@ -59,8 +60,8 @@ class Batcher:
             (self._suspects if job.is_suspect else self._lines[job.delivery.priority]).remove(job)
             self._cut(job, job.rows_left)
 
-    def take(self) -> list[Part]:
-        """The next batch; it must hold a job."""
+    def take(self, ample: float = math.inf) -> list[Part]:
+        """The next batch; it must hold a job. Past `ample` rows, it leaves half for the next."""
         if self._suspects:
             job = self._suspects[0]
             part = self._cut(job, job.served.max_batch)
@@ -69,14 +70,14 @@ class Batcher:
             return [part]
         priority = self.next_priority
         self._low_waited = self._low_waited + 1 if self._lines[1] and not priority else 0
-        return self._take_from(self._lines[priority])
+        return self._take_from(self._lines[priority], max(ample, self._rows[priority] / 2))
 
-    def _take_from(self, line: deque[Job]) -> list[Part]:
+    def _take_from(self, line: deque[Job], enough: float) -> list[Part]:
         first = line[0]
         served, shapes = first.served, self._shapes_vary and first.row_shapes()
         room, parts, staying = served.max_batch, [], []
         yielding: list[Job] = []
-        while line and room:
+        while line and room and served.max_batch - room < enough:
             job = line.popleft()
             alike = job.served is served and (not shapes or job.row_shapes() == shapes)
             if not alike or room < job.request.rows <= served.max_batch:

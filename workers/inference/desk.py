@@ -44,9 +44,9 @@ class Desk:
         self._model, self._shelf, self._limits, self._tally = model, shelf, limits, tally
         self._signature = signature = shelf.catalog.signature
         self.batcher = Batcher(any(spec.size is None for spec in self._signature.inputs.values()))
-        self.express = (
-            Express(PlainCodec(signature, limits.max_message_bytes)) if signature.plain_input else None
-        )
+        self.express: Express | None = None
+        if signature.plain_input:
+            self.express = Express(PlainCodec(signature, limits.max_message_bytes))
         self.line: Batcher | Express = self.batcher
         """Whichever of the two holds the requests, if either does."""
         self.pace = Pace()
@@ -95,11 +95,11 @@ class Desk:
                 self.parked.append((delivery, request, wish))
         self._parked_bytes = sum(len(delivery.body) for delivery, _, _ in self.parked)
 
-    def run_batch(self) -> int:
+    def run_batch(self, ample: float = math.inf) -> int:
         """Compute the next batch, and return how many requests had rows in it."""
         began = time.monotonic()
         if self.line is self.express:
-            answers, rows = self.express.run(self._shelf.current, began)
+            answers, rows = self.express.run(self._shelf.current, ample, began)
             if not answers:
                 self._leave_express(began)
                 return 0
@@ -107,7 +107,7 @@ class Desk:
             self._tally.requests += len(answers)
             self.answers += answers
             return len(answers)
-        parts = [part for part in self.batcher.take() if self._is_in_time(part, began)]
+        parts = [part for part in self.batcher.take(ample) if self._is_in_time(part, began)]
         if not parts:
             return 0
         results = compute(parts)

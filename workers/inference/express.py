@@ -28,8 +28,8 @@ class Express:
     def __len__(self) -> int:
         return len(self.tickets)
 
-    def is_full(self, max_batch: int) -> bool:
-        return self._rows >= max_batch
+    def is_full(self, rows: float) -> bool:
+        return self._rows >= rows
 
     def room(self, rows: int) -> tuple[int, int]:
         return max(0, rows - self._rows), rows
@@ -56,13 +56,13 @@ class Express:
         tickets, self.tickets, self._rows = self.tickets, [], 0
         return [ticket[0] for ticket in tickets]
 
-    def run(self, served: Served, now: float) -> tuple[list[Answer], int]:
+    def run(self, served: Served, ample: float, now: float) -> tuple[list[Answer], int]:
         """The next batch's answers and rows. With none, it must be given back."""
-        batch, total = [], 0
+        batch, total, enough = [], 0, max(ample, self._rows / 2)
         for _, deadline, _, _, rows, data in self.tickets:
             if deadline < now:
                 return [], 0
-            if total + rows > served.max_batch:
+            if total >= enough or total + rows > served.max_batch:
                 break
             batch.append(data)
             total += rows

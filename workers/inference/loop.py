@@ -1,10 +1,12 @@
 """The serving loop of one model on one connection: when to read, to wait and to compute."""
 
+import math
 import time
 
 from broker.request_queue import RequestQueue
 from workers.inference.desk import Desk
 from workers.inference.shelf import Shelf
+from workers.process.pulse import beat
 
 _PARKED_BLOCK = 0.01
 _LONGEST_FILL = 0.05  # of reading past requests that are bad or too late
@@ -27,14 +29,19 @@ class Loop:
         desk = self._desk
         if desk.parked:
             desk.unpark()
+        # A crowd computed in parts overlaps: one part's callers think while the next part runs.
+        ample = desk.pace.ample_rows if self._max_wait is None else math.inf
+        full, holding = min(ample, self._shelf.current.max_batch), bool(desk.line)
         # With a batch in hand, the read travels while the model runs.
-        overlapping = desk.pace.prefetches and desk.line.is_full(self._shelf.current.max_batch)
+        overlapping = holding and desk.pace.prefetches and desk.line.is_full(full)
         began = time.monotonic()
-        self._ask(block=not desk.line)
+        self._ask(block=not holding)
         if not overlapping:
             self._collect()
-            self._fill(idle=time.monotonic() - began)
-        self._last_batch = desk.run_batch() if desk.line else 0
+            is_lone = self._last_batch <= 1 and not any(self._queue.lengths)
+            if not is_lone or self._max_wait or any(self._backlogged):
+                self._fill(full, idle=time.monotonic() - began)
+        self._last_batch = desk.run_batch(ample) if desk.line else 0
         if overlapping:
             self._collect()
 
@@ -42,6 +49,7 @@ class Loop:
         """Answer all that is held, and read nothing more."""
         desk = self._desk
         while desk.line or desk.parked or desk.answers:
+            beat()
             desk.unpark()
             if desk.line:
                 desk.run_batch()
@@ -61,21 +69,21 @@ class Loop:
 
     def _collect(self) -> None:
         deliveries = self._queue.receive()
-        low = sum(delivery.priority for delivery in deliveries)
+        low = sum([delivery.priority for delivery in deliveries])
         normal_asked, low_asked = self._asked
         self._backlogged = [0 < normal_asked <= len(deliveries) - low, 0 < low_asked <= low]
         self._desk.admit(deliveries, any(self._backlogged))
 
-    def _fill(self, idle: float) -> None:
+    def _fill(self, full: float, idle: float) -> None:
         """Read on while more requests are waiting, or are worth waiting for."""
-        desk, max_batch = self._desk, self._shelf.current.max_batch
-        if not desk.line or desk.line.is_full(max_batch):
+        desk = self._desk
+        if not desk.line or desk.line.is_full(full):
             return
         crowd, linger = self._linger(idle)
         if not linger and not any(self._backlogged):
             return
         began = time.monotonic()
-        while not desk.line.is_full(max_batch):
+        while not desk.line.is_full(full):
             waited = time.monotonic() - began
             if not self._backlogged[desk.line.next_priority] or waited > _LONGEST_FILL:
                 if waited >= linger or len(desk.line) >= crowd:
@@ -90,7 +98,7 @@ class Loop:
         The callers just answered are likely to call again, unless the worker has been idle since.
         """
         if self._max_wait is not None:
-            return float("inf"), self._max_wait
+            return math.inf, self._max_wait
         pace, queue = self._desk.pace, self._queue
         crowd = self._last_batch + sum(queue.lengths) / max(queue.readers, 1)
         if idle > _CROWD_LASTS + pace.fixed_seconds:

@@ -5,6 +5,7 @@ import math
 _ROUND_TRIP = 0.0002  # what a batch costs outside the model, however few its rows
 _MOST_LINGER = 0.02
 _PREFETCH_BELOW = 0.05  # slower batches gain little, and other workers may be idle
+_AMPLE = 8  # times the fixed cost
 _BYTES_A_READ = 32 << 20
 _ENTRIES_A_READ = 1024
 _MEMORY = 0.9  # the weight of the past in each average
@@ -15,6 +16,10 @@ class Pace:
         self.batch_seconds = 0.0
         self.fixed_seconds = 0.0
         """The part of a batch's time that does not depend on its rows."""
+        self.prefetches = False
+        """Whether to read the next batch while this one computes."""
+        self.ample_rows = math.inf
+        """The rows beside which a batch's fixed cost is small."""
         self._rows = self._rows_variance = self._covariance = 0.0
         self._request_rows, self._request_bytes = 16.0, float(1 << 20)
 
@@ -32,16 +37,15 @@ class Pace:
         weight = 1 - _MEMORY
         self._rows += weight * more_rows
         self.batch_seconds += weight * more_seconds
-        self._rows_variance = _MEMORY * (self._rows_variance + weight * more_rows**2)
+        self._rows_variance = _MEMORY * (self._rows_variance + weight * more_rows * more_rows)
         self._covariance = _MEMORY * (self._covariance + weight * more_rows * more_seconds)
-        if self._rows_variance > (0.3 * self._rows) ** 2:
+        if self._rows_variance > 0.1 * self._rows * self._rows:
             slope = max(0.0, self._covariance / self._rows_variance)
             self.fixed_seconds = max(0.0, self.batch_seconds - slope * self._rows)
-
-    @property
-    def prefetches(self) -> bool:
-        """Whether to read the next batch while this one computes."""
-        return 0 < self.batch_seconds < _PREFETCH_BELOW
+        self.prefetches = self.batch_seconds < _PREFETCH_BELOW
+        row_seconds = max(self.batch_seconds - self.fixed_seconds, 1e-9) / self._rows
+        ample = _AMPLE * (self.fixed_seconds + _ROUND_TRIP) / row_seconds
+        self.ample_rows = ample if self.prefetches else math.inf
 
     def time_needed(self, batches_ahead: float, ttl: float) -> float:
         """From reading a request to its caller having the reply, with a margin.
