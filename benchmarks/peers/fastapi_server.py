@@ -10,7 +10,7 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 
 from benchmarks.peers import keras_network
-from benchmarks.peers.network import SETTINGS
+from benchmarks.peers.settings import SETTINGS
 
 queue: asyncio.Queue[tuple[np.ndarray, asyncio.Future]] = asyncio.Queue()
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.peers.network import SETTINGS
+from benchmarks.peers.settings import SETTINGS
 from workers.models.backend import load_tensorflow
 from workers.models.residual import Residual
 from workers.models.residual_keras import build_keras

@@ -5,11 +5,13 @@ from typing import Annotated
 import litserve
 from fastapi import Body, Response
 
-from benchmarks.peers.network import SETTINGS, Network
+from benchmarks.peers.settings import SETTINGS
 
 
 class Inference(litserve.LitAPI):
     def setup(self, device: str) -> None:
+        from benchmarks.peers.network import Network
+
         network = Network()
         self._answer = network.answer_batch if SETTINGS["batch"] > 1 else network.answer
 

@@ -2,13 +2,15 @@
 
 from mosec import Server, Worker
 
-from benchmarks.peers.network import SETTINGS, Network
+from benchmarks.peers.settings import SETTINGS
 
 
 class Inference(Worker):
     resp_mime_type = "application/octet-stream"
 
     def __init__(self) -> None:
+        from benchmarks.peers.network import Network
+
         super().__init__()
         network = Network()
         self._answer = network.answer_batch if SETTINGS["batch"] > 1 else network.answer

@@ -1,23 +1,20 @@
 """What mosec and LitServe compute: plyfleet's own LiteRT runner, between raw bytes.
 
-A request is the boards' bytes. A reply is the bytes of each output in turn.
+A request is the boards' bytes. A reply is the bytes of each output in turn. Only the process
+that computes imports this, so that a peer's other processes stay small.
 """
 
-import json
-import os
 from pathlib import Path
 
 import numpy as np
 
-SETTINGS = json.loads(os.environ["PEER_SETTINGS"])
+from benchmarks.peers.settings import SETTINGS
+from broker.signature import Signature
+from workers.models.litert import LiteRTModel
 
 
 class Network:
     def __init__(self) -> None:
-        # Imported here, so that only the process that computes pays for them in memory.
-        from broker.signature import Signature
-        from workers.models.litert import LiteRTModel
-
         signature = Signature.from_json(SETTINGS["signature"])
         content = Path(SETTINGS["litert"]).read_bytes()
         self._model = LiteRTModel(content, signature, SETTINGS["threads"])

@@ -9,7 +9,7 @@ import socket
 from multiprocessing.connection import Connection
 
 from benchmarks.peers import keras_network
-from benchmarks.peers.network import SETTINGS
+from benchmarks.peers.settings import SETTINGS
 
 
 def main() -> None:

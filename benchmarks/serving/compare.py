@@ -15,6 +15,8 @@ SERVERS = ("plyfleet", "gateway", "mosec", "litserve", "pipes", "fastapi")
 _ORDER = ("mosec off", "plyfleet", "mosec on", "litserve", "gateway", "pipes", "fastapi")
 _SLOW_ROUNDS = {"litserve": 3, "gateway": 3, "pipes": 3, "fastapi": 2}
 _TRIAL_SHARE = 0.3  # of a run's length
+_SURVIVORS = (3, 2, 1)  # of each trial
+_GATEWAY = Setting("gateway")
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,10 @@ LOADS = {
 
 def candidates(shape: Shape, servers: list[str]) -> dict[str, list[Setting]]:
     """For each line of the results, the settings to choose from."""
+    both = (False, True)
     lines = {name: [Setting(name)] for name in SERVERS if name != "mosec"} | {
-        "mosec off": [Setting("mosec")],
-        "mosec on": [Setting("mosec", batch, 1) for batch in shape.batches],
+        "mosec off": [Setting("mosec", lean=lean) for lean in both],
+        "mosec on": [Setting("mosec", batch, 1, lean) for batch in shape.batches for lean in both],
     }
     lines["litserve"] += [Setting("litserve", 64, wait_ms) for wait_ms in (0, 2)]
     if shape.clients != 32:
@@ -52,30 +55,36 @@ def compare(crew: Crew, options) -> list[dict]:
     cases = []
     for model in options.models:
         with ExitStack() as stack:
-            contest = _Contest(crew, Network(model), options, stack)
-            cases += [contest.case(name) for name in options.loads]
+            contest = _Contest(crew, Network(model), options)
+            lines = (candidates(LOADS[name], options.servers) for name in options.loads)
+            wanted = dict.fromkeys(s for each in lines for own in each.values() for s in own)
+            contest.start([setting for setting in wanted if setting != _GATEWAY], stack)
+            for name in options.loads:
+                with ExitStack() as briefly:  # a second fleet cannot be paused, so it must go
+                    if "gateway" in candidates(LOADS[name], options.servers):
+                        contest.start([_GATEWAY], briefly)
+                    cases.append(contest.case(name))
     return cases
 
 
 class _Contest:
     """One model's servers, which live through all its loads."""
 
-    def __init__(self, crew: Crew, network: Network, options, stack: ExitStack) -> None:
+    def __init__(self, crew: Crew, network: Network, options) -> None:
         self._crew, self._network, self._options = crew, network, options
         self._servers: dict[Setting, Server] = {}
-        for name in options.loads:
-            for settings in candidates(LOADS[name], options.servers).values():
-                for setting in set(settings) - set(self._servers):
-                    self._servers[setting] = self._start(setting, stack)
-        for server in self._servers.values():
-            server.wait_until_ready(network)
 
-    def _start(self, setting: Setting, stack: ExitStack) -> Server:
-        if setting.server not in ("plyfleet", "gateway"):
-            return stack.enter_context(start_peer(setting, self._network))
-        gateway = setting.server == "gateway"
-        fleet = start_fleet(self._network.name, self._options.worker_option, gateway)
-        return stack.enter_context(fleet)[0]
+    def start(self, settings: list[Setting], stack: ExitStack) -> None:
+        for setting in settings:
+            if setting.server in ("plyfleet", "gateway"):
+                flags = self._options.worker_option
+                fleet = start_fleet(self._network.name, flags, gateway=setting == _GATEWAY)
+                self._servers[setting], _ = stack.enter_context(fleet)
+            else:
+                self._servers[setting] = stack.enter_context(start_peer(setting, self._network))
+        for setting in settings:
+            stack.callback(self._servers[setting].dismiss)
+            self._servers[setting].wait_until_ready(self._network)
 
     def case(self, name: str) -> dict:
         shape, options, verified = LOADS[name], self._options, self._network.verifier.verified
@@ -101,11 +110,12 @@ class _Contest:
 
     def _choose(self, shape: Shape, settings: list[Setting]) -> Setting:
         """By short trials, which are no part of the results."""
-        if len(settings) == 1:
-            return settings[0]
-        seconds = self._options.seconds * _TRIAL_SHARE
-        trials = [self._round(shape, settings, seconds, number) for number in range(2)]
-        return max(settings, key=lambda s: sum(trial[s]["rows_per_second"] for trial in trials))
+        scores, seconds = dict.fromkeys(settings, 0.0), self._options.seconds * _TRIAL_SHARE
+        for number, survivors in enumerate(_SURVIVORS if len(settings) > 1 else ()):
+            for setting, figures in self._round(shape, settings, seconds, number).items():
+                scores[setting] += figures["rows_per_second"]
+            settings = sorted(settings, key=scores.get, reverse=True)[:survivors]
+        return settings[0]
 
     def _round(
         self, shape: Shape, settings: list[Setting], seconds: float, number: int
@@ -122,7 +132,7 @@ class _Contest:
 
 def _tell(model: str, load: str, result: dict) -> None:
     line = (
-        "{setting:30} {rows_per_second:9,.0f} rows/s  p50 {p50_ms:7.2f}  p99 {p99_ms:7.2f} ms  "
+        "{setting:44} {rows_per_second:9,.0f} rows/s  p50 {p50_ms:7.2f}  p99 {p99_ms:7.2f} ms  "
         "us/row: server {server_us_per_row:6.1f}"
         + (" (redis {redis_us_per_row:.1f})" if "redis_us_per_row" in result else "")
         + ", clients {client_us_per_row:.1f}"

@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 
 from benchmarks.serving.networks import Network
-from benchmarks.serving.runs import Figures, every, medians
+from benchmarks.serving.runs import Figures, every, few_rounds, medians
 from benchmarks.serving.servers import ROOT
 from benchmarks.serving.usage import GONE, family, peak_mb
 from broker import Client, Unavailable
@@ -21,7 +21,7 @@ _VERSIONS = 6  # enough to fill a worker's shelf
 
 def footprint(crew, options) -> dict:
     network = Network("tablut")
-    rounds = [_one_life(network, options) for _ in range(min(3, options.repeats))]
+    rounds = [_one_life(network, options) for _ in few_rounds(options)]
     return medians(rounds) | {"rounds": rounds}
 
 

@@ -11,7 +11,15 @@ import numpy as np
 
 from benchmarks.serving import sleeper
 from benchmarks.serving.networks import LEVELS, Network
-from benchmarks.serving.runs import Figures, checked_run, every, in_turn, medians, ratios
+from benchmarks.serving.runs import (
+    Figures,
+    checked_run,
+    every,
+    few_rounds,
+    in_turn,
+    medians,
+    ratios,
+)
 from benchmarks.serving.servers import start_fleet
 from broker import Episode, Sparse
 from broker.directory import Directory
@@ -26,7 +34,7 @@ from workers.training.replay import Arrival, ReplayLimits, ReplayStore
 from workers.training.window import Window
 
 CLIENTS, BACKLOG, POSITIONS = 32, 500, ReplayLimits.positions // 10
-_SMALL_BATCH = 32  # so that the worker is slower than one client, and requests wait in Redis
+_MOST_BATCHES_A_SECOND = 25_000
 _STEPS, _MOVES = 40, 60  # of a Tablut game, and of a step
 _EPISODES_AT_ONCE, _BATCH, _REUSE = 16, 128, 5
 
@@ -39,49 +47,53 @@ def growth(crew: Crew, options) -> dict:
     }
 
 
-def more_clients(options, clients: int = CLIENTS) -> dict:
+def more_clients(options) -> dict:
     """Tic-tac-toe, where serving is most of the cost."""
 
     def run(count: int) -> Figures:
-        load = network.load(count, 1, 2 * options.seconds)
+        load = network.load(count, 1, 4 * options.seconds)  # so that each client gets going
         return checked_run(crew, server, load, count, network.verifier)
 
     network = Network("tictactoe")
     with Crew() as crew, start_fleet(network.name, options.worker_option) as (server, _):
-        return _tenfold(clients, run, options)
+        return _tenfold(CLIENTS, run, options)
 
 
-def more_backlog(crew: Crew, options, backlog: int = BACKLOG) -> dict:
-    """A model that only sleeps, so that serving is all of the cost."""
+def more_backlog(crew: Crew, options) -> dict:
+    """A model that costs nothing, so that serving is all of the cost.
+
+    In batches of one row, the client cannot pack its calls together and the worker is the slower
+    of the two, so each call in flight is an entry that waits in Redis.
+    """
 
     def run(count: int) -> Figures:
         seconds, seen = 2 * options.seconds, [0]
-        requests = count + enough_requests(sleeper.capacity(_SMALL_BATCH), 1, 1, seconds)
+        requests = count + enough_requests(_MOST_BATCHES_A_SECOND, 1, 1, seconds)
         load = Load(sleeper.SIGNATURE, 1, requests, seconds, in_flight=count, levels=LEVELS)
-        watching = every(seconds / 4, lambda: seen.append(directory.info("sleeper").backlog))
+        watching = every(seconds / 4, lambda: seen.append(directory.info("awake").backlog))
         figures = checked_run(crew, server, load, 1, Verifier({0: sleeper.Awake()}), watching)
         return figures | {"backlog_seen": max(seen)}
 
-    flags = ["--max-batch", str(_SMALL_BATCH), *options.worker_option]
-    with start_fleet(sleeper.SPEC, flags) as (server, fleet):
+    flags = ["--max-batch", "1", *options.worker_option]
+    with start_fleet(sleeper.AWAKE_SPEC, flags) as (server, fleet):
         directory = Directory(fleet.transport)
-        return _tenfold(backlog, run, options)
+        return _tenfold(BACKLOG, run, options)
 
 
-def more_replay(options, positions: int = POSITIONS) -> dict:
+def more_replay(options) -> dict:
     """A position is stored, read back into the window, and sampled five times. Both stay full."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        closing(_Replay(Path(folder, "small"), positions)) as small,
-        closing(_Replay(Path(folder, "large"), 10 * positions)) as large,
+        closing(_Replay(Path(folder, "small"), POSITIONS)) as small,
+        closing(_Replay(Path(folder, "large"), 10 * POSITIONS)) as large,
     ):
-        replays = {positions: small, 10 * positions: large}
-        return _tenfold(positions, lambda size: replays[size].run(options.seconds), options)
+        replays = {POSITIONS: small, 10 * POSITIONS: large}
+        return _tenfold(POSITIONS, lambda size: replays[size].run(options.seconds), options)
 
 
 def _tenfold(size: int, run: Callable[[int], Figures], options) -> dict:
     rounds: dict[int, list[Figures]] = {size: [], 10 * size: []}
-    for number in range(options.repeats):
+    for number in few_rounds(options):
         for each in in_turn(list(rounds), number):
             rounds[each].append(run(each))
     small, large = ({"size": n, **medians(own), "rounds": own} for n, own in rounds.items())

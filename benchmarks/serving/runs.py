@@ -98,6 +98,11 @@ def ratios(ours: Sequence[Figures], theirs: Sequence[Figures], name: str) -> lis
     return [a[name] / b[name] for a, b in zip(ours, theirs, strict=False)]
 
 
+def few_rounds(options) -> range:
+    """For runs that are long."""
+    return range(min(3, options.repeats))
+
+
 def in_turn(items: Sequence, number: int) -> list:
     """Every other round runs backwards, so that none always goes first."""
     return list(reversed(items) if number % 2 else items)

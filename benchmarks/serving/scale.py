@@ -1,15 +1,16 @@
 """How workers add up, and what a request costs Redis, which they all share."""
 
 import re
+from itertools import pairwise
 
 from benchmarks.serving import sleeper
 from benchmarks.serving.networks import LEVELS, Network
-from benchmarks.serving.runs import Figures, checked_run, medians
+from benchmarks.serving.runs import Figures, checked_run, few_rounds, medians
 from benchmarks.serving.servers import start_fleet
 from workers.commands.benchmark.load import Load
 from workers.commands.benchmark.reference import Verifier, enough_requests
 
-_ROWS = 64
+_WORKERS, _ROWS = (1, 2, 4, 8), 64
 _BATCHES_IN_FLIGHT = 3  # for each worker: one computing, one read ahead, and one on its way
 _REQUESTS = {  # by model: clients, rows, and the output selected from
     "tictactoe": [(32, 1, None)],
@@ -21,12 +22,12 @@ def scale(crew, options) -> dict:
     return {"workers": more_workers(crew, options), "redis": redis_costs(crew, options)}
 
 
-def more_workers(crew, options, counts=(1, 2, 4, 8)) -> list[dict]:
+def more_workers(crew, options) -> list[dict]:
     """Requests of 64 rows from one asyncio process. `ideal` is every worker always asleep."""
     batch, seconds, results = sleeper.Sleeper.max_batch, 2 * options.seconds, []
     verifier = Verifier({0: sleeper.Awake()})
     with start_fleet(sleeper.SPEC, options.worker_option) as (server, fleet):
-        for running, count in zip((1, *counts), counts, strict=False):
+        for running, count in pairwise((1, *_WORKERS)):
             for _ in range(count - running):
                 fleet.start("worker", "--model", sleeper.SPEC, *options.worker_option)
             fleet.wait_for_workers("sleeper", count)
@@ -36,12 +37,12 @@ def more_workers(crew, options, counts=(1, 2, 4, 8)) -> list[dict]:
             load = Load(
                 sleeper.SIGNATURE, _ROWS, requests, seconds, in_flight=in_flight, levels=LEVELS
             )
-            rounds = [checked_run(crew, server, load, 1, verifier) for _ in _few(options)]
+            rounds = [checked_run(crew, server, load, 1, verifier) for _ in few_rounds(options)]
             results.append({"workers": count, "ideal": ideal, **medians(rounds), "rounds": rounds})
     return results
 
 
-def redis_costs(crew, options, requests=_REQUESTS) -> list[dict]:
+def redis_costs(crew, options) -> list[dict]:
     """All of Redis's threads count, with the append-only file on."""
 
     def run(clients: int, rows: int, select: str | None) -> Figures:
@@ -58,15 +59,11 @@ def redis_costs(crew, options, requests=_REQUESTS) -> list[dict]:
         return sum(map(int, re.findall(rb"total_net_(?:in|out)put_bytes:(\d+)", stats)))
 
     results = []
-    for model, shapes in requests.items():
+    for model, shapes in _REQUESTS.items():
         network = Network(model)
         with start_fleet(model, options.worker_option) as (server, fleet):
-            rounds = [[run(*shape) for shape in shapes] for _ in _few(options)]
+            rounds = [[run(*shape) for shape in shapes] for _ in few_rounds(options)]
         for (clients, rows, select), own in zip(shapes, zip(*rounds, strict=True), strict=True):
             shape = {"model": model, "clients": clients, "rows": rows, "select": bool(select)}
             results.append(shape | medians(own) | {"rounds": own})
     return results
-
-
-def _few(options) -> range:
-    return range(min(3, options.repeats))

@@ -30,17 +30,22 @@ _START_SECONDS = 120
 
 @dataclass(frozen=True)
 class Setting:
-    """batch: the most requests in one. wait_ms: how long it may take to fill."""
+    """batch: the most requests in one. wait_ms: how long it may take to fill.
+
+    lean: mosec answers HTTP on one thread, in place of one for each core.
+    """
 
     server: str
     batch: int = 1
     wait_ms: float = 0
+    lean: bool = False
 
     def __str__(self) -> str:
         if self.server not in ("mosec", "litserve"):
             return self.server
         batching = f"batches of {self.batch}, {self.wait_ms:g} ms"
-        return f"{self.server}, {batching if self.batch > 1 else 'batching off'}"
+        threads = ", one HTTP thread" if self.lean else ""
+        return f"{self.server}, {batching if self.batch > 1 else 'batching off'}{threads}"
 
 
 @dataclass
@@ -69,6 +74,12 @@ class Server:
         with suppress(psutil.NoSuchProcess):
             for process in self.processes if self.pausable else ():
                 process.resume()
+
+    def dismiss(self) -> None:
+        """Tell a peer to end. Each takes a second or two, which they can spend together."""
+        self.resume()
+        for child in self.supervisor.children if self.pausable else ():
+            child.process.terminate()
 
     def wait_until_ready(self, network: Network) -> None:
         load, deadline = network.load(1, 1, 0.001), time.monotonic() + _START_SECONDS
@@ -106,7 +117,7 @@ def start_fleet(
 @contextmanager
 def start_peer(setting: Setting, network: Network) -> Iterator[Server]:
     """It returns at once, so that several can start together."""
-    with tempfile.TemporaryDirectory() as name, Supervisor(grace_seconds=3) as supervisor:
+    with tempfile.TemporaryDirectory() as name, Supervisor(grace_seconds=10) as supervisor:
         folder, port = Path(name), choose_port(0)
         (folder / "litert").write_bytes(network.litert(0))
         (folder / "weights").write_bytes(network.residual.seed(0))
@@ -125,7 +136,7 @@ def start_peer(setting: Setting, network: Network) -> Iterator[Server]:
             "MOSEC_PORT": str(port),
             "MOSEC_LOG_LEVEL": "error",
             "MOSEC_TIMEOUT": "60000",
-        }
+        } | ({"TOKIO_WORKER_THREADS": "1"} if setting.lean else {})
         python, line = {
             "mosec": (PEERS_PYTHON, HttpLine(port, "/inference")),
             "litserve": (PEERS_PYTHON, HttpLine(port, "/predict")),
@@ -140,4 +151,4 @@ def start_peer(setting: Setting, network: Network) -> Iterator[Server]:
         try:
             yield server
         finally:
-            server.resume()
+            server.dismiss()

@@ -8,12 +8,12 @@ import numpy as np
 from broker.signature import Signature
 from workers import Model, TensorSpec
 
-SPEC = f"sleeper={Path(__file__).resolve()}:Sleeper"
+SPEC, AWAKE_SPEC = (f"{n.lower()}={Path(__file__).resolve()}:{n}" for n in ("Sleeper", "Awake"))
 FIXED_SECONDS, ROW_SECONDS = 10e-3, 50e-6
 
 
 class Awake(Model):
-    """The same answers at once, to verify replies by."""
+    """The same answers at once."""
 
     inputs = {"board": TensorSpec("uint8", (2, 3, 3))}
     outputs = {"policy": TensorSpec("float32", (9,)), "value": TensorSpec("float32", (1,))}

@@ -8,6 +8,7 @@ from benchmarks.serving.networks import Network
 from benchmarks.serving.runs import (
     checked_run,
     every,
+    few_rounds,
     fresh_seeds,
     in_turn,
     medians,
@@ -31,7 +32,7 @@ def swaps(crew, options) -> dict:
     rounds = {"steady": [], "swapping": []}
     with start_fleet(network.name, options.worker_option) as (server, fleet):
         publisher = _Publisher(Registry(fleet.transport, network.name), network)
-        for number in range(min(3, options.repeats)):
+        for number in few_rounds(options):
             rate = checked_run(crew, server, flat_out, 1, network.verifier)["rows_per_second"] / 2
             load = replace(flat_out, rate=rate, requests=math.ceil(rate * periods * PERIOD))
             for kind in in_turn(list(rounds), number):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import median
 
 from benchmarks.serving import sleeper
 from benchmarks.serving.compare import LOADS, MODELS
@@ -76,6 +77,11 @@ def _compare(cases: list[dict]) -> Iterator[str]:
     yield pivot(pair("server_us_per_row", "client_us_per_row"))
     yield "Peak resident MB, summed over the server's processes (Redis included):"
     yield pivot(lambda _, result: result["peak_mb"])
+    others = median(r["other_cores"] for case in cases for r in case["servers"].values())
+    yield (
+        f"All {sum(case['verified'] for case in cases):,} replies were verified. In the median "
+        f"run, the rest of the machine used {others:.2f} of a core."
+    )
     tuned = [line for line in ("mosec off", "mosec on", "litserve") if line in cases[0]["servers"]]
     if tuned:
         yield "The settings that the trials chose, and their rows a second:"
@@ -120,7 +126,8 @@ def _growth(growth: dict) -> Iterator[str]:
         costs = (size(small), small["us_per_row"], size(large), large["us_per_row"])
         rows.append([titles.get(name, "Replay positions"), *costs, each["ratio"]])
     yield "## Ten times as much"
-    yield _table(["What", "From", "CPU µs a row", "To", "CPU µs a row", "Ratio"], rows)
+    yield "Microseconds of CPU for a row: the server's and its clients' together, or the trainer's:"
+    yield _table(["What", "From", "µs", "To", "µs", "Ratio"], rows)
 
 
 def _scale(scale: dict) -> Iterator[str]:
