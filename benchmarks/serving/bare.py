@@ -21,5 +21,5 @@ def _beside_bare(model: str, options, **shape) -> dict:
     source = open_source(parse_specs([model])[0], RuntimeOptions(threads=1))
     flags = ["--model", model, "--threads", "1", *options.worker_option]
     with closing(source), private_worker(model, flags) as transport:
-        length = {"seconds": options.seconds, "rounds": 2 * options.repeats - 1}
+        length = {"seconds": options.seconds, "rounds": options.repeats + 2}
         return measure(Registry(transport, model), source, **length, **shape)

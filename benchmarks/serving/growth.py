@@ -34,6 +34,7 @@ from workers.training.replay import Arrival, ReplayLimits, ReplayStore
 from workers.training.window import Window
 
 CLIENTS, BACKLOG, POSITIONS = 32, 500, ReplayLimits.positions // 10
+_WARM_UP = 20  # calls: among so many clients each makes few, and a process's first ones are dear
 _MOST_BATCHES_A_SECOND = 25_000
 _STEPS, _MOVES = 40, 60  # of a Tablut game, and of a step
 _EPISODES_AT_ONCE, _BATCH, _REUSE = 16, 128, 5
@@ -51,7 +52,7 @@ def more_clients(options) -> dict:
     """Tic-tac-toe, where serving is most of the cost."""
 
     def run(count: int) -> Figures:
-        load = network.load(count, 1, 4 * options.seconds)  # so that each client gets going
+        load = network.load(count, 1, 3 * options.seconds, warm_up=_WARM_UP)
         return checked_run(crew, server, load, count, network.verifier)
 
     network = Network("tictactoe")

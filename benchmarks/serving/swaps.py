@@ -20,7 +20,7 @@ from broker import ModelError
 from broker.registry import Registry
 
 PERIOD = 2.0  # seconds
-_PERIODS_A_SECOND = 6  # of --seconds: a run here must hold several swaps
+_PERIODS_A_SECOND = 5  # of --seconds: a run here must hold several swaps
 _IN_FLIGHT = 256
 
 

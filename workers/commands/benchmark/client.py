@@ -65,10 +65,11 @@ def run_client(line: Line, load: Load, seed: int, meet: Meet) -> Run:
 
 
 def _run_blocking(line: Line, load: Load, seed: int, meet: Meet) -> Run:
-    requests, first = load.make(seed), replace(load, requests=1).make(seed + _WARM_UP)
+    requests, first = load.make(seed), replace(load, requests=load.warm_up).make(seed + _WARM_UP)
     with line.open(load) as call:
-        run = Run(seed, load.requests, call(first.inputs_of(0), select=first.selects()[0]))
-        selects = requests.selects()
+        for number, select in enumerate(first.selects()):
+            reply = call(first.inputs_of(number), select=select)
+        run, selects = Run(seed, load.requests, reply), requests.selects()
         with _timing(run, meet):
             for number, select in enumerate(selects):
                 inputs, sent = requests.inputs_of(number), time.monotonic()

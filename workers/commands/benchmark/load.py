@@ -23,6 +23,7 @@ class Load:
     rate: requests a second, sent on a schedule whatever the replies do.
     levels: how many values a whole-number input takes. A small board needs more than two, or
         it repeats.
+    warm_up: the calls that a blocking client makes before the clock starts.
     """
 
     signature: Signature
@@ -33,6 +34,7 @@ class Load:
     in_flight: int = 0
     rate: float | None = None
     levels: int = 2
+    warm_up: int = 1
 
     def make(self, seed: int) -> "Requests":
         """The same seed gives the same requests."""
