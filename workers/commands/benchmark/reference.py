@@ -26,7 +26,7 @@ def bare_rate(model: Model, rows: int, seconds: float) -> float:
 
 
 def best_batch(model: Model, seconds_each: float) -> int:
-    sizes = [2**n for n in range(model.max_batch.bit_length())]
+    sizes = [1 << n for n in range(model.max_batch.bit_length())]
     return max(sizes, key=lambda size: bare_rate(model, size, seconds_each))
 
 
