@@ -13,6 +13,9 @@ for stream = 1, 2 do
   at = last + 1
 end
 
+-- Replies are most of the bytes, and need neither disk nor replica: a restart or a failover drops
+-- their callers' connections, and those send the requests again.
+redis.set_repl(redis.REPL_NONE)
 for i = 3, #KEYS do
   local life, count = ARGV[at], tonumber(ARGV[at + 1])
   -- A key of the wrong type must cost only its own caller the reply.
