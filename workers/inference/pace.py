@@ -5,7 +5,8 @@ import math
 _ROUND_TRIP = 0.0002  # what a batch costs outside the model, however few its rows
 _MOST_LINGER = 0.02
 _PREFETCH_BELOW = 0.05  # slower batches gain little, and other workers may be idle
-_AMPLE = 8  # times the fixed cost
+_ACCELERATOR = 5 * _ROUND_TRIP  # with this fixed cost or more, one batch is better than two
+_AMPLE = 6 * _ROUND_TRIP  # a batch that takes this long gains little from more rows
 _BYTES_A_READ = 32 << 20
 _ENTRIES_A_READ = 1024
 _MEMORY = 0.9  # the weight of the past in each average
@@ -19,7 +20,7 @@ class Pace:
         self.prefetches = False
         """Whether to read the next batch while this one computes."""
         self.ample_rows = math.inf
-        """The rows beside which a batch's fixed cost is small."""
+        """The rows past which a batch gains little."""
         self._rows = self._rows_variance = self._covariance = 0.0
         self._request_rows, self._request_bytes = 16.0, float(1 << 20)
 
@@ -43,9 +44,8 @@ class Pace:
             slope = max(0.0, self._covariance / self._rows_variance)
             self.fixed_seconds = max(0.0, self.batch_seconds - slope * self._rows)
         self.prefetches = self.batch_seconds < _PREFETCH_BELOW
-        row_seconds = max(self.batch_seconds - self.fixed_seconds, 1e-9) / self._rows
-        ample = _AMPLE * (self.fixed_seconds + _ROUND_TRIP) / row_seconds
-        self.ample_rows = ample if self.prefetches else math.inf
+        divides = self.prefetches and self.fixed_seconds < _ACCELERATOR and self.batch_seconds
+        self.ample_rows = _AMPLE * self._rows / self.batch_seconds if divides else math.inf
 
     def time_needed(self, batches_ahead: float, ttl: float) -> float:
         """From reading a request to its caller having the reply, with a margin.
@@ -66,6 +66,6 @@ class Pace:
 
         Merging two batches saves one fixed cost, so half of that is worth risking.
         """
-        if 2 * held > crowd or (crowd < 4 and self.fixed_seconds < 5 * _ROUND_TRIP):
+        if 2 * held > crowd or (crowd < 4 and self.fixed_seconds < _ACCELERATOR):
             return 0.0
         return min((self.fixed_seconds + _ROUND_TRIP) / 2, _MOST_LINGER)
