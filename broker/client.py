@@ -45,9 +45,9 @@ class Client(Producer):
             return self._start(Call(model, inputs, version, seconds, priority, select)).result()
         try:
             line = self._lines.get(model) if type(model) is str else None
-            no_options = version is None and select is None and priority == "normal"
-            if line and no_options and (prediction := line.repeat(inputs, seconds)) is not None:
-                return prediction
+            is_plain = select is None and priority == "normal"
+            if line and is_plain and (out := line.repeat(inputs, version, seconds)) is not None:
+                return out
             call = Call(model, inputs, version, seconds, priority, select)
             line = line or self._lines.setdefault(model, DirectLine(self._lookup, model))
             return line.predict(call)

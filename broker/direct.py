@@ -11,8 +11,9 @@ from broker.link import BLOCK_SECONDS, PATIENCE, Command, Link
 from broker.lookup import WORTH_WAITING, Lookup, pauses, time_left
 from broker.routine import Routine
 
-_MOMENT = 0.1
-"""For this long, a call that was served shows that the backlog has room, without a script."""
+_MOMENT = 0.05
+"""For this long, a call takes the place in the backlog that the last one left, without a script."""
+_DOZE = 0.5
 _SMALL = 1 << 16
 
 
@@ -34,17 +35,17 @@ class DirectLine:
             self._link.close()
         self._link = None
 
-    def repeat(self, inputs: Any, timeout: float) -> Prediction | None:
-        """A call with no options. None, with nothing sent, unless it is like the last ones."""
+    def repeat(self, inputs: Any, version: Any, timeout: float) -> Prediction | None:
+        """Make a call that is like the last ones. For any other, send nothing and return None."""
         routine, link, began = self._routine, self._link, time.monotonic()
         if not (routine and link and began - self._last_served < _MOMENT):
             return None
-        if (commands := routine.commands(inputs, timeout)) is None:
+        if (commands := routine.commands(inputs, version, timeout)) is None:
             return None
         try:
-            heard = link.exchange(commands)
+            heard = link.exchange(commands, timeout if timeout < _DOZE else _DOZE)
             if (prediction := routine.prediction(heard)) is not None:
-                self._last_served = began
+                self._last_served = time.monotonic()
                 return prediction
             link.feed(heard)
             return self.predict(routine.as_call(began), sent=True)
@@ -63,13 +64,13 @@ class DirectLine:
         except BadRequest:
             self._lookup.forget(self._model)
             raise
-        if 0 < len(call.data) <= _SMALL and call.version is None and not call.priority:
+        if 0 < len(call.data) <= _SMALL and not call.priority:
             self._learn(call, outcome)
         return outcome
 
     def _learn(self, call: Call, answer: Prediction) -> None:
         """A routine costs a few calls to make, so only a second call of a kind gets one."""
-        kind = (call.rows, call.one_row, call.timeout, answer.version, answer.digest)
+        kind = (call.rows, call.one_row, call.version, call.timeout, answer.version, answer.digest)
         if self._routine_kind != kind == self._last_kind:
             self._routine, self._routine_kind = Routine(call, answer, self._keys), kind
         self._last_kind = kind
@@ -103,12 +104,12 @@ class DirectLine:
         began, cautious = time.monotonic(), self._was_refused
         stream, deadline = self._keys.requests[call.priority], min(call.deadline, began + PATIENCE)
         wait: Command = ("BLPOP", self._keys.reply(call.id), BLOCK_SECONDS)
-        was_served, self._last_served = began - self._last_served < _MOMENT, -math.inf
+        was_served, self._last_served = time.monotonic() - self._last_served < _MOMENT, -math.inf
         if sent:
             link.send([], deadline)  # whatever the socket did not take at once
         elif was_served and not call.priority:
             link.send([("XADD", stream, "*", "body", call.body), wait], deadline)
-            link.doze()
+            link.doze(min(call.timeout, _DOZE))
         else:
             # A refusal leaves the wait behind it blocking, which costs the connection. So after
             # one, the next call looks before it waits.
@@ -129,5 +130,5 @@ class DirectLine:
             popped, waiting = link.receive(deadline), False
             if popped and (reply := open_reply(popped[1]))["id"] == call.id:
                 if "outputs" in reply:
-                    self._last_served = began
+                    self._last_served = time.monotonic()
                 return call.outcome(reply)

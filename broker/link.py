@@ -30,12 +30,11 @@ PATIENCE = 5.0
 """Seconds of silence, beyond what a command blocks for, after which a connection is given up."""
 BLOCK_SECONDS = 2
 """Waits for a reply go in slices, so that a connection that died silently is noticed."""
-DOZE_SECONDS = 0.05
 NOTHING: Any = object()
 
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _CHUNK = 1 << 18
-_LONG_ANSWER = 48  # bytes: more than a number or an entry's id, and less than a message
+_LONG_ANSWER = 48  # bytes: more than a number or an entry's id, less than a message or most errors
 # Looked for anywhere in an error, since Redis 6.2 wraps those that a script meets.
 _DENIED = ("NOPERM", "NOAUTH", "WRONGPASS", "executing the script can't", "ACL failure")
 _PASSING = (
@@ -115,7 +114,7 @@ class Link:
             self._poll.modify(self._socket, select.POLLIN)
             self.fill()  # a peer whose answers go unread may stop reading
 
-    def exchange(self, framed: bytes) -> bytearray:
+    def exchange(self, framed: bytes, seconds: float) -> bytearray:
         """Write, doze, and return what came, unparsed. It raises nothing.
 
         Unless that is all the answers, `feed` it back and go on with `send` and `receive`.
@@ -124,7 +123,7 @@ class Link:
         if not self._dozing:
             self._set_dozing(True)
         try:
-            if not self._outgoing and self._poll.poll(DOZE_SECONDS * 1000):
+            if not self._outgoing and self._poll.poll(seconds * 1000):
                 return self._incoming[: self._socket.recv_into(self._incoming)]
         except OSError:
             pass  # the next read meets it again
@@ -133,11 +132,11 @@ class Link:
     def feed(self, heard: bytearray) -> None:
         self._reader.feed(heard)  # type: ignore[arg-type]
 
-    def doze(self) -> None:
+    def doze(self, seconds: float) -> None:
         """Sleep through a short answer that a long one should soon follow, to wake only once."""
         if not self._dozing:
             self._set_dozing(True)
-        if self._poll.poll(DOZE_SECONDS * 1000):
+        if self._poll.poll(seconds * 1000):
             self.fill()
 
     def receive(self, deadline: float) -> Any:

@@ -1,6 +1,6 @@
 """Plain requests and their replies, as fixed bytes around an id and some data.
 
-A plain request is some rows of a model's only input, with no `version` and no `select`. Comparing
+A plain request is some rows of a model's only input, with no `select`. Comparing
 and joining bytes costs a fraction of messages.py's general codec, and gives the same messages.
 """
 
@@ -11,24 +11,42 @@ import msgpack
 import numpy as np
 
 from broker.catalog import Version
+from broker.errors import BadRequest
 from broker.keys import is_id
-from broker.messages import DEFAULT_TTL_MS, MAX_ITEMS, MAX_REPLY_BYTES, MAX_TTL_MS, WIRE_FORMAT
+from broker.messages import (
+    DEFAULT_TTL_MS,
+    MAX_ITEMS,
+    MAX_REPLY_BYTES,
+    MAX_TTL_MS,
+    WIRE_FORMAT,
+    check_version,
+)
 from broker.signature import Signature, TensorSpec, check_finite
 from broker.tensors import NUMERIC, Array
 
-Plain = tuple[str, str, int, int, bytes]
-"""A request's id, reply_to, ttl_ms, rows and data."""
+Wanted = int | str | None
+Plain = tuple[str, str, int, Wanted, int, bytes]
+"""A request's id, reply_to, ttl_ms, version, rows and data."""
 
 _MOST_FORMS = 256
+_MALFORMED = (
+    BadRequest,
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    msgpack.UnpackException,
+)
 
 
 def request_form(
-    signature: Signature, id_length: int, rows: int, ttl_ms: int
+    signature: Signature, id_length: int, rows: int, ttl_ms: int, version: Wanted = None
 ) -> tuple[bytes, bytes]:
     """What comes before a request's id, and between that and its data."""
     [(name, spec)] = signature.inputs.items()
-    middle = _items("ttl_ms", ttl_ms, "inputs") + _map(1) + _before_data(name, spec, rows)
-    return _before_id(4, id_length), middle
+    options = ("ttl_ms", ttl_ms) if version is None else ("ttl_ms", ttl_ms, "version", version)
+    middle = _items(*options, "inputs") + _map(1) + _before_data(name, spec, rows)
+    return _before_id(3 + len(options) // 2, id_length), middle
 
 
 def reply_form(
@@ -68,23 +86,24 @@ class PlainCodec:
         self._most_rows = MAX_REPLY_BYTES // sum(s.row_bytes for s in self._outputs.values())
         self._request_form = lru_cache(_MOST_FORMS)(partial(request_form, signature))
         self._reply_form = lru_cache(_MOST_FORMS)(partial(reply_form, signature))
-        self._seen: dict[int, tuple[bytes, bytes, int, int, int]] = {}
-        """By a body's length: the form that one had, and where its id ends, its ttl and rows."""
+        self._seen: dict[int, tuple[bytes, bytes, int, int, Wanted, int]] = {}
+        """By length: a body's form, where its id ends, and its ttl, version and rows."""
 
     def read(self, body: bytes) -> Plain | None:
         """None unless the request is plain and well formed."""
         if seen := self._seen.get(len(body)):
-            front, middle, id_end, ttl_ms, rows = seen
+            front, middle, id_end, ttl_ms, version, rows = seen
             if body.startswith(front) and body.startswith(middle, id_end):
                 id = body[len(front) : id_end].decode("latin-1")
-                return (id, id, ttl_ms, rows, body[id_end + len(middle) :]) if is_id(id) else None
-        if len(body) > self._limit:
+                data = body[id_end + len(middle) :]
+                return (id, id, ttl_ms, version, rows, data) if is_id(id) else None
+        if len(body) > self._limit or b"\xa6select" in body:  # or it would be unpacked twice
             return None
         try:
             plain = self._unpack(body)
-        except (ValueError, TypeError, LookupError, AttributeError, msgpack.UnpackException):
+        except _MALFORMED:
             return None
-        if plain and body.startswith(_REQUEST_START):
+        if plain and body.startswith(_REQUEST_START, 1):
             self._remember(body, plain)
         return plain
 
@@ -92,7 +111,7 @@ class PlainCodec:
         message, spec = msgpack.unpackb(body), self._spec
         format, id, inputs = message.pop("v"), message.pop("id"), message.pop("inputs")
         reply_to, ttl_ms = message.pop("reply_to", id), message.pop("ttl_ms", DEFAULT_TTL_MS)
-        tensor = inputs.pop(self._name)
+        version, tensor = check_version(message.pop("version", None)), inputs.pop(self._name)
         shape, data = tensor["shape"], tensor["data"]
         rows = shape[0]
         is_sound = (
@@ -108,15 +127,15 @@ class PlainCodec:
             and type(data) is bytes
             and len(data) == rows * spec.row_bytes
         )
-        return (id, reply_to, ttl_ms, rows, data) if is_sound else None
+        return (id, reply_to, ttl_ms, version, rows, data) if is_sound else None
 
     def _remember(self, body: bytes, plain: Plain) -> None:
-        id, _, ttl_ms, rows, data = plain
-        front, middle = self._request_form(len(id), rows, ttl_ms)
+        id, _, ttl_ms, version, rows, data = plain
+        front, middle = self._request_form(len(id), rows, ttl_ms, version)
         if body == front + id.encode() + middle + data:
             if len(self._seen) == _MOST_FORMS:
                 self._seen.clear()
-            self._seen[len(body)] = (front, middle, len(front) + len(id), ttl_ms, rows)
+            self._seen[len(body)] = (front, middle, len(front) + len(id), ttl_ms, version, rows)
 
     def batch(self, data: Sequence[bytes], rows: int) -> dict[str, Array]:
         """Several requests' data as one writable batch. Raises if any is not finite."""
@@ -143,4 +162,4 @@ class PlainCodec:
         return b"".join(pieces)
 
 
-_REQUEST_START = _before_id(4, 0)[:-1]
+_REQUEST_START = _before_id(4, 0)[1:-1]

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from broker.errors import FleetError
 from broker.keys import WORKER_GROUP
-from broker.link import DOZE_SECONDS, PATIENCE, Argument, Command, Script, frame
+from broker.link import PATIENCE, Argument, Command, Script, frame
 from broker.presence import new_identity
 from broker.streams import OPEN_GROUPS, body_of
 from broker.transport import Transport
@@ -70,7 +70,7 @@ class RequestQueue:
         self._expected: deque[Expected] = deque()
         self._reads = lru_cache(64)(self._frame_reads)
         self._patience = PATIENCE
-        self._dozes = False
+        self._doze = 0.0
         self._next_rescue = 0.0
         self._closed = threading.Event()
         self._crashed = False
@@ -112,13 +112,13 @@ class RequestQueue:
             self._expected += answers_to_expect
         self._patience = block + PATIENCE
         self._link.send(commands, now + self._patience)
-        self._dozes = block > DOZE_SECONDS and bool(answers)
+        self._doze = block / 2 if answers else 0.0
 
     def receive(self) -> list[Delivery]:
         deliveries: list[Delivery] = []
         deliver = self._deliver
-        if self._dozes:
-            self._link.doze()
+        if self._doze:
+            self._link.doze(self._doze)
         while self._expected:
             kind, priority = self._expected.popleft()
             found = self._link.receive(time.monotonic() + self._patience)

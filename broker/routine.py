@@ -28,7 +28,7 @@ class Routine:
         [(self._name, spec)] = signature.inputs.items()
         rows = () if call.one_row else (call.rows,)
         self._shape, self._dtype = (*rows, *spec.shape), np.dtype(spec.dtype)
-        self._call, self._timeout = call, call.timeout
+        self._call, self._wanted, self._timeout = call, call.version, call.timeout
         self._version, self._digest = answer.version, answer.digest
         self._prefix, self._number = new_id(), 0
 
@@ -41,7 +41,7 @@ class Routine:
             return text.replace(b"%", b"%%").replace(mark, _NUMBER)
 
         ttl_ms = max(1, int(call.timeout * 1000))
-        head = id.join(request_form(signature, len(id), call.rows, ttl_ms))
+        head = id.join(request_form(signature, len(id), call.rows, ttl_ms, call.version))
         *before, _, after = frame([("XADD", keys.requests[0], "*", "body", head + call.data)])
         after += b"".join(frame([("BLPOP", key, BLOCK_SECONDS)]))
         self._body = with_number(head) + b"%b"
@@ -57,7 +57,7 @@ class Routine:
         self._popped = with_number(popped + front + id + heads[0])
         self._body_length, self._popped_length = at + 2, len(popped) + at + 2
 
-    def commands(self, inputs: Any, timeout: float) -> bytes | None:
+    def commands(self, inputs: Any, version: Any, timeout: float) -> bytes | None:
         """The next call's XADD and BLPOP, if it is like the others."""
         if type(inputs) is dict and len(inputs) == 1:
             inputs = inputs.get(self._name)
@@ -66,6 +66,9 @@ class Routine:
             or inputs.shape != self._shape
             or inputs.dtype is not self._dtype
             or timeout != self._timeout
+            or not (
+                version is self._wanted or (type(version) in (int, str) and version == self._wanted)
+            )
         ):
             return None
         self._number = number = self._number + 1

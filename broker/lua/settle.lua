@@ -15,7 +15,7 @@ end
 
 -- Replies are most of the bytes, and need neither disk nor replica: a restart or a failover drops
 -- their callers' connections, and those send the requests again.
-redis.set_repl(redis.REPL_NONE)
+if redis.set_repl then redis.set_repl(redis.REPL_NONE) end  -- fakeredis has none
 for i = 3, #KEYS do
   local life, count = ARGV[at], tonumber(ARGV[at + 1])
   -- A key of the wrong type must cost only its own caller the reply.

@@ -43,6 +43,7 @@ _PLAIN_REQUEST = {
     "id": "a",
     "reply_to": "b",
     "ttl_ms": 50,
+    "version": 3,
     "inputs": {"x": tensor([[[1, 2]]], "int16")},
 }
 SEEDS = [
@@ -91,10 +92,10 @@ def decode_plainly(body):
     """Raises unless the general decoder agrees with whatever the plain one accepts."""
     codec = PlainCodec(PLAIN, 1 << 20)
     if plain := codec.read(body):
-        id, reply_to, ttl_ms, rows, data = plain
+        id, reply_to, ttl_ms, version, rows, data = plain
         request = decode_request(body, PLAIN, 1 << 20)
         assert (request.address, request.ttl_ms, request.rows) == ((id, reply_to), ttl_ms, rows)
-        assert (request.version, request.select) == (None, {})
+        assert (request.version, request.select) == (version, {})
         np.testing.assert_array_equal(codec.batch([data], rows)["x"], request.inputs["x"])
     return plain
 

@@ -33,7 +33,7 @@ X = np.arange(400, dtype=np.float32).reshape(100, 4)
 
 def test_no_single_odd_field_gets_past_the_plain_decoder():
     assert decode_plainly(SEEDS[2])
-    changes = itertools.product(range(12), range(90))
+    changes = itertools.product(range(13), range(90))
     accepted = [decode_plainly(mutate(bytes(change))) for change in changes]
     assert 0 < sum(map(bool, accepted)) < 50
 
@@ -126,8 +126,9 @@ def test_merged_calls_past_the_backlog_are_each_refused(serve):
 
 def test_a_remembered_form_accepts_only_what_the_general_decoder_does():
     codec, random = PlainCodec(PLAIN, 1 << 20), np.random.default_rng(0)
-    body = b"some-id".join(request_form(PLAIN, 7, 2, 500)) + bytes(range(8))
-    assert codec.read(body) == codec.read(body) == ("some-id", "some-id", 500, 2, bytes(range(8)))
+    body = b"some-id".join(request_form(PLAIN, 7, 2, 500, "best")) + bytes(range(8))
+    expected = ("some-id", "some-id", 500, "best", 2, bytes(range(8)))
+    assert codec.read(body) == codec.read(body) == expected
     assert codec._seen
     for place, byte in itertools.product(range(len(body)), random.integers(0, 256, 20)):
         changed = body[:place] + bytes([byte]) + body[place + 1 :]
@@ -185,6 +186,9 @@ def test_a_repeated_call_meets_errors_swaps_and_lost_connections(
     while (out := fleet.predict("scale", X[2])).version == 0:
         np.testing.assert_array_equal(out["y"], X[2])
     np.testing.assert_array_equal(out["y"], 2 * X[2])
+    for version in [0] * 5 + [1] * 5 + ["previous"] * 5:
+        out = fleet.predict("scale", X[2], version=version)
+        np.testing.assert_array_equal(out["y"], X[2] * (1 + (version == 1)))
     settle()
     server.redis.client_kill_filter(_type="normal")
     np.testing.assert_array_equal(fleet.predict("scale", X[3])["y"], 2 * X[3])

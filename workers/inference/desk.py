@@ -62,7 +62,7 @@ class Desk:
         now, express, rows = time.monotonic(), self.express, 0
         if express is not None and (self.line is express or not (self.batcher or self.parked)):
             done_by = now + self.pace.time_needed(MOST_BATCHES, math.inf)
-            if rows := express.admit(deliveries, self._shelf.current.max_batch, done_by):
+            if rows := express.admit(deliveries, self._shelf, done_by):
                 self.line = express
         if not rows:
             self._leave_express(now)
@@ -99,7 +99,7 @@ class Desk:
         """Compute the next batch, and return how many requests had rows in it."""
         began = time.monotonic()
         if self.line is self.express:
-            answers, rows = self.express.run(self._shelf.current, ample, began)
+            answers, rows = self.express.run(ample, began)
             if not answers:
                 self._leave_express(began)
                 return 0

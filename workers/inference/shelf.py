@@ -24,7 +24,7 @@ Wanted = int | str
 
 
 class Shelf:
-    """The serving thread reads `current` and calls `get`. Another thread calls all the rest."""
+    """The serving thread reads `current` and calls `get` and `loaded`. Another calls the rest."""
 
     catalog: Catalog
     current: Served
@@ -52,17 +52,22 @@ class Shelf:
 
     def get(self, wanted: Wanted | None) -> Served | Future[Served]:
         """A future, if the version must be loaded first or may be newer than our catalog."""
-        if wanted is None or wanted == "current":
+        if wanted is None:
             return self.current
-        try:
-            if served := self._on_shelf(self.catalog.resolve(wanted)):
-                return served
-        except UnknownVersion:
-            pass
+        if served := self.loaded(wanted):
+            return served
         wish: Future[Served] = Future()
         self._wishes.append((wanted, wish))
         self.changed.set()
         return wish
+
+    def loaded(self, wanted: Wanted) -> Served | None:
+        if wanted == "current":
+            return self.current
+        try:
+            return self._on_shelf(self.catalog.resolve(wanted))
+        except UnknownVersion:
+            return None
 
     def refresh(self) -> None:
         """Follow the catalog, giving Redis back whatever it has lost of it, and grant wishes."""
