@@ -49,13 +49,13 @@ def test_a_network_saved_again_by_keras_is_still_built_in(tablut, tmp_path):
 def test_a_tflite_file_runs_with_only_litert(source, tablut, tmp_path):
     path = tmp_path / "best.tflite"
     export(*tablut, path)
-    assert_like_keras(load_exported(path), source("tablut").keras_model(*tablut))
+    assert_like_keras(load_exported(path).model, source("tablut").keras_model(*tablut))
     program = f"""
 import sys
 sys.modules.update(dict.fromkeys(["tensorflow", "keras", "safetensors"]))
 from workers.models.exported import load_exported
-model = load_exported({str(path)!r})
-print(model.game, model.inputs["board"].shape)
+model, game = load_exported({str(path)!r})
+print(game, model.inputs["board"].shape)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("tablut (4, 9, 9)\n", "")
@@ -70,7 +70,7 @@ def test_a_users_graph_is_exported_through_its_source(source, registry, tmp_path
         export(version, weights, tmp_path / name, opened)
         assert read_model_file(tmp_path / name) == (version.manifest, weights)
     export(version, weights, tmp_path / "out.tflite", opened)
-    assert_like_keras(load_exported(tmp_path / "out.tflite"), network)
+    assert_like_keras(load_exported(tmp_path / "out.tflite").model, network)
     with pytest.raises(BadRequest, match=r"--model NAME=FILE\.keras"):
         export(version, weights, tmp_path / "other.keras")
 
@@ -79,7 +79,7 @@ def test_an_onnx_file_goes_in_and_out_unchanged(tmp_path):
     manifest, weights = read_model_file(scaling_onnx(tmp_path / "in.onnx", 2))
     export(version_of(manifest, weights), weights, tmp_path / "out.onnx")
     assert (tmp_path / "out.onnx").read_bytes() == (tmp_path / "in.onnx").read_bytes()
-    model = load_exported(tmp_path / "out.onnx")
+    model = load_exported(tmp_path / "out.onnx").model
     assert model.predict({"x": np.ones((1, 3), "f4")})["y"].tolist() == [[2, 2, 2]]
 
 

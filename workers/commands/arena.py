@@ -88,8 +88,8 @@ def match(
     game: options.Game = None,
     games: Annotated[int, option("--games", "Half with each colour.", min=1)] = 100,
     simulations: Simulations = 128,
-    opening: Annotated[
-        int | None, option("--opening", "Random moves that start a game (up to 4).", min=0)
+    opening_moves: Annotated[
+        int | None, option("--opening-moves", "Random moves that start a game (up to 4).", min=0)
     ] = None,
     max_moves: Annotated[
         int | None, option("--max-moves", "A longer game is a draw (the game's cap).", min=1)
@@ -115,7 +115,7 @@ def match(
     with Lineup(model, redis, namespace, threads or 1, folders=folders) as lineup:
         rules = lineup.game(game, [player, opponent])
         first, second = (lineup.player(name, rules, simulations) for name in (player, opponent))
-        contest = Match(rules, first, second, games, seed, opening, max_moves)
+        contest = Match(rules, first, second, games, seed, opening_moves, max_moves)
         _play_with_progress(contest)
     report = {"simulations": simulations, "seed": seed, **contest.report()}
     typer.echo(json.dumps(report) if as_json else contest.summary())

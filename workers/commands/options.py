@@ -48,7 +48,7 @@ Redis = Annotated[
     ),
 ]
 Namespace = Annotated[str, option("--namespace", "Prefix of the fleet's keys.")]
-DataDir = Annotated[Path, option("--data-dir", "Where replay, checkpoints and ratings are kept.")]
+DataDir = Annotated[Path, option("--data-dir", "Where versions, replay and ratings are kept.")]
 Json = Annotated[bool, option("--json", "Print JSON.")]
 
 ModelName = Annotated[str, _model_name("The model's name.")]

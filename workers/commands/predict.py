@@ -66,8 +66,8 @@ def predict(
     output_format: Annotated[
         OutputFormat | None, option("--output-format", "By default that of --output, else text.")
     ] = None,
-    format: Annotated[
-        InputFormat | None, option("--format", "The input's format. By default it is detected.")
+    input_format: Annotated[
+        InputFormat | None, option("--input-format", "By default it is detected.")
     ] = None,
     header: Annotated[
         bool | None, option("--header/--no-header", "Whether a CSV file has one, if in doubt.")
@@ -99,7 +99,7 @@ def predict(
     if output and output.resolve() in (file.resolve() for file in files):
         raise BadRequest(f"--output: {output} is the input, which would be lost")
     written_as = output_format or (OutputFormat.json if as_json else _format_of(output))
-    hints = Hints(format, encoding, header, {"point": ".", "comma": ","}.get(decimal or ""))
+    hints = Hints(input_format, encoding, header, {"point": ".", "comma": ","}.get(decimal or ""))
     wanted = check_version(version)
     with Client(redis, namespace, timeout) as fleet, Transport(redis, namespace) as transport:
         info = await_model(fleet, model)

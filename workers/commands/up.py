@@ -61,7 +61,7 @@ def up(
     max_message_mb: options.MaxMessageMb = None,
     no_trainer: Annotated[bool, _training("--no-trainer", "Only serve.")] = False,
     algorithm: Annotated[
-        str | None, _training("--algorithm", "alphazero, reinforce, or module:Class.")
+        str | None, _training("--algorithm", "alphazero, reinforce, module:Class or file.py:Class.")
     ] = None,
     episodes_per_round: Annotated[
         int | None, _training("--episodes-per-round", "New episodes for each version.", min=1)

@@ -16,7 +16,7 @@ _VERSION_HELP = "A number, a label, or current~N."
 @app.command()
 def versions(
     model: options.ModelName,
-    json: options.Json = False,
+    as_json: options.Json = False,
     data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
@@ -26,7 +26,7 @@ def versions(
     from workers.training.listing import print_versions
 
     with open_library(model, data_dir, redis, namespace) as library:
-        print_versions(library.model, library.read(), as_json=json)
+        print_versions(library.model, library.read(), as_json=as_json)
 
 
 @app.command()

@@ -3,6 +3,6 @@
 from workers.games.game import Game
 from workers.games.loading import BUILT_IN, load_game
 from workers.games.notation import IllegalMove
-from workers.games.symmetry import Symmetry
+from workers.games.symmetry import Symmetry, square_symmetries
 
-__all__ = ["BUILT_IN", "Game", "IllegalMove", "Symmetry", "load_game"]
+__all__ = ["BUILT_IN", "Game", "IllegalMove", "Symmetry", "load_game", "square_symmetries"]

@@ -1,6 +1,7 @@
 """Running a file or a saved version with no Redis. A .tflite file needs only LiteRT."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from ai_edge_litert import schema_py_generated as schema
 
@@ -13,8 +14,14 @@ from workers.models.runtime import RuntimeOptions
 from workers.models.stamps import read_stamp
 
 
-def load_exported(path: str | Path, threads: int = 1) -> Model:
-    """The model in a file, ready to predict. Its `game` is the name that the file carries."""
+class Exported(NamedTuple):
+    """A file's model, ready to predict, and the name of the game that the file says it plays."""
+
+    model: Model
+    game: str | None
+
+
+def load_exported(path: str | Path, threads: int = 1) -> Exported:
     path = Path(path).expanduser()
     if not path.is_file():
         raise BadRequest(f"there is no file {path}")
@@ -28,8 +35,7 @@ def load_exported(path: str | Path, threads: int = 1) -> Model:
             raise BadRequest("it was not written by `plyfleet export`")
         manifest = read_stamp(stamp)
         model = LiteRTModel(content, manifest.signature, threads)
-    model.game = manifest.game
-    return model
+    return Exported(model, manifest.game)
 
 
 def load_saved(version: Version, weights: bytes, threads: int = 1) -> Model:
@@ -49,7 +55,7 @@ def load_saved(version: Version, weights: bytes, threads: int = 1) -> Model:
         return load_residual(network, unpack(weights, network.shapes()), threads)
 
 
-def _load_publishable(path: Path, threads: int) -> Model:
+def _load_publishable(path: Path, threads: int) -> Exported:
     from workers.models.files import read_model_file
     from workers.models.specs import ModelSpec
     from workers.models.stored import FileSource
@@ -61,5 +67,4 @@ def _load_publishable(path: Path, threads: int) -> Model:
         model = source.load(Version(0, "", manifest, len(weights), 0), weights)
     finally:
         source.close()
-    model.game = manifest.game
-    return model
+    return Exported(model, manifest.game)

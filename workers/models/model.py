@@ -18,8 +18,6 @@ class Model:
     """The most rows that `predict` gets at once, unless `--max-batch` says otherwise."""
     runtime: str = "python"
     """What computes it, as logs and `status` name it."""
-    game: str | None = None
-    """The name of the game that an exported file plays."""
 
     def setup(self) -> None:
         """Load what `predict` needs. Each worker calls this once, before it reads requests."""

@@ -60,7 +60,7 @@ class Collector:
         accepted = {}
         for entry in entries:
             try:
-                episode = decode_episode(entry.body, info.signature, info.max_message_bytes)
+                episode = decode_episode(entry.body, info.signature, info.limits.max_message_bytes)
             except BadRequest as error:
                 self._queue.refuse(entry, str(error))
                 log.warning("refused an episode of %s: %s", info.name, error)

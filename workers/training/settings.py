@@ -13,7 +13,7 @@ class Settings:
     positions_per_round: so many new positions start a round too, however few their episodes.
     learning_rate, reuse: None for the algorithm's own.
     steps: in each round; None to have them follow from `reuse`.
-    publish_seconds: the least time between versions, since workers must convert each.
+    publish_seconds: the least time between versions, since workers must load each.
     start_from: a version or a file, as typed.
     """
 

@@ -118,7 +118,7 @@ def _guess_format(text: Text, inputs: Inputs) -> str:
     name = _only_input(inputs, "str")
     if name and name.casefold() in map(str.strip, re.split(r'[,;\t|"]', first.casefold())):
         raise BadRequest(
-            f"line 1: {brief(first)} may be a header or a text; say --format csv or --format lines"
+            f"line 1: {brief(first)} may be a header or a text; say --input-format csv or lines"
         )
     return "lines" if name else "csv"
 
@@ -131,7 +131,7 @@ def _only_input(inputs: Inputs, dtype: str) -> str | None:
 
 def _read_lines(text: Text, inputs: Inputs) -> Iterator[Rows]:
     if not (name := _only_input(inputs, "str")):
-        raise BadRequest("--format lines is for a model whose only input is one str")
+        raise BadRequest("--input-format lines is for a model whose only input is one str")
     for number, line in enumerate(text.lines(), 1):
         if line.strip():
             yield as_rows({name: line.removesuffix("\n")}, inputs, number / text.line_count)
@@ -139,7 +139,7 @@ def _read_lines(text: Text, inputs: Inputs) -> Iterator[Rows]:
 
 def _read_raw(path: Path, inputs: Inputs) -> Iterator[Rows]:
     if not (name := _only_input(inputs, "bytes")):
-        raise BadRequest("--format raw is for a model whose only input is one bytes")
+        raise BadRequest("--input-format raw is for a model whose only input is one bytes")
     if path.stat().st_size > _LARGEST_RAW:
         raise BadRequest(f"it is larger than {_LARGEST_RAW >> 20} MiB, which no request can be")
     yield as_rows({name: path.read_bytes()}, inputs, 1.0)

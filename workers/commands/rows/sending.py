@@ -66,7 +66,8 @@ class Sender:
     def answers(self, pieces: Iterable[Rows]) -> Iterator[Answer]:
         flying: deque[tuple[Rows, int, Future[Prediction]]] = deque()
         rows_flying = bytes_flying = 0
-        for rows in _requests(pieces, min(_REQUEST_BYTES, self._info.max_message_bytes // 2)):
+        limit = self._info.limits.max_message_bytes
+        for rows in _requests(pieces, min(_REQUEST_BYTES, limit // 2)):
             size = _size(rows)
             flying.append((rows, size, self._submit(rows)))
             rows_flying, bytes_flying = rows_flying + len(rows), bytes_flying + size

@@ -18,7 +18,7 @@ from workers.selfplay.evaluation import Leaves
 from workers.selfplay.remote import RemoteNetwork, Reply
 from workers.selfplay.search import compile_kernels
 
-_LOAD_SECONDS = 0.5  # what it costs one worker to load a version
+_LOAD_SECONDS = 0.5  # what it may cost one worker to load a version
 _BENCH_SECONDS = 60.0
 
 

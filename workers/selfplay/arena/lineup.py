@@ -14,7 +14,7 @@ from broker.errors import Disconnected
 from broker.registry import Registry
 from broker.transport import Transport
 from workers.games import BUILT_IN, Game, load_game
-from workers.models.exported import load_exported, load_saved
+from workers.models.exported import Exported, load_exported, load_saved
 from workers.models.model import Model
 from workers.selfplay.arena.local import LocalNetwork
 from workers.selfplay.arena.players import NetworkPlayer, Player, find_anchor
@@ -54,7 +54,7 @@ class Lineup(ExitStack):
         super().__init__()
         self._model, self._redis, self._namespace, self._timeout = model, redis, namespace, timeout
         self._threads, self._folders = threads, folders
-        self._files: dict[str, Model] = {}
+        self._files: dict[str, Exported] = {}
         self._saved: dict[str, tuple[Catalog, Folder]] = {}
 
     def game(self, wanted: str | None, names: list[str]) -> Game[Any]:
@@ -75,7 +75,8 @@ class Lineup(ExitStack):
     def player(self, name: str, game: Game[Any], simulations: int, follow: bool = False) -> Player:
         """With `follow` a player moves on with its label. Otherwise it stays one version."""
         if _is_file(name):
-            return NetworkPlayer(name, LocalNetwork(self._file(name), name, game), simulations)
+            local = LocalNetwork(self._file(name).model, name, game)
+            return NetworkPlayer(name, local, simulations)
         if anchor := find_anchor(name):
             return anchor
         model, wanted = self._split(name)
@@ -140,10 +141,10 @@ class Lineup(ExitStack):
             )
         return model, version
 
-    def _file(self, name: str) -> Model:
+    def _file(self, name: str) -> Exported:
         if name not in self._files:
             self._files[name] = load_exported(name, self._threads)
-            self.callback(self._files[name].close)
+            self.callback(self._files[name].model.close)
         return self._files[name]
 
     @cached_property
