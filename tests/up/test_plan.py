@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import typer
@@ -7,6 +8,7 @@ import cli
 from broker import BadRequest, TensorSpec
 from broker.catalog import Catalog, Manifest, Version
 from broker.signature import Signature
+from workers.commands import up_fleet
 from workers.commands.up_plan import Plan, share_cores
 
 COMMANDS = typer.main.get_group(cli.app).commands
@@ -59,6 +61,17 @@ def test_the_log_options_reach_every_role_and_the_metrics_port_none():
     given = plan("--model tablut --log-format json --log-level error --metrics-port 9")
     wanted = {"LOG_FORMAT": "json", "LOG_LEVEL": "error", "METRICS_PORT": ""}
     assert {name: given.environment("url")[f"PLYFLEET_{name}"] for name in wanted} == wanted
+
+
+def test_no_two_roles_are_given_one_port(monkeypatch, tmp_path):
+    given, supervisor = plan("--model tablut --gateway --gateway-port 0 --metrics-port 0"), Mock()
+    offered = iter([given.gateway_port, 1, 1, 2])
+    monkeypatch.setattr(up_fleet, "choose_port", lambda _: next(offered))
+    fleet = up_fleet.LocalFleet(given, tmp_path, Mock(), supervisor, Mock(), Mock())
+    fleet._start(given.worker())
+    fleet._start(given.gateway())
+    started = [call.args[0].environment for call in supervisor.start.call_args_list]
+    assert [environment["PLYFLEET_METRICS_PORT"] for environment in started] == ["1", "2"]
 
 
 def test_an_option_left_out_keeps_its_role_s_default():

@@ -123,10 +123,17 @@ class LocalFleet:
     def _start(self, program: Program) -> Child:
         environment = dict(self._environment)
         if self._plan.is_monitored:
-            self._family.ports[program.name] = port = choose_port(0)
+            self._family.ports[program.name] = port = self._unpromised_port()
             environment["PLYFLEET_METRICS_PORT"] = str(port)
         program = replace(program, environment=environment)
         return self._supervisor.start(program, partial(self._screen.relay, program.name))
+
+    def _unpromised_port(self) -> int:
+        """A role's port stays free until the role has started, so the system may offer it again."""
+        promised = {self._plan.gateway_port, *self._family.ports.values()}
+        while (port := choose_port(0)) in promised:
+            pass
+        return port
 
     def _restore(self) -> None:
         self._supervisor.step()
