@@ -1,7 +1,6 @@
 """plyfleet's producer library. The names exported here are its public interface."""
 
 from broker.async_client import AsyncClient
-from broker.calls import Prediction
 from broker.client import Client
 from broker.directory import ModelInfo
 from broker.episodes import Episode
@@ -15,6 +14,7 @@ from broker.errors import (
     UnknownModel,
     UnknownVersion,
 )
+from broker.prediction import Prediction
 from broker.signature import TensorSpec
 from broker.tensors import Sparse
 

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from broker.calls import Call, Prediction, Priority
+from broker.calls import Call, Priority
 from broker.directory import ModelInfo
 from broker.episodes import Episode
 from broker.errors import FleetError
 from broker.lookup import WORTH_WAITING, pauses, time_left
+from broker.prediction import Prediction
 from broker.producer import Producer, listed
 
 

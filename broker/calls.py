@@ -1,24 +1,22 @@
 """A call from its arguments to its result. Both clients share this, and it does no I/O."""
 
-import asyncio
-import concurrent.futures
 import copy
 import itertools
 import os
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
 import msgpack
 import numpy as np
 
+from broker.commands import Command, Script
 from broker.convert import as_inputs, as_sparse
 from broker.directory import Limits, ModelInfo
 from broker.errors import BadRequest, FleetError, Overloaded, brief, error_from_code
 from broker.keys import check_name
-from broker.link import Command, Script
 from broker.messages import (
     MAX_TTL_MS,
     WIRE_FORMAT,
@@ -27,6 +25,7 @@ from broker.messages import (
     pack,
     selectable_width,
 )
+from broker.prediction import Prediction
 from broker.signature import Signature
 from broker.tensors import (
     NUMERIC,
@@ -62,30 +61,6 @@ class _Ids:
 new_id = _Ids()
 
 
-class Prediction(Mapping[str, Any]):
-    """A model's outputs by name, with the number and digest of the version that computed them."""
-
-    def __init__(self, outputs: dict[str, Any], version: int, digest: str) -> None:
-        self._outputs = outputs
-        self.version = version
-        self.digest = digest
-
-    def __getitem__(self, name: str) -> Any:
-        return self._outputs[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._outputs)
-
-    def __len__(self) -> int:
-        return len(self._outputs)
-
-    def __repr__(self) -> str:
-        return f"Prediction(version={self.version}, {self._outputs})"
-
-
-Future = asyncio.Future[Prediction] | concurrent.futures.Future[Prediction]
-
-
 def check_timeout(timeout: float) -> float:
     if isinstance(timeout, (float, int)) and 0 < timeout <= MAX_TTL_MS / 1000:
         return timeout
@@ -97,17 +72,6 @@ def backlog_full(model: str, what: str = "requests", role: str = "workers") -> O
         f"too many {what} are waiting for {model!r}; slow down, and check its {role} with "
         "`plyfleet status`"
     )
-
-
-def settle(future: Future, outcome: Prediction | FleetError) -> None:
-    if isinstance(future, asyncio.Future):
-        wanted = not future.done()
-    else:
-        wanted = future.set_running_or_notify_cancel()
-    if wanted and type(outcome) is Prediction:
-        future.set_result(outcome)
-    elif wanted and isinstance(outcome, FleetError):
-        future.set_exception(outcome)
 
 
 class Call:

@@ -8,9 +8,10 @@ from collections import deque
 from concurrent.futures import Future
 from contextlib import suppress
 
-from broker.calls import Call, Prediction, settle
+from broker.calls import Call
 from broker.channel import CLOSED, Channel
 from broker.errors import Unavailable
+from broker.prediction import Prediction, settle
 
 
 class Carrier:

@@ -6,22 +6,13 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-from broker.calls import (
-    REQUEST_LIMIT,
-    SUBMIT,
-    Call,
-    Future,
-    Prediction,
-    backlog_full,
-    new_id,
-    open_reply,
-    settle,
-)
+from broker.calls import REQUEST_LIMIT, SUBMIT, Call, backlog_full, new_id, open_reply
 from broker.directory import ModelInfo
 from broker.errors import BadRequest, FleetError, Overloaded, Unavailable
 from broker.link import BLOCK_SECONDS, NOTHING
 from broker.lookup import WORTH_WAITING, Lookup, pauses
 from broker.merging import MOST_CALLS, Waiting, merge
+from broker.prediction import Future, Prediction, settle
 from broker.session import Session, in_thread
 
 CLOSED = "the client was closed before the answer came"
@@ -37,8 +28,10 @@ class Channel:
     sent again. Apart from `__init__`, use it only on the loop's thread.
     """
 
-    def __init__(self, lookup: Lookup, model: str, loop: asyncio.AbstractEventLoop) -> None:
-        self.reply_to = new_id()
+    def __init__(
+        self, lookup: Lookup, model: str, loop: asyncio.AbstractEventLoop, merges: bool
+    ) -> None:
+        self.reply_to, self._merges = new_id(), merges
         self._lookup, self._model, self._loop = lookup, model, loop
         self._keys = lookup.transport.keys(model)
         self._calls: dict[str, Waiting] = {}
@@ -60,7 +53,7 @@ class Channel:
 
     def _depart(self) -> None:
         arrived, self._arrived = self._arrived, []
-        info = self._lookup.known.get(self._model)
+        info = self._lookup.known.get(self._model) if self._merges else None
         for call, future in merge(arrived, info.limits, self._resend) if info else arrived:
             self._enlist(call, future)
         if self._session and self._unsent:

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any, Self
 
-from broker.calls import Call, Prediction, Priority, settle
+from broker.calls import Call, Priority
 from broker.carrier import Carrier
 from broker.direct import DirectLine
 from broker.directory import ModelInfo
 from broker.episodes import Episode
 from broker.errors import BadRequest, FleetError
 from broker.lookup import WORTH_WAITING, pauses, time_left
+from broker.prediction import Prediction, settle
 from broker.producer import Producer, listed
 
 

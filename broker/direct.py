@@ -4,11 +4,13 @@ import math
 import time
 from typing import Any
 
-from broker.calls import REQUEST_LIMIT, SUBMIT, Call, Prediction, backlog_full, open_reply
-from broker.errors import BadRequest, FleetError, Overloaded
+from broker.calls import REQUEST_LIMIT, SUBMIT, Call, backlog_full, open_reply
+from broker.commands import Command
+from broker.errors import BadRequest, Disconnected, FleetError, Overloaded
 from broker.keys import Keys
-from broker.link import BLOCK_SECONDS, PATIENCE, Command, Link
+from broker.link import BLOCK_SECONDS, PATIENCE, Link
 from broker.lookup import WORTH_WAITING, Lookup, pauses, time_left
+from broker.prediction import Prediction
 from broker.routine import Routine
 
 _MOMENT = 0.05
@@ -43,15 +45,17 @@ class DirectLine:
         if (commands := routine.commands(inputs, version, timeout)) is None:
             return None
         try:
-            heard = link.exchange(commands, timeout if timeout < _DOZE else _DOZE)
+            try:
+                heard = link.exchange(commands, timeout if timeout < _DOZE else _DOZE)
+            except Disconnected:
+                self.close()
+                return self.predict(routine.as_call(began))
             if (prediction := routine.prediction(heard)) is not None:
                 self._last_served = time.monotonic()
                 return prediction
             link.feed(heard)
             return self.predict(routine.as_call(began), sent=True)
-        except FleetError:
-            raise
-        except BaseException:  # Ctrl-C: a wait left on the link would block the next
+        except BaseException:  # Ctrl-C too: a wait left on the link would block the next
             self.close()
             raise
 
@@ -71,7 +75,7 @@ class DirectLine:
     def _learn(self, call: Call, answer: Prediction) -> None:
         """A routine costs a few calls to make, so only a second call of a kind gets one."""
         kind = (call.rows, call.one_row, call.version, call.timeout, answer.version, answer.digest)
-        if self._routine_kind != kind == self._last_kind:
+        if kind == self._last_kind and kind != self._routine_kind:
             self._routine, self._routine_kind = Routine(call, answer, self._keys), kind
         self._last_kind = kind
 

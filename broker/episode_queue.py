@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from broker.catalog import STORE_FORMAT
+from broker.commands import Command, Script
 from broker.errors import FleetError
 from broker.keys import TRAINER_GROUP
 from broker.lease import Lease, LeaseLost
-from broker.link import PATIENCE, Command, Script
+from broker.link import PATIENCE
 from broker.streams import OPEN_GROUPS, body_of
 from broker.transport import Transport
 

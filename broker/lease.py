@@ -3,8 +3,8 @@
 import threading
 from contextlib import suppress
 
+from broker.commands import Script
 from broker.errors import FleetError, Unavailable
-from broker.link import Script
 from broker.presence import new_identity
 from broker.transport import Transport
 

@@ -1,19 +1,18 @@
 """One connection. redis-py opens it and logs in; hiredis then reads the bare socket."""
 
-import hashlib
 import select
 import socket
 import ssl
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import hiredis
 import redis
 
 from broker.addresses import Options
+from broker.commands import Argument, Command, Script, frame
 from broker.errors import (
     AccessDenied,
     BadRequest,
@@ -22,9 +21,6 @@ from broker.errors import (
     Overloaded,
     Unavailable,
 )
-
-Argument = str | bytes | int | float
-Command = tuple[Argument, ...]
 
 PATIENCE = 5.0
 """Seconds of silence, beyond what a command blocks for, after which a connection is given up."""
@@ -42,32 +38,6 @@ _PASSING = (
     *("LOADING", "READONLY", "MASTERDOWN", "NOREPLICAS", "MISCONF", "max number of clients"),
     *("UNBLOCKED", "BUSY ", "NOGROUP", "no such key", "NOSCRIPT"),
 )
-
-
-class Script:
-    """A file in lua/."""
-
-    def __init__(self, name: str) -> None:
-        self.text = (Path(__file__).parent / "lua" / f"{name}.lua").read_bytes()
-        self.sha = hashlib.sha1(self.text, usedforsecurity=False).hexdigest()
-
-
-def frame(commands: Iterable[Command | bytes]) -> list[bytes]:
-    """Commands in Redis's protocol, as pieces to be joined. Bytes are taken to be framed already.
-
-    hiredis would copy each argument three times, and replies can be large.
-    """
-    pieces: list[bytes] = []
-    for command in commands:
-        if isinstance(command, bytes):
-            pieces.append(command)
-            continue
-        pieces.append(b"*%d" % len(command))
-        for argument in command:
-            word = argument if isinstance(argument, bytes) else str(argument).encode()
-            pieces += b"\r\n$%d\r\n" % len(word), word
-        pieces.append(b"\r\n")
-    return pieces
 
 
 class Link:
@@ -115,28 +85,21 @@ class Link:
             self.fill()  # a peer whose answers go unread may stop reading
 
     def exchange(self, framed: bytes, seconds: float) -> bytearray:
-        """Write, doze, and return what came, unparsed. It raises nothing.
+        """Write, doze, and return what came, unparsed.
 
         Unless that is all the answers, `feed` it back and go on with `send` and `receive`.
         """
         self._write_now(framed)
-        if not self._dozing:
-            self._set_dozing(True)
-        try:
-            if not self._outgoing and self._poll.poll(seconds * 1000):
-                return self._incoming[: self._socket.recv_into(self._incoming)]
-        except OSError:
-            pass  # the next read meets it again
-        return bytearray()
+        if self._outgoing or not self._wakes(seconds):
+            return bytearray()
+        return self._incoming[: self._read()]
 
     def feed(self, heard: bytearray) -> None:
         self._reader.feed(heard)  # type: ignore[arg-type]
 
     def doze(self, seconds: float) -> None:
         """Sleep through a short answer that a long one should soon follow, to wake only once."""
-        if not self._dozing:
-            self._set_dozing(True)
-        if self._poll.poll(seconds * 1000):
+        if self._wakes(seconds):
             self.fill()
 
     def receive(self, deadline: float) -> Any:
@@ -165,15 +128,8 @@ class Link:
         return True
 
     def fill(self) -> None:
-        try:
-            size = self._socket.recv_into(self._incoming)
-        except _WOULD_BLOCK:
-            return
-        except OSError as error:
-            raise self._lost(error) from None
-        if not size:
-            raise self._lost("it was closed")
-        self._reader.feed(self._incoming, 0, size)  # type: ignore[arg-type]
+        if size := self._read():
+            self._reader.feed(self._incoming, 0, size)  # type: ignore[arg-type]
 
     def take(self) -> Any:
         """The next answer, or NOTHING if it has not all come. Redis's errors are raised."""
@@ -185,14 +141,32 @@ class Link:
             raise _refusal(str(answer)[:300], self._where)
         return answer
 
+    def _read(self) -> int:
+        try:
+            size = self._socket.recv_into(self._incoming)
+        except _WOULD_BLOCK:
+            return 0
+        except OSError as error:
+            raise self._lost(error) from None
+        if not size:
+            raise self._lost("it was closed")
+        return size
+
     def _write_now(self, framed: bytes) -> None:
         """Usually the socket takes it all, which saves a copy. `flush` deals with the rest."""
         try:
-            sent = 0 if self._outgoing else self._socket.send(framed)
-        except OSError:
+            sent = self._socket.send(framed) if framed and not self._outgoing else 0
+        except _WOULD_BLOCK:
             sent = 0
+        except OSError as error:
+            raise self._lost(error) from None
         if sent < len(framed):
             self._outgoing += memoryview(framed)[sent:]
+
+    def _wakes(self, seconds: float) -> bool:
+        if not self._dozing:
+            self._set_dozing(True)
+        return bool(self._poll.poll(seconds * 1000))
 
     def _set_dozing(self, dozing: bool) -> None:
         self._dozing = dozing

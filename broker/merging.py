@@ -5,9 +5,10 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from broker.calls import Call, Future, Prediction, settle
+from broker.calls import Call
 from broker.directory import Limits
 from broker.errors import BadRequest, FleetError, ModelError
+from broker.prediction import Future, Prediction, settle
 
 Waiting = tuple[Call, Future]
 
@@ -63,7 +64,9 @@ def _share_out(
     resend: Callable[[Call, Future], None],
     merged: concurrent.futures.Future[Prediction],
 ) -> None:
-    error = merged.exception()
+    error, rows = merged.exception(), sum([call.rows for call, _ in run])
+    if error is None and any(array.shape[:1] != (rows,) for array in merged.result().values()):
+        error = ModelError("the reply has other rows than the request")
     if isinstance(error, BadRequest | ModelError):  # one row may be to blame, and must fail alone
         for call, future in run:
             resend(call, future)
@@ -74,7 +77,7 @@ def _share_out(
         whole, at = merged.result(), 0
         outputs = list(whole.items())
         for call, future in run:
-            rows = at if call.one_row else slice(at, at + call.rows)
-            own = {name: array[rows] for name, array in outputs}
+            place = at if call.one_row else slice(at, at + call.rows)
+            own = {name: array[place] for name, array in outputs}
             settle(future, Prediction(own, whole.version, whole.digest))
             at += call.rows

@@ -84,7 +84,7 @@ class PlainCodec:
         self._outputs = signature.outputs
         self._limit = min(limit, MAX_ITEMS)  # longer bodies must be unpacked with more care
         self._most_rows = MAX_REPLY_BYTES // sum(s.row_bytes for s in self._outputs.values())
-        self._request_form = lru_cache(_MOST_FORMS)(partial(request_form, signature))
+        self._signature = signature
         self._reply_form = lru_cache(_MOST_FORMS)(partial(reply_form, signature))
         self._seen: dict[int, tuple[bytes, bytes, int, int, Wanted, int]] = {}
         """By length: a body's form, where its id ends, and its ttl, version and rows."""
@@ -131,7 +131,7 @@ class PlainCodec:
 
     def _remember(self, body: bytes, plain: Plain) -> None:
         id, _, ttl_ms, version, rows, data = plain
-        front, middle = self._request_form(len(id), rows, ttl_ms, version)
+        front, middle = request_form(self._signature, len(id), rows, ttl_ms, version)
         if body == front + id.encode() + middle + data:
             if len(self._seen) == _MOST_FORMS:
                 self._seen.clear()

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from broker.commands import Script
 from broker.errors import FleetError
-from broker.link import Script
 from broker.transport import Transport
 
 _BEAT = Script("beat")

@@ -22,16 +22,26 @@ _producers: "weakref.WeakSet[Producer]" = weakref.WeakSet()
 
 class Producer:
     def __init__(
-        self, url: str | None = None, namespace: str = DEFAULT_NAMESPACE, timeout: float = 10.0
+        self,
+        url: str | None = None,
+        namespace: str = DEFAULT_NAMESPACE,
+        timeout: float = 10.0,
+        merge: bool = True,
     ) -> None:
-        """Nothing connects until the first call. `timeout` is each call's default, in seconds."""
+        """Nothing connects until the first call.
+
+        timeout: each call's default, in seconds.
+        merge: whether small calls that are made together may travel as one request.
+        """
+        self._merges = merge
         self.timeout = check_timeout(timeout)
         self._transport = Transport(url, namespace)
         self._start_afresh()
         _producers.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._transport.url, self._transport.namespace, self.timeout)
+        transport = self._transport
+        return type(self), (transport.url, transport.namespace, self.timeout, self._merges)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._transport.where!r})"
@@ -49,7 +59,7 @@ class Producer:
     def _prepare(self, call: Call, loop: asyncio.AbstractEventLoop) -> Channel:
         """The call's channel. From here on, the caller may change its arrays."""
         channel = self._channels.get(call.model) or self._channels.setdefault(
-            call.model, Channel(self._lookup, call.model, loop)
+            call.model, Channel(self._lookup, call.model, loop, self._merges)
         )
         if info := self._lookup.known.get(call.model):
             try:

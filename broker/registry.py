@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from broker.catalog import STORE_FORMAT, Catalog, Manifest, Version
+from broker.commands import Script
 from broker.directory import Directory
 from broker.errors import BadRequest, Disconnected, ModelError, UnknownVersion
 from broker.lease import Lease, LeaseLost
-from broker.link import Script
 from broker.transport import Transport
 
 CHUNK_BYTES = 1 << 20  # small enough that a transfer never holds up requests

@@ -8,9 +8,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
+from broker.commands import Argument, Command, Script, frame
 from broker.errors import FleetError
 from broker.keys import WORKER_GROUP
-from broker.link import PATIENCE, Argument, Command, Script, frame
+from broker.link import PATIENCE
 from broker.presence import new_identity
 from broker.streams import OPEN_GROUPS, body_of
 from broker.transport import Transport

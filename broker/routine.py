@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from broker.calls import Call, Prediction, new_id
+from broker.calls import Call, new_id
+from broker.commands import frame
 from broker.keys import Keys
-from broker.link import BLOCK_SECONDS, frame
+from broker.link import BLOCK_SECONDS
 from broker.plain import reply_form, request_form
+from broker.prediction import Prediction
 from broker.tensors import NUMERIC, Array
 
 _DIGITS = 12

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from broker.link import Script
+from broker.commands import Script
 
 OPEN_GROUPS = Script("open_groups")
 

@@ -9,9 +9,10 @@ from typing import Any, Self
 from redis.crc import key_slot
 
 from broker.addresses import Options, parse_address, resolve_url
+from broker.commands import Argument, Command, Script
 from broker.errors import Disconnected
 from broker.keys import DEFAULT_NAMESPACE, Keys, check_namespace, models_key
-from broker.link import PATIENCE, Argument, Command, Link, Script
+from broker.link import PATIENCE, Link
 
 _IDLE_LINKS = 4
 

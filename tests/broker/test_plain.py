@@ -2,6 +2,9 @@
 
 import asyncio
 import itertools
+import signal
+import threading
+import time
 from types import SimpleNamespace
 
 import msgpack
@@ -16,6 +19,7 @@ from broker import (
     TensorSpec,
     UnknownVersion,
     direct,
+    merging,
 )
 from broker.directory import Limits
 from broker.messages import encode_reply
@@ -58,21 +62,30 @@ def test_a_plain_request_that_is_not_finite_fails_alone(serve, server):
     assert "inputs.x: expected finite" in bad["error"]["message"]
 
 
-def together(make_calls):
+@pytest.fixture(autouse=True)
+def _however_slow_the_machine(monkeypatch):
+    monkeypatch.setattr(merging, "_CLOSE_DEADLINES", 60)
+    monkeypatch.setattr(direct, "_MOMENT", 60)
+
+
+def together(make_calls, **options):
     """The outcomes of calls that are made in one turn of the loop, once the model is known."""
 
     async def main():
-        async with AsyncClient(timeout=30) as client:
+        async with AsyncClient(timeout=30, **options) as client:
             await client.predict("scale", X[0])
             return await asyncio.gather(*make_calls(client), return_exceptions=True)
 
     return asyncio.run(main())
 
 
-@pytest.mark.parametrize(("max_batch", "requests"), [(64, 2), (8, 13), (1, 100)])
-def test_calls_made_together_share_requests_of_a_batch_at_most(serve, max_batch, requests):
+@pytest.mark.parametrize(
+    ("max_batch", "merge", "requests"),
+    [(64, True, 2), (8, True, 13), (1, True, 100), (64, False, 100)],
+)
+def test_calls_made_together_share_requests_of_a_batch_at_most(serve, max_batch, merge, requests):
     worker = serve(max_batch=max_batch)
-    outs = together(lambda client: [client.submit("scale", row) for row in X])
+    outs = together(lambda client: [client.submit("scale", row) for row in X], merge=merge)
     np.testing.assert_array_equal([out["y"] for out in outs], X)
     assert worker.tally.requests == 1 + requests
     outs[0]["y"][:] = -1
@@ -144,7 +157,7 @@ class Shapes(Scale):
 
 @pytest.fixture
 def routines(monkeypatch):
-    """The answers that a routine gave. However slow the machine, a call is always recent."""
+    """The answers that a routine gave."""
     answers, prediction = [], Routine.prediction
 
     def noted(self, heard):
@@ -153,7 +166,6 @@ def routines(monkeypatch):
         return answer
 
     monkeypatch.setattr(Routine, "prediction", noted)
-    monkeypatch.setattr(direct, "_MOMENT", 60)
     return answers
 
 
@@ -192,3 +204,30 @@ def test_a_repeated_call_meets_errors_swaps_and_lost_connections(
     settle()
     server.redis.client_kill_filter(_type="normal")
     np.testing.assert_array_equal(fleet.predict("scale", X[3])["y"], 2 * X[3])
+
+
+@pytest.mark.parametrize("interruption", [KeyboardInterrupt, TimeoutError])
+def test_a_repeated_call_can_be_interrupted(serve, fleet, routines, interruption):
+    release, caller = threading.Event(), threading.get_ident()
+
+    class Interrupting(Scale):
+        def predict(self, batch):
+            if batch["x"][0, 0] == 8:
+                time.sleep(0.05)  # for the caller to be waiting
+                signal.pthread_kill(caller, signal.SIGUSR1)
+                release.wait(30)
+            return super().predict(batch)
+
+    def interrupt(*_):
+        raise interruption
+
+    serve(factory=Interrupting)
+    wait_until(lambda: fleet.predict("scale", X[1]) and routines)
+    before = signal.signal(signal.SIGUSR1, interrupt)
+    try:
+        with pytest.raises(interruption):
+            fleet.predict("scale", X[2])
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+        release.set()
+    np.testing.assert_array_equal([fleet.predict("scale", row)["y"] for row in X[3:9]], X[3:9])

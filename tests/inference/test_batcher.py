@@ -109,3 +109,10 @@ def test_a_crowd_is_computed_in_parts_only_where_a_batch_has_little_fixed_cost()
         return len(batcher.take(pace.ample_rows))
 
     assert (first_batch(0.0), first_batch(0.01)) == (3, 6)
+
+
+def test_a_crowd_stays_whole_while_the_fixed_cost_is_unknown():
+    pace = Pace()
+    for _ in range(50):
+        pace.note_batch(64, 0.013)
+    assert pace.ample_rows > 1e6

@@ -9,7 +9,6 @@ import pytest
 from broker import TensorSpec
 from broker.registry import Registry
 from tests.support.serving import manifest_of
-from tests.support.waiting import wait_until
 from workers import Model
 from workers.games import load_game
 from workers.models.residual import Residual
@@ -79,7 +78,9 @@ def test_nothing_is_merged_or_kept_of_another_kind_of_version(memo, deterministi
 def test_a_new_version_is_noticed_even_when_all_is_known(memo, transport):
     rows_asked(memo, leaves(1, 2, 3))
     Registry(transport, "m").publish(manifest_of(Network(b"2"), "tictactoe"), b"2")
-    wait_until(lambda: memo(leaves(1, 2, 3)).result().version == 1)
+    while (recall := memo(leaves(1, 2, 3))).future.result().version == 0:
+        recall.result()
+    assert recall.result().version == 0  # of the oldest answers in it
     assert rows_asked(memo, leaves(1, 2, 3)) == 2
 
 

@@ -27,5 +27,6 @@ class Settings:
 class Context:
     def __init__(self, transport: Transport, settings: Settings) -> None:
         self.transport, self.settings = transport, settings
-        self.fleet = AsyncClient(transport.url, transport.namespace, settings.timeout)
+        # Its callers are strangers to one another, and each must count in the backlog.
+        self.fleet = AsyncClient(transport.url, transport.namespace, settings.timeout, merge=False)
         self.roster = Roster(transport)

@@ -3,12 +3,15 @@
 It only ever answers. All that needs a decision or an error goes back to the desk, unchanged.
 """
 
+import logging
 from collections.abc import Sequence
 
 from broker.plain import PlainCodec
 from broker.request_queue import Answer, Delivery
 from workers.inference.jobs import Served
 from workers.inference.shelf import Shelf
+
+log = logging.getLogger(__name__)
 
 MOST_BATCHES = 4
 
@@ -76,6 +79,7 @@ class Express:
         try:
             outputs = self._codec.columns(served.model.predict(self._codec.batch(batch, total)))
         except Exception:
+            log.debug("a batch failed, and is run again to find the cause", exc_info=True)
             return [], 0
         answers, at, write, version = [], 0, self._codec.write, served.version
         for delivery, deadline, id, reply_to, rows, _ in self._tickets[: len(batch)]:

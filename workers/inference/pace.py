@@ -21,6 +21,7 @@ class Pace:
         """Whether to read the next batch while this one computes."""
         self.ample_rows = math.inf
         """The rows past which a batch gains little."""
+        self._divides = False  # not before a fit: even parts would never allow one
         self._rows = self._rows_variance = self._covariance = 0.0
         self._request_rows, self._request_bytes = 16.0, float(1 << 20)
 
@@ -43,8 +44,9 @@ class Pace:
         if self._rows_variance > 0.1 * self._rows * self._rows:
             slope = max(0.0, self._covariance / self._rows_variance)
             self.fixed_seconds = max(0.0, self.batch_seconds - slope * self._rows)
+            self._divides = self.fixed_seconds < _ACCELERATOR
         self.prefetches = self.batch_seconds < _PREFETCH_BELOW
-        divides = self.prefetches and self.fixed_seconds < _ACCELERATOR and self.batch_seconds
+        divides = self._divides and self.prefetches and self.batch_seconds
         self.ample_rows = _AMPLE * self._rows / self.batch_seconds if divides else math.inf
 
     def time_needed(self, batches_ahead: float, ttl: float) -> float:

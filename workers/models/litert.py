@@ -18,7 +18,7 @@ from workers.models.samples import sample_batch
 _LONG_CALL = 1e-3  # seconds: beside this, a call's fixed cost is nothing
 _WORTH_THREADS = 4e-4  # seconds: a shorter call loses more by waking threads than it gains
 _WORTH_DOUBLING = 0.85  # of the time a row
-_CUT = 5e-6  # seconds: slicing a batch's inputs and joining its outputs
+_CUT = 5e-6  # seconds: slicing a batch's inputs and outputs
 _PAUSE = 5e-3  # seconds between interpreters, since making one holds the GIL for a millisecond
 _TIMINGS = 3
 _announced = threading.Event()  # LiteRT announces its delegate once in a process
@@ -87,18 +87,12 @@ class LiteRTModel(Model):
         rows = len(batch[self._first_input])
         if runner := self._runners.get(rows):
             return runner.run(batch)
-        sizes = self.plan.route(rows)
-        if len(sizes) == 1:
-            return self._runners[sizes[0]].run_padded(batch, rows)
-        parts, start = [], 0
-        for size in sizes:
-            runner, end = self._runners[size], start + size
-            chunk = {name: array[start:end] for name, array in batch.items()}
-            parts.append(
-                runner.run_padded(chunk, rows - start) if end > rows else runner.run(chunk)
-            )
-            start = end
-        return {name: np.concatenate([part[name] for part in parts]) for name in self.outputs}
+        outputs: dict[str, Array] = {}
+        start = 0
+        for size in self.plan.route(rows):
+            self._runners[size].run_part(batch, start, rows, outputs)
+            start += size
+        return outputs
 
 
 def _make_plan(content: bytes, signature: Signature, threads: int, max_batch: int) -> Plan:
@@ -133,6 +127,7 @@ class _Runner:
         _announced.set()
         self._set, self._get = interpreter.set_tensor, interpreter.get_tensor
         self._invoke = interpreter.invoke
+        self._views = [(name, interpreter.tensor(index)) for name, index in self._outputs]
         self.run(self._sample)
 
     def run(self, batch: Mapping[str, Array]) -> dict[str, Array]:
@@ -144,15 +139,23 @@ class _Runner:
             outputs[name] = self._get(index)
         return outputs
 
-    def run_padded(self, batch: Mapping[str, Array], rows: int) -> dict[str, Array]:
-        """The last row fills the spare places: any other might be one that the model refuses."""
+    def run_part(
+        self, batch: Mapping[str, Array], start: int, rows: int, outputs: dict[str, Array]
+    ) -> None:
+        """Compute from row `start` of the batch's `rows` on, straight into `outputs`.
+
+        The last row fills any spare places: another might be one that the model refuses.
+        """
+        end = start + len(self._places)
         for name, index in self._inputs:
-            self._set(index, batch[name].take(self._places, 0, None, "clip"))
+            part = batch[name][start:end]
+            self._set(index, part.take(self._places, 0, None, "clip") if end > rows else part)
         self._invoke()
-        outputs = {}
-        for name, index in self._outputs:
-            outputs[name] = self._get(index)[:rows]
-        return outputs
+        for name, view in self._views:
+            own = view()  # the interpreter refuses to run while a view lives, so it stays here
+            if not start:
+                outputs[name] = np.empty((rows, *own.shape[1:]), own.dtype)
+            outputs[name][start:end] = own[: rows - start]
 
     def time(self) -> float:
         """The CPU time of one call, which other work on the machine hardly disturbs."""

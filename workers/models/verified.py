@@ -26,7 +26,7 @@ def load_residual(
     max_batch: int | None = None,
     plan: Plan | None = None,
 ) -> LiteRTModel:
-    """A built-in network, checked on the interpreters that will run it, with no TensorFlow."""
+    """A built-in network, checked against its NumPy reference, with no TensorFlow."""
     with blaming("LiteRT cannot run it"):
         content = build_litert(network, weights)
         model = LiteRTModel(content, network.signature, threads, max_batch, plan=plan)

@@ -36,6 +36,7 @@ class Memo:
         """The versions that are known to give equal answers for equal rows."""
         self._most_bytes, self._bytes = most_bytes, 0
         self._digest: str | None = None  # None while nothing may be remembered
+        self._version = 0
         self._newer: Answers = {}
         self._older: Answers = {}
 
@@ -44,13 +45,13 @@ class Memo:
             return self.network(leaves)
         keys = _keys(leaves)
         if self._digest is None:
-            return Recall(self, self.network(leaves), leaves, keys, None, {})
+            return Recall(self, self.network(leaves), leaves, keys, None, {}, 0)
         newer, older = self._newer, self._older
         known = {key: answer for key in keys if (answer := newer.get(key) or older.get(key))}
         # One row is asked for even if all are known, since only a reply tells of a new version.
         rows = {key: row for row, key in enumerate(keys) if key not in known} or {keys[0]: 0}
         asked = _take(leaves, np.fromiter(rows.values(), np.intp, len(rows)))
-        return Recall(self, self.network(asked), asked, list(rows), keys, known)
+        return Recall(self, self.network(asked), asked, list(rows), keys, known, self._version)
 
     def keep(self, prediction: Prediction, answers: Answers) -> None:
         digest = prediction.digest if prediction.version in self.deterministic else None
@@ -58,6 +59,7 @@ class Memo:
             self._digest, self._newer, self._older, self._bytes = digest, {}, {}, 0
         if digest is None:
             return
+        self._version = prediction.version
         if self._bytes > self._most_bytes // 2:
             self._newer, self._older, self._bytes = {}, self._newer, 0
         before = len(self._newer)
@@ -78,6 +80,7 @@ class Recall(NamedTuple):
     asked_keys: list[bytes]
     keys: list[bytes] | None
     known: Answers
+    known_version: int
 
     @property
     def future(self) -> Future[Prediction]:
@@ -94,7 +97,8 @@ class Recall(NamedTuple):
         answers = list(map((self.known | fresh).__getitem__, self.keys))
         numbers = np.frombuffer(b"".join(answers), np.float32)
         values = np.cumsum(list(map(len, answers))) // numbers.itemsize - 1
-        return Evaluation(np.delete(numbers, values), numbers[values], evaluation.version)
+        version = self.known_version if self.known else evaluation.version
+        return Evaluation(np.delete(numbers, values), numbers[values], version)
 
 
 def _keys(leaves: Leaves) -> list[bytes]:

@@ -23,7 +23,8 @@ class AlphaZero(Algorithm):
             target = batch.returns
             shares = {"search_value": self.search_share, "lambda_return": self.lambda_share}
             for name, share in shares.items():
-                blend = batch.returns + share * (batch.extras[name] - batch.returns)
-                target = ops.where(ops.isnan(blend), target, blend)
+                if name in self.extras:  # a subclass may ask for others
+                    blend = batch.returns + share * (batch.extras[name] - batch.returns)
+                    target = ops.where(ops.isnan(blend), target, blend)
             terms["value"] = ops.square(outputs.value - target)
         return terms

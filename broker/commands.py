@@ -1,0 +1,34 @@
+"""What is said to Redis: commands, scripts, and their bytes."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+
+Argument = str | bytes | int | float
+Command = tuple[Argument, ...]
+
+
+class Script:
+    """A file in lua/."""
+
+    def __init__(self, name: str) -> None:
+        self.text = (Path(__file__).parent / "lua" / f"{name}.lua").read_bytes()
+        self.sha = hashlib.sha1(self.text, usedforsecurity=False).hexdigest()
+
+
+def frame(commands: Iterable[Command | bytes]) -> list[bytes]:
+    """Commands in Redis's protocol, as pieces to be joined. Bytes are taken to be framed already.
+
+    hiredis would copy each argument three times, and replies can be large.
+    """
+    pieces: list[bytes] = []
+    for command in commands:
+        if isinstance(command, bytes):
+            pieces.append(command)
+            continue
+        pieces.append(b"*%d" % len(command))
+        for argument in command:
+            word = argument if isinstance(argument, bytes) else str(argument).encode()
+            pieces += b"\r\n$%d\r\n" % len(word), word
+        pieces.append(b"\r\n")
+    return pieces
