@@ -59,6 +59,25 @@ def test_the_network_policy_lets_every_role_reach_redis(rendered):
     assert rule["ports"] == [{"port": fleet.port("redis", "redis")}]
 
 
+def test_keda_s_namespace_may_reach_redis(rendered):
+    fleet = rendered("tablut", "keda")
+    policy = fleet.all("NetworkPolicy")["redis-from-keda"]["spec"]
+    [rule] = policy["ingress"]
+    assert fleet.selected(policy["podSelector"]["matchLabels"]) == {"redis"}
+    assert rule["ports"] == [{"port": fleet.port("redis", "redis")}]
+    labels = {"kubernetes.io/metadata.name": "keda"}
+    assert rule["from"] == [{"namespaceSelector": {"matchLabels": labels}}]
+
+
+def test_every_role_can_read_a_game_from_the_models_volume(tmp_path):
+    overlay = Overlay(tmp_path, "own-models")
+    overlay.edit("components:\n", "components:\n  - ../../components/training\n")
+    fleet = overlay.render()
+    for role in ("worker", "gateway", "trainer", "selfplay", "arena"):
+        mounts = {mount["mountPath"]: mount for mount in fleet.container(role)["volumeMounts"]}
+        assert mounts["/models"]["readOnly"]
+
+
 def test_one_trainer_at_a_time_trains_the_first_model(tmp_path):
     overlay = Overlay(tmp_path, "tablut")
     overlay.set(PLYFLEET_MODEL="second=reversi tablut")

@@ -31,6 +31,6 @@ images:
 
 patches:
   - path: mount.yaml
-    target: {kind: Deployment, name: worker|trainer}
+    target: {kind: Deployment, labelSelector: app.kubernetes.io/name=plyfleet}
   - path: triggers.yaml
     target: {kind: ScaledObject}

@@ -1,3 +1,4 @@
+# For every role, since each reads a game's file that PLYFLEET_GAME names.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -10,5 +11,6 @@ spec:
           volumeMounts:
             - {name: models, mountPath: /models, readOnly: true}
       volumes:
+        # Not read-only here: these pods mount it first, and a new disk must then be formatted.
         - name: models
-          persistentVolumeClaim: {claimName: models, readOnly: true}
+          persistentVolumeClaim: {claimName: models}
