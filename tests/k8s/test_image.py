@@ -24,6 +24,7 @@ def test_the_install_command_resolves_from_the_build_context(tmp_path):
     extras = image.variables(image.instructions("ARG"))["EXTRAS"]
     words = shlex.split(install.replace("/src", str(context)).replace("$EXTRAS", extras))
     words = [word for word in words[1:] if word not in ("--system", "--no-cache")]
+    words += ["--only-binary=:all:", "--no-binary=plyfleet"]  # the base image has no compiler
     subprocess.run([*UV, "venv", "--quiet", "--python", sys.executable, environment], check=True)
     result = subprocess.run(
         [*UV, *words, "--dry-run", "--python", environment], capture_output=True, text=True

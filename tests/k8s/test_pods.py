@@ -53,6 +53,7 @@ def test_the_tablut_fleet_learns_and_exports_what_the_alerts_name(tmp_path):
     overlay.set(PLYFLEET_EPISODES_PER_ROUND=2, PLYFLEET_STEPS=1, PLYFLEET_BATCH_SIZE=8)
     overlay.set(PLYFLEET_SIMULATIONS=2, PLYFLEET_GAMES_AT_ONCE=2, PLYFLEET_PUBLISH_SECONDS=5)
     fleet = overlay.render()
+    fleet.container("selfplay")["env"].append({"name": "NUMBA_DEBUG_CACHE", "value": "1"})
     with Node(fleet, tmp_path) as node:
         node.compile_kernels()
         pods = {name: node.start(name) for name in fleet.workloads}  # Redis last, as may happen
@@ -84,12 +85,12 @@ def test_the_tablut_fleet_learns_and_exports_what_the_alerts_name(tmp_path):
         assert "tablut" in pods["gateway"].exec("plyfleet", "status", "--window=0.1").stdout
         for name in ("selfplay", "arena", "gateway", "trainer", "worker"):
             assert pods[name].delete() == 0
-            assert all(json.loads(line) for line in pods[name].log.splitlines())
+            events = re.sub(r"(?m)^\[cache\] .*\n", "", pods[name].log).splitlines()
+            assert events
+            assert all(map(json.loads, events))
         assert (pods["arena"].volume("data") / "tablut/ratings.json").exists()
-        used = pods["selfplay"].volume("tmp") / "kernels"
-        shipped, after = ({x.name for x in path.rglob("*.nbc")} for path in (node.kernels, used))
-        assert shipped, "the image has no kernels"
-        assert after == shipped, "the actor compiled what the image should hold"
+        kernels = set(re.findall(r"\[cache\] data (\w+)", pods["selfplay"].log))
+        assert kernels == {"loaded"}, "the actor compiled what the image should hold"
 
 
 def test_own_models_are_served_and_keda_sees_their_backlog(tmp_path):
