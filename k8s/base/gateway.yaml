@@ -34,10 +34,11 @@ spec:
             preStop:
               exec:
                 command: [sleep, "5"]
-          # Measured: 70 MiB, and 200 once the dashboard's board is used. The rest is for bodies.
+          # Measured: 70 MiB, and 200 once the dashboard's board is used. Parsing the largest JSON
+          # body that it accepts takes 1,000 more.
           resources:
             requests: {cpu: 100m, memory: 256Mi}
-            limits: {cpu: "1", memory: 1Gi}
+            limits: {cpu: "1", memory: 2Gi}
 ---
 apiVersion: v1
 kind: Service
