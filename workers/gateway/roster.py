@@ -100,8 +100,6 @@ def why_not_served(name: str, members: Iterable[Member]) -> Unavailable:
         return Unavailable(f"{name!r} is still loading; try again shortly")
     if any(stats.get("state") == "hung" for stats in workers):
         return Unavailable(f"the worker that served {name!r} has hung; restart it")
-    if hung := [stats.get("hung") for stats in workers if stats.get("state") == "hung"]:
-        return Unavailable(f"the worker of {name!r} is hung: {hung[0]}")
     if workers:
         return Unavailable(f"{name!r} failed to load: {workers[0].get('error')}")
     return Unavailable(
