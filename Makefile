@@ -22,7 +22,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/plyfleet up --model tictactoe --selfplay --minutes 2
+	$(BIN)/plyfleet up --model tictactoe --selfplay --gateway --minutes 2
 
 # Many tests wait on servers, so three at a time pay even on two cores.
 test: $(INSTALLED)

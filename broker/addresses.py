@@ -13,7 +13,7 @@ from redis.connection import parse_url
 from broker.errors import BadRequest
 
 DEFAULT_URL = "redis://127.0.0.1:6379"
-_RECORD = "address.json"
+_RECORD = "_address.json"
 _URL = re.compile(
     r"(?P<scheme>rediss?|unix)(?:\+(?P<kind>cluster|sentinel))?://"
     r"(?P<login>[^/?#]*@)?(?P<hosts>[^/?#@]*)(?P<path>[^?#@]*)(?P<query>\?[^#@]*)?",

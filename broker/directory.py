@@ -52,10 +52,6 @@ class ModelInfo:
         return self.signature.outputs
 
     @property
-    def max_message_bytes(self) -> int:
-        return self.limits.max_message_bytes
-
-    @property
     def workers(self) -> tuple[Member, ...]:
         """The workers that are serving it."""
         workers = (member for member in self.members if member.role == "worker")

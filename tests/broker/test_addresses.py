@@ -12,7 +12,7 @@ def test_the_url_is_the_argument_else_the_variable_else_a_running_up(tmp_path, m
     assert resolve_url(None) == DEFAULT_URL
     record_address(folder, "redis://recorded")
     assert resolve_url(None) == "redis://recorded"
-    assert (folder / "address.json").stat().st_mode & 0o077 == 0
+    assert (folder / "_address.json").stat().st_mode & 0o077 == 0
     monkeypatch.setenv("PLYFLEET_REDIS", "redis://variable")
     assert (resolve_url(None), resolve_url("redis://given")) == (
         "redis://variable",
@@ -21,7 +21,7 @@ def test_the_url_is_the_argument_else_the_variable_else_a_running_up(tmp_path, m
     monkeypatch.delenv("PLYFLEET_REDIS")
     forget_address(folder)
     dead = {"format": 1, "url": "redis://stale", "pid": 2**22 + 1}
-    (folder / "address.json").write_text(json.dumps(dead))
+    (folder / "_address.json").write_text(json.dumps(dead))
     assert resolve_url(None) == DEFAULT_URL
 
 

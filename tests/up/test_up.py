@@ -38,7 +38,7 @@ def test_it_serves_heals_stops_and_goes_on_where_it_stopped(up, plyfleet, tmp_pa
             assert doubles(fleet)
     plyfleet.run("promote", "--model", "double", "0", "--label", "kept", "--redis", first.url)
     first.interrupt()
-    assert not (tmp_path / "plyfleet-data" / "address.json").exists()
+    assert not (tmp_path / "plyfleet-data" / "_address.json").exists()
 
     second = up("--model", DOUBLE, fake=fake)
     with second.client() as fleet:
@@ -53,7 +53,7 @@ def test_a_second_up_is_refused_and_a_killed_one_takes_its_children_along(up, tm
     second = up("--model", DOUBLE)
     assert second.process.wait() == 1
     assert f"error: another `plyfleet up` (pid {first.process.pid})" in second.log
-    assert json.loads((tmp_path / "plyfleet-data" / "address.json").read_text())["url"] == first.url
+    assert json.loads((tmp_path / "plyfleet-data" / "_address.json").read_text())["url"] == first.url
 
     family = first.family()
     assert set(first.pids()) < set(family)

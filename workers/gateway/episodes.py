@@ -43,7 +43,7 @@ def _read(body: bytes, kind: str, info: ModelInfo) -> tuple[Episode, Any]:
     parsed = parse_json(body, "the body") if kind == _JSON else parse_msgpack(body)
     document = as_object(parsed, "the body")
     if kind != _JSON and isinstance(document.get("actions"), dict):  # wire format 1's tensors
-        checked = decode_episode(body, info.signature, info.max_message_bytes)
+        checked = decode_episode(body, info.signature, info.limits.max_message_bytes)
         return Episode(*(getattr(checked, part.name) for part in fields(Episode))), checked.id
     return _from_lists(document, info), document.get("id")
 
