@@ -53,7 +53,9 @@ def test_a_second_up_is_refused_and_a_killed_one_takes_its_children_along(up, tm
     second = up("--model", DOUBLE)
     assert second.process.wait() == 1
     assert f"error: another `plyfleet up` (pid {first.process.pid})" in second.log
-    assert json.loads((tmp_path / "plyfleet-data" / "_address.json").read_text())["url"] == first.url
+    assert (
+        json.loads((tmp_path / "plyfleet-data" / "_address.json").read_text())["url"] == first.url
+    )
 
     family = first.family()
     assert set(first.pids()) < set(family)
