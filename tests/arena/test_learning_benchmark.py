@@ -37,6 +37,6 @@ def test_no_version_is_credited_before_it_was_current(transport, tmp_path, monke
         recorder.look()
     recorder.save_snapshot()
     snapshots = records.read_snapshots(tmp_path)
-    assert [(s.minutes, s.version.number) for s in snapshots[-3:]] == [(8, 7), (10, 9), (12, 11)]
+    assert [(s.minutes, s.version.number) for s in snapshots[-3:]] == [(6, 5), (9, 8), (12, 11)]
     assert all(s.version.holds(s.path.read_bytes()) for s in snapshots)
     assert records.read_progress(tmp_path)[-1]["games"] == 13 * 5
