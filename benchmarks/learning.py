@@ -22,13 +22,13 @@ from learning_chart import draw
 from learning_records import Snapshot, read_progress, read_snapshots, record
 
 from broker import FleetError
+from workers.arena.match import Match
+from workers.arena.score import Score, Tally
 from workers.games import Game, load_game
-from workers.models.files import export
+from workers.models.formats.files import export
+from workers.players.lineup import Lineup
+from workers.players.players import Player
 from workers.process.cores import available_cores
-from workers.selfplay.arena.lineup import Lineup
-from workers.selfplay.arena.match import Match
-from workers.selfplay.arena.players import Player
-from workers.selfplay.arena.score import Score, Tally
 
 EVERY_LINE = "every line of play"
 MILESTONE_GAMES = 2_000

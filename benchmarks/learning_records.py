@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from broker import BadRequest, FleetError, Unavailable
-from broker.catalog import Catalog, Version
-from broker.directory import Directory
-from broker.registry import Registry
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.catalog import Catalog, Version
+from broker.registry.directory import Directory
+from broker.registry.store import Registry
 
 _MOMENTS = (0, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)  # as shares of the run
 _LOOK_SECONDS = 1.0

@@ -19,13 +19,13 @@ from typing import Any
 import numpy as np
 
 from broker import Client
-from broker.registry import Registry
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.store import Registry
 from workers.games import BUILT_IN, load_game
 from workers.models.model import Model
-from workers.models.runtime import RuntimeOptions
-from workers.models.sources import open_source
-from workers.models.specs import parse_specs
+from workers.models.runtimes.options import RuntimeOptions
+from workers.models.sources.opening import open_source
+from workers.models.sources.specs import parse_specs
 from workers.process.patience import patiently
 from workers.process.server import choose_port
 

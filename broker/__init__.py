@@ -1,10 +1,11 @@
 """plyfleet's producer library. The names exported here are its public interface."""
 
-from broker.async_client import AsyncClient
-from broker.client import Client
-from broker.directory import ModelInfo
-from broker.episodes import Episode
-from broker.errors import (
+from broker.client.asynchronous import AsyncClient
+from broker.client.blocking import Client
+from broker.client.prediction import Prediction
+from broker.registry.directory import ModelInfo
+from broker.wire.episodes import Episode
+from broker.wire.errors import (
     BadRequest,
     FleetError,
     ModelError,
@@ -14,9 +15,8 @@ from broker.errors import (
     UnknownModel,
     UnknownVersion,
 )
-from broker.prediction import Prediction
-from broker.signature import TensorSpec
-from broker.tensors import Sparse
+from broker.wire.signature import TensorSpec
+from broker.wire.tensors import Sparse
 
 __all__ = [
     "AsyncClient",

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from broker import Client
-from broker.transport import Transport
+from broker.connection.transport import Transport
 from tests.support.processes import Commands
 from tests.support.servers import FakeServer, Server
 from tests.support.serving import FactorySource, Scale, ThreadWorker
@@ -21,7 +21,7 @@ def _own_environment(monkeypatch):
         if name.startswith("PLYFLEET_") and not name.startswith(("PLYFLEET_TEST", "PLYFLEET_REF")):
             monkeypatch.delenv(name)
     # A stall on a busy test machine must not turn a Timeout into "Redis does not answer".
-    monkeypatch.setattr("broker.lookup._DIAGNOSIS_SECONDS", 1.0)
+    monkeypatch.setattr("broker.client.lookup._DIAGNOSIS_SECONDS", 1.0)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from broker.signature import TensorSpec
+    from broker.wire.signature import TensorSpec
     from workers.games.game import Game
     from workers.models.model import Model
     from workers.training.algorithm import Algorithm
@@ -15,7 +15,7 @@ _HOMES = {
     "Algorithm": "workers.training.algorithm",
     "Game": "workers.games.game",
     "Model": "workers.models.model",
-    "TensorSpec": "broker.signature",
+    "TensorSpec": "broker.wire.signature",
 }
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.peers.settings import SETTINGS
-from workers.models.backend import load_tensorflow
-from workers.models.residual import Residual
-from workers.models.residual_keras import build_keras
-from workers.models.weights import set_weights
+from workers.models.formats.weights import set_weights
+from workers.models.resnet.residual import Residual
+from workers.models.resnet.residual_keras import build_keras
+from workers.models.runtimes.backend import load_tensorflow
 
 
 def load():

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.peers.settings import SETTINGS
-from broker.signature import Signature
-from workers.models.litert import LiteRTModel
+from broker.wire.signature import Signature
+from workers.models.runtimes.litert import LiteRTModel
 
 
 class Network:

@@ -29,8 +29,8 @@ from benchmarks.serving.swaps import swaps
 from benchmarks.serving.tables import render
 from benchmarks.serving.targets import judge
 from broker import FleetError
-from workers.commands.benchmark.crew import Crew
-from workers.models.runtime import RuntimeOptions
+from workers.bench.crew import Crew
+from workers.models.runtimes.options import RuntimeOptions
 from workers.process.cores import available_cores
 
 PARTS = {part.__name__: part for part in (compare, bare, swaps, growth, footprint, scale)}

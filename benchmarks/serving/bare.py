@@ -2,12 +2,12 @@
 
 from contextlib import closing
 
-from broker.registry import Registry
-from workers.commands.benchmark.measure import measure
-from workers.commands.benchmark.private import private_worker
-from workers.models.runtime import RuntimeOptions
-from workers.models.sources import open_source
-from workers.models.specs import parse_specs
+from broker.registry.store import Registry
+from workers.bench.measure import measure
+from workers.bench.private import private_worker
+from workers.models.runtimes.options import RuntimeOptions
+from workers.models.sources.opening import open_source
+from workers.models.sources.specs import parse_specs
 
 
 def bare(crew, options) -> dict:

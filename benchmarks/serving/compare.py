@@ -8,7 +8,7 @@ from statistics import median
 from benchmarks.serving.networks import Network
 from benchmarks.serving.runs import Figures, fresh_seeds, in_turn, medians, ratios, time_run
 from benchmarks.serving.servers import Server, Setting, start_fleet, start_peer
-from workers.commands.benchmark.crew import Crew
+from workers.bench.crew import Crew
 
 MODELS = {"tictactoe": "Tic-tac-toe", "tablut": "Tablut"}
 SERVERS = ("plyfleet", "gateway", "mosec", "litserve", "pipes", "fastapi")

@@ -13,8 +13,8 @@ from benchmarks.serving.runs import Figures, every, few_rounds, medians
 from benchmarks.serving.servers import ROOT
 from benchmarks.serving.usage import GONE, family, peak_mb
 from broker import Client, Unavailable
-from broker.registry import Registry
-from workers.commands.benchmark.private import private_fleet
+from broker.registry.store import Registry
+from workers.bench.private import private_fleet
 
 _VERSIONS = 6  # enough to fill a worker's shelf
 

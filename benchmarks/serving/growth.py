@@ -22,13 +22,13 @@ from benchmarks.serving.runs import (
 )
 from benchmarks.serving.servers import start_fleet
 from broker import Episode, Sparse
-from broker.directory import Directory
-from broker.episodes import decode_episode, encode_episode
-from workers.commands.benchmark.crew import Crew
-from workers.commands.benchmark.load import Load
-from workers.commands.benchmark.reference import Verifier, enough_requests
+from broker.registry.directory import Directory
+from broker.wire.episodes import decode_episode, encode_episode
+from workers.bench.crew import Crew
+from workers.bench.load import Load
+from workers.bench.reference import Verifier, enough_requests
 from workers.games import load_game
-from workers.models.residual import Residual
+from workers.models.resnet.residual import Residual
 from workers.training.augment import Symmetries
 from workers.training.replay import Arrival, ReplayLimits, ReplayStore
 from workers.training.window import Window

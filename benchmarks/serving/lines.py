@@ -11,7 +11,7 @@ from multiprocessing.connection import Client as connect_pipe
 import numpy as np
 import orjson
 
-from workers.commands.benchmark.load import Load
+from workers.bench.load import Load
 
 HOST = "127.0.0.1"
 _PATIENCE = 120  # seconds

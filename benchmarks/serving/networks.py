@@ -2,14 +2,14 @@
 
 from functools import cached_property
 
-from workers.commands.benchmark.load import Load
-from workers.commands.benchmark.reference import Verifier, bare_rate, best_batch, enough_requests
+from workers.bench.load import Load
+from workers.bench.reference import Verifier, bare_rate, best_batch, enough_requests
 from workers.games import load_game
-from workers.models.litert import LiteRTModel
-from workers.models.residual import Residual
-from workers.models.residual_litert import build_litert
-from workers.models.runtime import RuntimeOptions
-from workers.models.weights import unpack
+from workers.models.formats.weights import unpack
+from workers.models.resnet.residual import Residual
+from workers.models.resnet.residual_litert import build_litert
+from workers.models.runtimes.litert import LiteRTModel
+from workers.models.runtimes.options import RuntimeOptions
 
 LEVELS = 8  # 2**54 tic-tac-toe inputs, where two levels would repeat within a second
 

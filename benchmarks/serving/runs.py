@@ -10,9 +10,9 @@ from statistics import median
 
 from benchmarks.serving.servers import Server
 from benchmarks.serving.usage import Meter
-from workers.commands.benchmark.crew import Crew
-from workers.commands.benchmark.load import Load, Run, summarise
-from workers.commands.benchmark.reference import Verifier
+from workers.bench.crew import Crew
+from workers.bench.load import Load, Run, summarise
+from workers.bench.reference import Verifier
 
 Figures = dict[str, float]
 _seeds = itertools.count(1)

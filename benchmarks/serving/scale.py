@@ -7,8 +7,8 @@ from benchmarks.serving import sleeper
 from benchmarks.serving.networks import LEVELS, Network
 from benchmarks.serving.runs import Figures, checked_run, few_rounds, medians
 from benchmarks.serving.servers import start_fleet
-from workers.commands.benchmark.load import Load
-from workers.commands.benchmark.reference import Verifier, enough_requests
+from workers.bench.load import Load
+from workers.bench.reference import Verifier, enough_requests
 
 _WORKERS, _ROWS = (1, 2, 4, 8), 64
 _BATCHES_IN_FLIGHT = 3  # for each worker: one computing, one read ahead, and one on its way

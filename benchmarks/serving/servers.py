@@ -16,8 +16,8 @@ from benchmarks.serving.lines import HOST, HttpLine, InferenceProtocolBody, Json
 from benchmarks.serving.networks import Network
 from benchmarks.serving.usage import check_loopback, family
 from broker import Unavailable
-from workers.commands.benchmark.client import FleetLine, Line
-from workers.commands.benchmark.private import PrivateFleet, private_fleet
+from workers.bench.client import FleetLine, Line
+from workers.bench.private import PrivateFleet, private_fleet
 from workers.process.server import choose_port
 from workers.process.supervisor import Program, Supervisor
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from broker.signature import Signature
+from broker.wire.signature import Signature
 from workers import Model, TensorSpec
 
 SPEC, AWAKE_SPEC = (f"{n.lower()}={Path(__file__).resolve()}:{n}" for n in ("Sleeper", "Awake"))

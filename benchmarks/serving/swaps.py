@@ -17,7 +17,7 @@ from benchmarks.serving.runs import (
 )
 from benchmarks.serving.servers import start_fleet
 from broker import ModelError
-from broker.registry import Registry
+from broker.registry.store import Registry
 
 PERIOD = 2.0  # seconds
 _PERIODS_A_SECOND = 5  # of --seconds: a run here must hold several swaps

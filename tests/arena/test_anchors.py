@@ -7,9 +7,9 @@ import pytest
 
 from broker import BadRequest
 from workers.games import Game, load_game
-from workers.selfplay.arena.alphabeta import best_move, deepen
-from workers.selfplay.arena.alphabeta_kernel import WIN
-from workers.selfplay.arena.players import find_anchor
+from workers.players.alphabeta import best_move, deepen
+from workers.players.alphabeta_kernel import WIN
+from workers.players.players import find_anchor
 
 
 class Plain(Game):

@@ -12,18 +12,18 @@ import pytest
 from typer.testing import CliRunner
 
 from broker import ModelError, Overloaded, TensorSpec
-from broker.directory import Directory
-from broker.registry import Registry
+from broker.registry.directory import Directory
+from broker.registry.store import Registry
 from cli import app
 from tests.support.serving import manifest_of
 from tests.support.waiting import wait_until
+from workers.arena.court import Interrupted
+from workers.arena.gate import Gate
+from workers.arena.loop import CANDIDATE_LABEL, Arena, ArenaSettings
 from workers.games import load_game
 from workers.models.model import Model
-from workers.models.residual import Residual
-from workers.selfplay.arena.court import Interrupted
-from workers.selfplay.arena.gate import Gate
-from workers.selfplay.arena.lineup import Lineup
-from workers.selfplay.arena.loop import CANDIDATE_LABEL, Arena, ArenaSettings
+from workers.models.resnet.residual import Residual
+from workers.players.lineup import Lineup
 from workers.training.folder import ModelFolder
 
 GAME = load_game("tictactoe")

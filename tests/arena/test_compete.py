@@ -16,8 +16,8 @@ from workers.bridges.competitor import Competitor
 from workers.bridges.referee import Referee
 from workers.games import load_game
 from workers.models.model import Model
-from workers.selfplay.arena.lineup import Lineup
-from workers.selfplay.arena.players import NetworkPlayer, find_anchor
+from workers.players.lineup import Lineup
+from workers.players.players import NetworkPlayer, find_anchor
 
 GAME = load_game("tablut")
 CELLS = {".": "EMPTY", "W": "WHITE", "B": "BLACK", "K": "KING"}

@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from broker import FleetError
-from workers.selfplay.arena.lineup import Lineup
+from workers.players.lineup import Lineup
 
 
 @pytest.fixture(autouse=True)

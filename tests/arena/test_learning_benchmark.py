@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from broker.presence import Heartbeat
-from broker.registry import Registry
+from broker.registry.presence import Heartbeat
+from broker.registry.store import Registry
 from tests.support.serving import Scale, manifest_of
 from workers.games import load_game
-from workers.selfplay.arena.players import find_anchor
+from workers.players.players import find_anchor
 
 
 @pytest.fixture(autouse=True)

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from broker import BadRequest
+from workers.arena.match import Match
+from workers.arena.openings import openings, usual_length
+from workers.arena.score import Score, Tally
 from workers.games import load_game
-from workers.selfplay.arena.alphabeta import best_move
-from workers.selfplay.arena.match import Match
-from workers.selfplay.arena.openings import openings, usual_length
-from workers.selfplay.arena.players import NetworkPlayer, find_anchor
-from workers.selfplay.arena.score import Score, Tally
-from workers.selfplay.evaluation import Evaluation
+from workers.players.alphabeta import best_move
+from workers.players.players import NetworkPlayer, find_anchor
+from workers.search.evaluation import Evaluation
 
 RANDOM = find_anchor("random")
 

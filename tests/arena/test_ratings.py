@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from broker import FleetError
+from workers.arena import ledger as ledger_module
+from workers.arena import schedule
+from workers.arena.allowance import Allowance
+from workers.arena.elo import Pairing, expected_score, fit
+from workers.arena.gate import Gate
+from workers.arena.ledger import Entrant, Ledger
+from workers.arena.score import Score, Tally
 from workers.games import load_game
-from workers.selfplay.arena import ledger as ledger_module
-from workers.selfplay.arena import schedule
-from workers.selfplay.arena.allowance import Allowance
-from workers.selfplay.arena.elo import Pairing, expected_score, fit
-from workers.selfplay.arena.gate import Gate
-from workers.selfplay.arena.ledger import Entrant, Ledger
-from workers.selfplay.arena.score import Score, Tally
 
 GAME = load_game("tictactoe")
 

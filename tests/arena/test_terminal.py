@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from broker import BadRequest
+from workers.arena.terminal import find_side, play_person
 from workers.games import load_game
-from workers.selfplay.arena.terminal import find_side, play_person
 
 
 class FirstMove:

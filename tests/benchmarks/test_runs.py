@@ -14,9 +14,9 @@ import pytest
 from benchmarks.serving import sleeper
 from broker import ModelError
 from tests.support.serving import Scale
-from workers.commands.benchmark.client import FleetLine, run_client
-from workers.commands.benchmark.load import Load
-from workers.commands.benchmark.reference import Verifier
+from workers.bench.client import FleetLine, run_client
+from workers.bench.load import Load
+from workers.bench.reference import Verifier
 
 LOAD = Load(sleeper.SIGNATURE, rows=3, requests=20, seconds=60, levels=8)
 

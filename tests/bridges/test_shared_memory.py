@@ -14,7 +14,7 @@ import posix_ipc
 import pytest
 
 from broker import BadRequest, TensorSpec
-from broker.signature import Signature
+from broker.wire.signature import Signature
 from tests.support.waiting import wait_until
 from workers.bridges import shared_memory
 from workers.bridges.shared_memory import Bridge, Layout

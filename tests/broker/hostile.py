@@ -7,10 +7,10 @@ import msgpack
 import numpy as np
 
 from broker import BadRequest, Episode, TensorSpec
-from broker.episodes import decode_episode, encode_episode
-from broker.messages import encode_error, find_address, open_envelope, read_request
-from broker.plain import PlainCodec
-from broker.signature import Signature
+from broker.queues.plain import PlainCodec
+from broker.wire.episodes import decode_episode, encode_episode
+from broker.wire.messages import encode_error, find_address, open_envelope, read_request
+from broker.wire.signature import Signature
 from tests.support.wire import tensor
 
 SIGNATURE = Signature(

@@ -3,7 +3,13 @@ import json
 import pytest
 
 from broker import BadRequest
-from broker.addresses import DEFAULT_URL, forget_address, parse_address, record_address, resolve_url
+from broker.connection.addresses import (
+    DEFAULT_URL,
+    forget_address,
+    parse_address,
+    record_address,
+    resolve_url,
+)
 
 
 def test_the_url_is_the_argument_else_the_variable_else_a_running_up(tmp_path, monkeypatch):

@@ -18,8 +18,8 @@ from broker import (
     UnknownModel,
     UnknownVersion,
 )
-from broker.registry import Registry
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.store import Registry
 from tests.support.servers import free_port, on_both_servers
 from tests.support.serving import FactorySource, Scale, ThreadWorker, manifest_of
 from tests.support.waiting import wait_until

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from broker import BadRequest, Episode, Sparse, TensorSpec
-from broker.convert import as_dtype
-from broker.episodes import decode_episode, encode_episode
-from broker.messages import MAX_ITEMS, find_address, unpack
-from broker.signature import Signature
-from broker.tensors import NUMERIC, decode_tensor, encode_tensor
+from broker.wire.convert import as_dtype
+from broker.wire.episodes import decode_episode, encode_episode
+from broker.wire.messages import MAX_ITEMS, find_address, unpack
+from broker.wire.signature import Signature
+from broker.wire.tensors import NUMERIC, decode_tensor, encode_tensor
 from tests.broker.hostile import SEEDS, SIGNATURE, decode_either, decode_request, mutate
 
 any_arrays = arrays.arrays(

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from broker import Episode, TensorSpec, UnknownVersion
-from broker.calls import Call, open_reply
-from broker.directory import Limits, ModelInfo
-from broker.episodes import decode_episode, encode_episode
-from broker.messages import Address, encode_error, encode_reply
-from broker.signature import Signature
+from broker.client.calls import Call, open_reply
+from broker.registry.directory import Limits, ModelInfo
+from broker.wire.episodes import decode_episode, encode_episode
+from broker.wire.messages import Address, encode_error, encode_reply
+from broker.wire.signature import Signature
 from tests.broker.hostile import decode_request
 
 LIMIT = 1 << 20

@@ -18,15 +18,14 @@ from broker import (
     Overloaded,
     TensorSpec,
     UnknownVersion,
-    direct,
-    merging,
 )
-from broker.directory import Limits
-from broker.messages import encode_reply
-from broker.plain import PlainCodec, request_form
-from broker.registry import Registry
-from broker.routine import Routine
-from broker.signature import Signature
+from broker.client import direct, merging
+from broker.client.routine import Routine
+from broker.queues.plain import PlainCodec, request_form
+from broker.registry.directory import Limits
+from broker.registry.store import Registry
+from broker.wire.messages import encode_reply
+from broker.wire.signature import Signature
 from tests.broker.hostile import PLAIN, SEEDS, decode_plainly, mutate
 from tests.support import wire
 from tests.support.serving import Scale, manifest_of

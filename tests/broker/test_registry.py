@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from broker import BadRequest, TensorSpec, Unavailable, UnknownModel, UnknownVersion
-from broker.catalog import KEEP_NEWEST
-from broker.episode_queue import MAX_DEAD_LETTERS, EpisodeQueue, dead_letters
-from broker.lease import Lease, LeaseLost
-from broker.registry import CHUNK_BYTES, Registry
-from broker.signature import Signature
+from broker.queues.episodes import MAX_DEAD_LETTERS, EpisodeQueue, dead_letters
+from broker.registry.catalog import KEEP_NEWEST
+from broker.registry.lease import Lease, LeaseLost
+from broker.registry.store import CHUNK_BYTES, Registry
+from broker.wire.signature import Signature
 from tests.support.servers import on_both_servers
 from tests.support.serving import Scale, manifest_of
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from broker.registry import Registry
+from broker.registry.store import Registry
 from tests.support.doubler import start_worker
 from tests.support.proxy import Proxy
 from workers.training.collector import Collector

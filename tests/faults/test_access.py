@@ -12,8 +12,8 @@ import pytest
 import redis
 
 from broker import Client, FleetError, Unavailable
-from broker.registry import Registry
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.store import Registry
 from tests.support.doubler import episode, start_worker
 from tests.support.servers import Server, free_port
 from tests.support.serving import Scale, manifest_of

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from broker.registry import Registry
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.store import Registry
 from tests.support.doubler import episode, start_worker
 from tests.support.proxy import Proxy
 from tests.support.serving import Scale, manifest_of

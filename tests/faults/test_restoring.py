@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from broker.registry import Registry
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.store import Registry
 from tests.support.serving import FactorySource, Scale, ThreadWorker, manifest_of
 from tests.support.waiting import wait_until
 from workers.training.folder import ModelFolder

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from broker import FleetError
-from broker.registry import Registry
+from broker.registry.store import Registry
 from tests.support.waiting import wait_until
 
 MODEL = "tictactoe"

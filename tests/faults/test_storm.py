@@ -16,16 +16,16 @@ import numpy as np
 import pytest
 
 from broker import Client, FleetError
-from broker.registry import Registry
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.store import Registry
 from tests.support.processes import Process
 from tests.support.proxy import Proxy
 from tests.support.servers import Server
 from tests.support.storm import Storm
 from tests.support.storm_client import MODEL, TIMEOUT
 from tests.support.waiting import wait_until
-from workers.models.graphs import build_graph
-from workers.models.weights import set_weights
+from workers.models.formats.graphs import build_graph
+from workers.models.formats.weights import set_weights
 from workers.training.folder import ModelFolder
 
 SEED = int(os.environ.get("PLYFLEET_TEST_SEED", 0))

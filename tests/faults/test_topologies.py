@@ -5,8 +5,8 @@ import time
 import pytest
 
 from broker import Client, Unavailable
-from broker.registry import Registry
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.store import Registry
 from tests.support.doubler import episode, start_worker
 from tests.support.serving import FactorySource, Scale, ThreadWorker, manifest_of
 from tests.support.topologies import Cluster, Replicated, slot_of

@@ -6,15 +6,15 @@ import re
 import pytest
 import requests
 
-from broker.registry import Registry
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.store import Registry
 from tests.gateway.models import Wild
 from tests.gateway.players import CONNECT_FOUR, players
 from tests.support.processes import Commands
 from tests.support.servers import Server
 from tests.support.serving import FactorySource, Scale, ThreadWorker, manifest_of
-from workers.models.sources import open_source
-from workers.models.specs import parse_specs
+from workers.models.sources.opening import open_source
+from workers.models.sources.specs import parse_specs
 
 CLASSES = ("Echo", "Mirror", "Player", "Running", "Shout")
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from broker import TensorSpec
-from broker.tensors import NUMERIC
+from broker.wire.tensors import NUMERIC
 from workers.models.model import Model
 
 

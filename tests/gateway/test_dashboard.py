@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from broker import Client, ModelError
-from broker.directory import Directory
-from broker.presence import Heartbeat
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.directory import Directory
+from broker.registry.presence import Heartbeat
 from tests.support.serving import FactorySource, Scale
 from tests.support.waiting import wait_until
 

@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from broker import Client, Episode
-from broker.episode_queue import EpisodeQueue
-from broker.episodes import decode_episode, encode_episode
-from broker.lease import Lease
-from broker.signature import Signature
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.queues.episodes import EpisodeQueue
+from broker.registry.lease import Lease
+from broker.wire.episodes import decode_episode, encode_episode
+from broker.wire.signature import Signature
 from tests.gateway.models import Player
 
 SIGNATURE = Signature(Player.inputs, Player.outputs)

@@ -8,7 +8,7 @@ import pytest
 import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from broker.tensors import NUMERIC
+from broker.wire.tensors import NUMERIC
 
 X = np.arange(8, dtype="float32").reshape(2, 4)
 INFER = "/v2/models/scale/infer"

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from broker import ModelError
-from broker.directory import Limits
+from broker.registry.directory import Limits
 from cli import app
 from tests.support.serving import FactorySource, Scale
 from tests.support.waiting import wait_until

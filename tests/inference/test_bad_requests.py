@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from broker import BadRequest, Episode, Sparse
-from broker.directory import Limits
+from broker.registry.directory import Limits
 from tests.support import wire
 from tests.support.waiting import wait_until
 

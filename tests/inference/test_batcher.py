@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from broker.messages import Address, Request
-from broker.request_queue import SUSPECT_DELIVERY, Delivery
+from broker.queues.requests import SUSPECT_DELIVERY, Delivery
+from broker.wire.messages import Address, Request
 from workers.inference.batcher import LONG_RUN, LOW_TURN, Batcher
 from workers.inference.jobs import Job
 from workers.inference.pace import Pace

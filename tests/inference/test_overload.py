@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from broker import AsyncClient, Episode, Overloaded, Timeout
-from broker.directory import Limits
+from broker.registry.directory import Limits
 from tests.support import wire
 from tests.support.serving import Scale
 from tests.support.waiting import wait_until

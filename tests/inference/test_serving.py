@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from broker import ModelError, TensorSpec
-from broker.registry import Registry
+from broker.registry.store import Registry
 from tests.support import wire
 from tests.support.servers import on_both_servers
 from tests.support.serving import FactorySource, Scale, manifest_of

@@ -8,12 +8,12 @@ import psutil
 import pytest
 
 from broker import AsyncClient
-from broker.registry import Registry
+from broker.registry.store import Registry
 from tests.support import wire
 from tests.support.waiting import wait_until
-from workers.models.sources import open_source
-from workers.models.specs import ModelSpec
-from workers.models.weights import weights_of
+from workers.models.formats.weights import weights_of
+from workers.models.sources.opening import open_source
+from workers.models.sources.specs import ModelSpec
 
 SWAPS, REQUESTS_A_SWAP, ABANDONED = 200, 5000, 250
 BOARD = np.zeros((2, 3, 3), np.uint8)

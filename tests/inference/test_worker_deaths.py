@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from broker import ModelError
-from broker.request_queue import SUSPECT_DELIVERY, RequestQueue
+from broker.queues.requests import SUSPECT_DELIVERY, RequestQueue
 from tests.inference.fragile import DIE
 from tests.support.waiting import wait_until
 

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from broker.keys import DEFAULT_NAMESPACE, Keys
+from broker.wire.keys import DEFAULT_NAMESPACE, Keys
 from tests.k8s import image
 from tests.k8s.rendering import OVERLAYS, PASSWORD, Overlay
 

@@ -10,7 +10,7 @@ import redis
 from prometheus_client.parser import text_string_to_metric_families
 
 from broker import Client
-from broker.keys import WORKER_GROUP
+from broker.wire.keys import WORKER_GROUP
 from tests.k8s.node import Node, eventually, http
 from tests.k8s.rendering import PASSWORD, TOKEN, Overlay
 from tests.models.builders import scaling_onnx

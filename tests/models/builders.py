@@ -3,11 +3,11 @@
 import numpy as np
 import onnx
 
-from broker.catalog import Version
-from workers.models import graphs
-from workers.models.backend import load_keras
+from broker.registry.catalog import Version
+from workers.models.formats import graphs
+from workers.models.formats.weights import pack, unpack
+from workers.models.runtimes.backend import load_keras
 from workers.models.samples import sample_batch
-from workers.models.weights import pack, unpack
 
 
 def version_of(manifest, weights):

@@ -2,11 +2,11 @@ from dataclasses import fields
 
 import pytest
 
-from broker.registry import Registry
-from workers.models.converter import CONVERTER
-from workers.models.runtime import RuntimeOptions
-from workers.models.sources import open_source
-from workers.models.specs import ModelSpec
+from broker.registry.store import Registry
+from workers.models.runtimes.converter import CONVERTER
+from workers.models.runtimes.options import RuntimeOptions
+from workers.models.sources.opening import open_source
+from workers.models.sources.specs import ModelSpec
 
 
 @pytest.fixture(scope="session")

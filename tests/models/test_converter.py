@@ -5,21 +5,21 @@ import sys
 
 import pytest
 
-from broker.errors import ModelError
+from broker.wire.errors import ModelError
 from tests.models.builders import load_current, saved, trained
 from tests.support.processes import is_running
 from tests.support.waiting import wait_until
-from workers.models import conversion, converter
-from workers.models.backend import load_keras
-from workers.models.converter import CONVERTER
-from workers.models.files import read_model_file
+from workers.models.formats.files import read_model_file
+from workers.models.runtimes import conversion, converter
+from workers.models.runtimes.backend import load_keras
+from workers.models.runtimes.converter import CONVERTER
 
 PARENT = """
 import sys
-from broker.catalog import Version
-from workers.models.converter import CONVERTER
-from workers.models.sources import open_source
-from workers.models.specs import ModelSpec
+from broker.registry.catalog import Version
+from workers.models.runtimes.converter import CONVERTER
+from workers.models.sources.opening import open_source
+from workers.models.sources.specs import ModelSpec
 
 source = open_source(ModelSpec("net", sys.argv[1]))
 manifest, weights = source._describe()

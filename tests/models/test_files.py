@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from broker.errors import BadRequest
+from broker.wire.errors import BadRequest
 from tests.models.builders import (
     assert_like_keras,
     saved,
@@ -18,10 +18,10 @@ from tests.models.builders import (
     version_of,
 )
 from workers.games import load_game
-from workers.models.backend import load_keras
-from workers.models.exported import load_exported
-from workers.models.files import export, read_model_file
-from workers.models.residual import Residual
+from workers.models.formats.exported import load_exported
+from workers.models.formats.files import export, read_model_file
+from workers.models.resnet.residual import Residual
+from workers.models.runtimes.backend import load_keras
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def test_a_tflite_file_runs_with_only_litert(source, tablut, tmp_path):
     program = f"""
 import sys
 sys.modules.update(dict.fromkeys(["tensorflow", "keras", "safetensors"]))
-from workers.models.exported import load_exported
+from workers.models.formats.exported import load_exported
 model, game = load_exported({str(path)!r})
 print(game, model.inputs["board"].shape)
 """

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from broker.errors import BadRequest, ModelError
-from broker.signature import TensorSpec
+from broker.wire.errors import BadRequest, ModelError
+from broker.wire.signature import TensorSpec
 from tests.models.builders import assert_like_keras, load_current, saved, unnamed_network
-from workers.models.backend import load_keras
-from workers.models.files import read_model_file
+from workers.models.formats.files import read_model_file
+from workers.models.runtimes.backend import load_keras
 
 
 @pytest.fixture(scope="module")

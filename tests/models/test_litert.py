@@ -7,18 +7,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from broker.errors import BadRequest, ModelError
+from broker.wire.errors import BadRequest, ModelError
 from tests.models.builders import assert_like_keras, trained, version_of
 from workers.games import load_game
-from workers.models import litert, residual_litert
-from workers.models.exported import load_saved
-from workers.models.files import export
-from workers.models.litert import Plan
-from workers.models.residual import Residual
-from workers.models.residual_numpy import forward
+from workers.models.formats.exported import load_saved
+from workers.models.formats.files import export
+from workers.models.formats.weights import unpack
+from workers.models.resnet import residual_litert
+from workers.models.resnet.residual import Residual
+from workers.models.resnet.residual_numpy import forward
+from workers.models.runtimes import litert
+from workers.models.runtimes.litert import Plan
+from workers.models.runtimes.verified import load_residual
 from workers.models.samples import sample_batch
-from workers.models.verified import load_residual
-from workers.models.weights import unpack
 
 NETWORK = replace(Residual.for_game(load_game("tictactoe")), blocks=1, filters=8)
 WEIGHTS = trained(NETWORK.seed(0), 1)
@@ -28,11 +29,11 @@ SIZES = (1, 2, 4, 8, 16)
 WORKER = """
 import sys
 import psutil
-from broker.catalog import Version
+from broker.registry.catalog import Version
 from workers.inference.worker import Worker
-from workers.models.residual import Residual
-from workers.models.sources import open_source
-from workers.models.specs import ModelSpec
+from workers.models.resnet.residual import Residual
+from workers.models.sources.opening import open_source
+from workers.models.sources.specs import ModelSpec
 
 source = open_source(ModelSpec("tablut"))
 network = Residual.for_game(source.game)

@@ -10,13 +10,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from broker.errors import BadRequest, ModelError
+from broker.wire.errors import BadRequest, ModelError
 from tests.models.builders import load_current, scaling_class, scaling_onnx, version_of
 from workers import Model, TensorSpec
-from workers.models.checked import CheckedModel, declared_signature
-from workers.models.files import read_model_file
-from workers.models.hub import HubAddress
-from workers.models.onnx import describe_onnx
+from workers.models.formats.files import read_model_file
+from workers.models.runtimes.checked import CheckedModel, declared_signature
+from workers.models.runtimes.onnx import describe_onnx
+from workers.models.sources.hub import HubAddress
 
 ONES = {"x": np.ones((2, 3), np.float32)}
 
@@ -170,7 +170,7 @@ class PrivateHub(BaseHTTPRequestHandler):
 
 def test_the_hub_is_sent_the_token(tmp_path):
     program = (
-        "from workers.models.hub import HubAddress, download;"
+        "from workers.models.sources.hub import HubAddress, download;"
         "print(download(HubAddress.parse('hf://owner/private/model.keras')).read_text())"
     )
     with ThreadingHTTPServer(("127.0.0.1", 0), PrivateHub) as hub:

@@ -7,16 +7,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from broker.errors import BadRequest, ModelError, UnknownModel
+from broker.wire.errors import BadRequest, ModelError, UnknownModel
 from tests.models.builders import assert_like_keras, load_current, trained, version_of
 from tests.support.waiting import wait_until
 from workers.games import load_game
-from workers.models.residual import Residual, _slides
-from workers.models.residual_keras import build_keras
-from workers.models.residual_numpy import forward
+from workers.models.formats.weights import pack, set_weights, shapes_of, unpack, weights_of
+from workers.models.resnet.residual import Residual, _slides
+from workers.models.resnet.residual_keras import build_keras
+from workers.models.resnet.residual_numpy import forward
+from workers.models.runtimes.traced import TracedGraph, padded_sizes
 from workers.models.samples import sample_batch
-from workers.models.traced import TracedGraph, padded_sizes
-from workers.models.weights import pack, set_weights, shapes_of, unpack, weights_of
 
 CONNECT_FOUR = "examples/connect_four.py:ConnectFour"
 

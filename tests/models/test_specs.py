@@ -7,11 +7,11 @@ import sys
 import pytest
 import typer
 
-from broker.errors import BadRequest
+from broker.wire.errors import BadRequest
 from cli import app
-from workers.models import backend
-from workers.models.runtime import RuntimeOptions
-from workers.models.specs import parse_specs
+from workers.models.runtimes import backend
+from workers.models.runtimes.options import RuntimeOptions
+from workers.models.sources.specs import parse_specs
 
 
 def test_options_go_to_the_models_that_can_use_them():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from broker import Client, ModelError
-from broker.registry import Registry
+from broker.registry.store import Registry
 from tests.support.probes import Probes
 from tests.support.serving import Scale, manifest_of
 from tests.support.waiting import wait_until

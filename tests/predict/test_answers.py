@@ -10,17 +10,17 @@ import pytest
 from typer.testing import CliRunner
 
 from broker import TensorSpec
-from broker.directory import Limits
-from broker.registry import Registry
+from broker.registry.directory import Limits
+from broker.registry.store import Registry
 from cli import app
 from tests.support.serving import FactorySource, Scale, manifest_of
 from tests.support.waiting import wait_until
-from workers.commands.rows import progress
-from workers.commands.rows.records import Rows
-from workers.commands.rows.sending import Sender
 from workers.models.model import Model
-from workers.models.sources import open_source
-from workers.models.specs import parse_specs
+from workers.models.sources.opening import open_source
+from workers.models.sources.specs import parse_specs
+from workers.predict import progress
+from workers.predict.records import Rows
+from workers.predict.sending import Sender
 
 X = np.arange(1200, dtype=np.float32).reshape(-1, 4) / 10
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from broker import BadRequest, TensorSpec
-from workers.commands.rows import json_rows
-from workers.commands.rows.reading import Hints, read_rows
+from workers.predict import json_rows
+from workers.predict.reading import Hints, read_rows
 
 X = {"x": TensorSpec("float32", (4,))}
 BOARD = {"board": TensorSpec("uint8", (2, 1, 3))}

@@ -1,7 +1,7 @@
 from itertools import pairwise
 
-from broker.directory import Directory
-from broker.registry import Registry
+from broker.registry.directory import Directory
+from broker.registry.store import Registry
 from tests.support.serving import Scale, manifest_of
 from workers.report import losses
 from workers.report.losses import post_losses, read_losses

@@ -2,11 +2,11 @@ import json
 from dataclasses import replace
 
 from broker import ModelError
-from broker.directory import Directory
-from broker.episode_queue import EpisodeQueue
-from broker.lease import Lease
-from broker.presence import Heartbeat
-from broker.registry import Registry
+from broker.queues.episodes import EpisodeQueue
+from broker.registry.directory import Directory
+from broker.registry.lease import Lease
+from broker.registry.presence import Heartbeat
+from broker.registry.store import Registry
 from tests.support.servers import on_both_servers
 from tests.support.serving import FactorySource, Scale, manifest_of
 from tests.support.waiting import wait_until

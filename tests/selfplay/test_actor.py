@@ -8,21 +8,21 @@ import numpy as np
 import pytest
 
 from broker import BadRequest, Client, TensorSpec
-from broker.directory import Limits
-from broker.episodes import decode_episode
-from broker.presence import Heartbeat
-from broker.registry import Registry
+from broker.registry.directory import Limits
+from broker.registry.presence import Heartbeat
+from broker.registry.store import Registry
+from broker.wire.episodes import decode_episode
 from tests.support.serving import manifest_of
 from tests.support.waiting import wait_until
 from workers import Model
 from workers.games import load_game
+from workers.players.local import LocalNetwork
+from workers.players.remote import RemoteNetwork
+from workers.search.evaluation import Leaves
+from workers.search.search import Choice
 from workers.selfplay.actor import Actor
-from workers.selfplay.arena.local import LocalNetwork
-from workers.selfplay.evaluation import Leaves
 from workers.selfplay.guidance import past_opponent
 from workers.selfplay.hall import Plan
-from workers.selfplay.remote import RemoteNetwork
-from workers.selfplay.search import Choice
 from workers.selfplay.table import Table
 
 TICTACTOE = load_game("tictactoe")

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 from broker import TensorSpec
-from broker.registry import Registry
+from broker.registry.store import Registry
 from tests.support.serving import manifest_of
 from workers import Model
 from workers.games import load_game
-from workers.models.residual import Residual
+from workers.models.resnet.residual import Residual
+from workers.players.remote import RemoteNetwork
+from workers.search.evaluation import Leaves
 from workers.selfplay.actor import Actor
-from workers.selfplay.evaluation import Leaves
 from workers.selfplay.hall import Plan
 from workers.selfplay.memo import Memo
-from workers.selfplay.remote import RemoteNetwork
 
 GAME = load_game("tictactoe")
 

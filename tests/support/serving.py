@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from broker import TensorSpec
-from broker.catalog import Manifest
-from broker.directory import Directory
-from broker.signature import Signature
+from broker.registry.catalog import Manifest
+from broker.registry.directory import Directory
+from broker.wire.signature import Signature
 from tests.support.waiting import wait_until
 from workers.inference.lane import Settings
 from workers.inference.worker import Worker
 from workers.models.model import Model
-from workers.models.runtime import RuntimeOptions
-from workers.models.source import Source
-from workers.models.specs import ModelSpec
+from workers.models.runtimes.options import RuntimeOptions
+from workers.models.sources.source import Source
+from workers.models.sources.specs import ModelSpec
 
 
 class Scale(Model):

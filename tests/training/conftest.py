@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from broker.registry import Registry
+from broker.registry.store import Registry
 from tests.training.rig import MODEL, Rig, save_tiny_network
 
 

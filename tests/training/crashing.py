@@ -3,8 +3,8 @@
 import os
 import signal
 
-from broker.episode_queue import EpisodeQueue
-from broker.registry import Registry
+from broker.queues.episodes import EpisodeQueue
+from broker.registry.store import Registry
 from workers.training.alphazero import AlphaZero
 from workers.training.checkpoint import Checkpoint
 from workers.training.learner import Learner

@@ -7,10 +7,10 @@ import numpy as np
 
 from broker import Episode
 from workers.games import load_game
-from workers.models.backend import load_keras
-from workers.models.runtime import RuntimeOptions
-from workers.models.sources import open_source
-from workers.models.specs import ModelSpec
+from workers.models.runtimes.backend import load_keras
+from workers.models.runtimes.options import RuntimeOptions
+from workers.models.sources.opening import open_source
+from workers.models.sources.specs import ModelSpec
 from workers.training.algorithm import load_algorithm
 from workers.training.checkpoint import Checkpoint
 from workers.training.folder import ModelFolder

@@ -9,11 +9,11 @@ import time
 
 import pytest
 
-from broker.episodes import encode_episode
+from broker.wire.episodes import encode_episode
 from tests.support.waiting import wait_until
 from tests.training import crashing
 from tests.training.rig import MODEL, push, scripted, stored_ids
-from workers.models.files import read_model_file
+from workers.models.formats.files import read_model_file
 from workers.training.checkpoint import Checkpoint
 from workers.training.folder import ModelFolder
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from broker.errors import Unavailable
+from broker.wire.errors import Unavailable
 from workers.training import checkpoint
 from workers.training.checkpoint import Checkpoint, Progress
 from workers.training.scalars import ScalarLog

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from broker import BadRequest, TensorSpec
-from broker.catalog import Manifest
-from broker.signature import Signature
+from broker.registry.catalog import Manifest
+from broker.wire.signature import Signature
 from tests.training.rig import MODEL
 from workers.training.folder import ModelFolder
 

@@ -9,7 +9,7 @@ import pytest
 from broker import Episode
 from tests.training.rig import MODEL, play, push, scripted
 from workers.games import load_game
-from workers.models.backend import load_keras
+from workers.models.runtimes.backend import load_keras
 
 GAME = load_game("tictactoe")
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.errors import Unavailable
+from broker.wire.errors import Unavailable
 from workers.training.replay import Arrival, ReplayLimits, ReplayStore
 
 

@@ -8,14 +8,14 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from broker import BadRequest, ModelError, Unavailable
-from broker.directory import Directory
-from broker.episode_queue import dead_letters
-from broker.episodes import encode_episode
+from broker.queues.episodes import dead_letters
+from broker.registry.directory import Directory
+from broker.wire.episodes import encode_episode
 from tests.support.servers import on_both_servers
 from tests.training.rig import MODEL, push, save_tiny_network, scripted, stored_ids
-from workers.models.backend import load_keras
-from workers.models.files import export, read_model_file
-from workers.models.weights import pack, unpack
+from workers.models.formats.files import export, read_model_file
+from workers.models.formats.weights import pack, unpack
+from workers.models.runtimes.backend import load_keras
 from workers.training.algorithm import Algorithm
 from workers.training.alphazero import AlphaZero
 from workers.training.checkpoint import Checkpoint

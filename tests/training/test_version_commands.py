@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from broker.presence import Heartbeat
+from broker.registry.presence import Heartbeat
 from cli import app
 from tests.support.waiting import wait_until
 from tests.training.rig import MODEL
 from workers.games import load_game
-from workers.models.files import read_model_file
-from workers.models.residual import Residual
+from workers.models.formats.files import read_model_file
+from workers.models.resnet.residual import Residual
 from workers.training.folder import ModelFolder
 
 

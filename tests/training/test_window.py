@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.episodes import Episode, decode_episode, encode_episode
-from broker.signature import Signature, TensorSpec
+from broker.wire.episodes import Episode, decode_episode, encode_episode
+from broker.wire.signature import Signature, TensorSpec
 from workers.games import BUILT_IN, load_game
 from workers.training.augment import symmetries_for
 from workers.training.tape import Tape

@@ -15,9 +15,9 @@ from broker import Overloaded, Timeout, Unavailable, UnknownModel
 from workers.bridges.referee import Announcement, Referee
 from workers.games.compiled import Position
 from workers.games.tablut import Tablut
-from workers.selfplay.arena.alphabeta import deepen
-from workers.selfplay.arena.players import NetworkPlayer, Player
-from workers.selfplay.search import TIMED, search_until
+from workers.players.alphabeta import deepen
+from workers.players.players import NetworkPlayer, Player
+from workers.search.search import TIMED, search_until
 
 log = logging.getLogger(__name__)
 

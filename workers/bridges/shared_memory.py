@@ -14,9 +14,16 @@ from typing import TypeVar
 import numpy as np
 
 from broker import Client
-from broker.errors import AccessDenied, BadRequest, Overloaded, Timeout, Unavailable, UnknownModel
-from broker.signature import Signature, TensorSpec
-from broker.tensors import NUMERIC, Array
+from broker.wire.errors import (
+    AccessDenied,
+    BadRequest,
+    Overloaded,
+    Timeout,
+    Unavailable,
+    UnknownModel,
+)
+from broker.wire.signature import Signature, TensorSpec
+from broker.wire.tensors import NUMERIC, Array
 from workers.bridges.shared_objects import Engine
 from workers.process.patience import Outage
 from workers.process.pulse import beat

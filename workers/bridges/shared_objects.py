@@ -9,7 +9,7 @@ from typing import Self
 
 import posix_ipc
 
-from broker.errors import BadRequest
+from broker.wire.errors import BadRequest
 
 # macOS has no timed wait, and an endless one would never notice that the engine has gone.
 _BLOCK_SECONDS = 0.2 if posix_ipc.SEMAPHORE_TIMEOUT_SUPPORTED else 0

@@ -10,7 +10,7 @@ from workers.commands.role import role
 from workers.process.monitor import Monitor
 
 if TYPE_CHECKING:
-    from workers.selfplay.arena.match import Match
+    from workers.arena.match import Match
 
 app = typer.Typer()
 
@@ -54,15 +54,15 @@ def arena(
 ) -> None:
     """Rate a model's versions as they come, and in gated mode promote those that win."""
     from broker import Client
-    from broker.transport import Transport
+    from broker.connection.transport import Transport
+    from workers.arena.court import warm_up
+    from workers.arena.gate import Gate
+    from workers.arena.loop import Arena, ArenaSettings
     from workers.games import load_game
+    from workers.players.remote import built_in_game
     from workers.process.stopping import exiting_at_once
     from workers.report import metrics
     from workers.selfplay.actor import await_model
-    from workers.selfplay.arena.court import warm_up
-    from workers.selfplay.arena.gate import Gate
-    from workers.selfplay.arena.loop import Arena, ArenaSettings
-    from workers.selfplay.remote import built_in_game
 
     settings = ArenaSettings(gate, Gate(threshold, games), simulations, share, seed)
     rules, stop = load_game(game) if game else None, monitor.stop
@@ -106,8 +106,8 @@ def match(
     import signal
     from functools import partial
 
-    from workers.selfplay.arena.lineup import Lineup
-    from workers.selfplay.arena.match import Match
+    from workers.arena.match import Match
+    from workers.players.lineup import Lineup
     from workers.training.folder import ModelFolder
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its labels are removed

@@ -38,15 +38,15 @@ def bench(
     from contextlib import closing
 
     from broker import Unavailable
-    from broker.directory import Directory
-    from broker.errors import Disconnected
-    from broker.registry import Registry
-    from broker.transport import Transport
-    from workers.commands.benchmark.measure import measure
-    from workers.commands.benchmark.private import private_worker
-    from workers.models.runtime import RuntimeOptions
-    from workers.models.sources import open_source
-    from workers.models.specs import parse_specs
+    from broker.connection.transport import Transport
+    from broker.registry.directory import Directory
+    from broker.registry.store import Registry
+    from broker.wire.errors import Disconnected
+    from workers.bench.measure import measure
+    from workers.bench.private import private_worker
+    from workers.models.runtimes.options import RuntimeOptions
+    from workers.models.sources.opening import open_source
+    from workers.models.sources.specs import parse_specs
 
     [spec] = parse_specs([model])
     source = open_source(spec, RuntimeOptions(runtime.value, device.value, threads))

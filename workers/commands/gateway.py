@@ -37,7 +37,7 @@ def gateway(
     access_log: Annotated[bool, option("--access-log", "Log each request.")] = False,
 ) -> None:
     """Serve the fleet over HTTP. With PLYFLEET_TOKEN set, callers need that bearer token."""
-    from broker.transport import Transport
+    from broker.connection.transport import Transport
     from workers.games import load_game
     from workers.gateway.context import Context, Settings
     from workers.gateway.server import Server, listen

@@ -34,8 +34,8 @@ def play(
 
     import numpy as np
 
-    from workers.selfplay.arena.lineup import Lineup
-    from workers.selfplay.arena.terminal import find_side, play_person
+    from workers.arena.terminal import find_side, play_person
+    from workers.players.lineup import Lineup
     from workers.training.folder import ModelFolder
 
     with Lineup(model, redis, namespace, folders=partial(ModelFolder, data_dir)) as lineup:
@@ -68,12 +68,12 @@ def compete(
     from contextlib import closing
 
     from broker import BadRequest
+    from workers.arena.terminal import find_side
     from workers.bridges.competitor import Competitor
     from workers.bridges.referee import PORTS, Referee
     from workers.games import load_game
+    from workers.players.lineup import Lineup
     from workers.process.cores import available_cores
-    from workers.selfplay.arena.lineup import Lineup
-    from workers.selfplay.arena.terminal import find_side
 
     game = load_game("tablut")
     side = find_side(game, role)

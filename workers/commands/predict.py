@@ -85,13 +85,13 @@ def predict(
 ) -> None:
     """Send the rows of a file to a model, and print or save its answers."""
     from broker import BadRequest, Client, FleetError
-    from broker.messages import check_version
-    from broker.transport import Transport
-    from workers.commands.rows.progress import with_progress
-    from workers.commands.rows.reading import Hints, read_files
-    from workers.commands.rows.sample import sample_rows
-    from workers.commands.rows.sending import Sender, await_model
-    from workers.commands.rows.writing import write_answers
+    from broker.connection.transport import Transport
+    from broker.wire.messages import check_version
+    from workers.predict.progress import with_progress
+    from workers.predict.reading import Hints, read_files
+    from workers.predict.sample import sample_rows
+    from workers.predict.sending import Sender, await_model
+    from workers.predict.writing import write_answers
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
     files = files or ([Path("-")] if _is_piped() else [])

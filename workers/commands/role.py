@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from workers.commands.options import option
-from workers.models.noise import quieten_tensorflow
+from workers.models.runtimes.noise import quieten_tensorflow
 from workers.process.monitor import Monitor
 from workers.process.pulse import watch_pulses
 from workers.process.stopping import stop_on_signals

@@ -54,14 +54,14 @@ def selfplay(
 
     with exiting_at_once(stop := monitor.stop):
         from broker import Client
-        from broker.presence import Heartbeat
-        from broker.transport import Transport
+        from broker.connection.transport import Transport
+        from broker.registry.presence import Heartbeat
         from workers.games import load_game
+        from workers.players.remote import built_in_game
         from workers.report import metrics
+        from workers.search.search import compile_kernels
         from workers.selfplay.actor import Actor, await_model
         from workers.selfplay.hall import Plan
-        from workers.selfplay.remote import built_in_game
-        from workers.selfplay.search import compile_kernels
 
         rules = load_game(game) if game else None
 

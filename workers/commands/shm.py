@@ -33,8 +33,8 @@ def shm(
 ) -> None:
     """Answer a C++ engine that asks through POSIX shared memory."""
     from broker import Client
-    from broker.keys import check_name
-    from broker.messages import check_version
+    from broker.wire.keys import check_name
+    from broker.wire.messages import check_version
     from workers.bridges.shared_memory import Bridge
     from workers.bridges.shared_objects import attach
     from workers.process.pulse import Pulse

@@ -8,7 +8,7 @@ from workers.commands import options
 from workers.commands.options import option
 
 if TYPE_CHECKING:
-    from broker.transport import Transport
+    from broker.connection.transport import Transport
     from workers.report.observer import Report
 
 app = typer.Typer()
@@ -31,7 +31,7 @@ def status(
 
     from rich.console import Console
 
-    from broker.transport import Transport
+    from broker.connection.transport import Transport
     from workers.report.view import draw
 
     with Transport(redis, namespace) as transport:
@@ -51,7 +51,7 @@ def status(
 def _observe(transport: "Transport", models: list[str] | None, window: float) -> list["Report"]:
     import time
 
-    from broker.directory import Directory
+    from broker.registry.directory import Directory
     from workers.report.observer import Observer
 
     directory, observer = Directory(transport), Observer(transport, window)

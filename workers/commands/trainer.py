@@ -70,11 +70,11 @@ def trainer(
     # TensorFlow turns oneDNN on only for recent Intel CPUs, yet its convolutions win on others.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
-    from broker.registry import Registry
-    from broker.transport import Transport
-    from workers.models.runtime import RuntimeOptions
-    from workers.models.sources import open_source
-    from workers.models.specs import parse_specs
+    from broker.connection.transport import Transport
+    from broker.registry.store import Registry
+    from workers.models.runtimes.options import RuntimeOptions
+    from workers.models.sources.opening import open_source
+    from workers.models.sources.specs import parse_specs
     from workers.training.algorithm import load_algorithm
     from workers.training.folder import ModelFolder
     from workers.training.replay import ReplayLimits

@@ -112,7 +112,7 @@ def up(
         alarm.daemon = True
         alarm.start()
 
-    from workers.commands.up_fleet import run_fleet
-    from workers.commands.up_plan import Plan
+    from workers.local.fleet import run_fleet
+    from workers.local.plan import Plan
 
     run_fleet(Plan(context.params), data_dir, port, redis, interval, monitor)

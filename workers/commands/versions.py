@@ -45,8 +45,8 @@ def promote(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Move a label to a version. Moving `current` pins it there until --release."""
-    from broker.errors import BadRequest
-    from broker.keys import check_name
+    from broker.wire.errors import BadRequest
+    from broker.wire.keys import check_name
     from workers.training.library import open_library
     from workers.training.listing import describe_label
 
@@ -76,7 +76,7 @@ def publish(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Add a file as a model's next version, and pin `current` to it."""
-    from workers.models.files import read_model_file
+    from workers.models.formats.files import read_model_file
     from workers.training.library import open_library
     from workers.training.listing import describe_label
 
@@ -99,9 +99,9 @@ def export(
     """Write a version to a file, in the format of its suffix."""
     from contextlib import closing
 
-    from workers.models import files
-    from workers.models.sources import open_source
-    from workers.models.specs import parse_specs
+    from workers.models.formats import files
+    from workers.models.sources.opening import open_source
+    from workers.models.sources.specs import parse_specs
     from workers.training.library import open_library
 
     (spec,) = parse_specs([model], outputs=outputs)

@@ -39,13 +39,13 @@ def worker(
     ] = 1.5,
 ) -> None:
     """Serve models: gather requests into batches, and take up new versions live."""
-    from broker.directory import Limits
-    from broker.transport import Transport
+    from broker.connection.transport import Transport
+    from broker.registry.directory import Limits
     from workers.inference.lane import Settings
     from workers.inference.worker import Worker
-    from workers.models.runtime import RuntimeOptions
-    from workers.models.sources import open_sources
-    from workers.models.specs import parse_specs
+    from workers.models.runtimes.options import RuntimeOptions
+    from workers.models.sources.opening import open_sources
+    from workers.models.sources.specs import parse_specs
 
     how = RuntimeOptions(runtime.value, device.value, threads, mixed_precision, max_batch)
     sources = open_sources(parse_specs(model, game, outputs, blocks, filters), how)

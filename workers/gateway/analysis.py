@@ -8,9 +8,9 @@ import numpy as np
 from broker import Client, ModelError, ModelInfo, Timeout
 from workers.games import Game, IllegalMove
 from workers.gateway.diagram import Diagram
-from workers.selfplay.evaluation import Leaves
-from workers.selfplay.remote import RemoteNetwork
-from workers.selfplay.search import Settings, compile_kernels, search_until
+from workers.players.remote import RemoteNetwork
+from workers.search.evaluation import Leaves
+from workers.search.search import Settings, compile_kernels, search_until
 
 _LEAVES = 8  # in a request: on a busy fleet, round trips are what a search waits for
 

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from broker import errors
+from broker.wire import errors
 
 _STATUSES: dict[type[Exception], int] = {
     errors.TooLarge: 413,

@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from broker.errors import FleetError
+from broker.wire.errors import FleetError
 from workers.gateway.access import RequireToken
 from workers.gateway.answers import on_fleet_error, on_http_error
 from workers.gateway.board import Board

@@ -11,9 +11,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from broker import BadRequest, Client, ModelInfo, Overloaded
-from broker.errors import TooLarge, brief
-from broker.messages import check_version
-from broker.session import in_thread
+from broker.client.session import in_thread
+from broker.wire.errors import TooLarge, brief
+from broker.wire.messages import check_version
 from workers.games import BUILT_IN, Game, load_game
 from workers.gateway.answers import answer
 from workers.gateway.bodies import as_list, as_object, media_type, parse_json, read_body

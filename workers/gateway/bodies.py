@@ -9,7 +9,7 @@ import orjson
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
-from broker.errors import BadRequest, TooLarge, brief
+from broker.wire.errors import BadRequest, TooLarge, brief
 
 # Parsed, a body takes many times its size, and a list costs as much as several numbers.
 _MAX_VALUES = 1 << 24

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from broker import AsyncClient
-from broker.directory import Limits
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.directory import Limits
 from workers.games import Game
 from workers.gateway.roster import Roster
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from broker.errors import BadRequest, TooLarge
-from broker.signature import Signature, TensorSpec
-from broker.tensors import NUMERIC, Array
+from broker.wire.errors import BadRequest, TooLarge
+from broker.wire.signature import Signature, TensorSpec
+from broker.wire.tensors import NUMERIC, Array
 from workers.gateway.bodies import as_list, as_object, parse_json, too_large
 from workers.gateway.forms import uploads
 from workers.gateway.values import Field, as_input

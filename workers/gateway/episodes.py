@@ -10,8 +10,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from broker import BadRequest, Episode, ModelInfo
-from broker.episodes import decode_episode
-from broker.errors import brief
+from broker.wire.episodes import decode_episode
+from broker.wire.errors import brief
 from workers.gateway.answers import answer
 from workers.gateway.bodies import as_object, media_type, parse_json, parse_msgpack, read_body
 from workers.gateway.context import Context

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from broker.errors import BadRequest
+from broker.wire.errors import BadRequest
 from workers.gateway.bodies import as_object, media_type, parse_json, read_body
 from workers.gateway.values import Field
 

@@ -11,9 +11,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from broker import BadRequest, ModelInfo, Prediction, TensorSpec, UnknownVersion
-from broker.calls import Priority
-from broker.errors import brief
-from broker.messages import check_version
+from broker.client.calls import Priority
+from broker.wire.errors import brief
+from broker.wire.messages import check_version
 from workers.gateway.answers import answer, to_json
 from workers.gateway.bodies import WINDOWS, as_list, as_object, parse_json, read_body
 from workers.gateway.context import Context

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from broker.errors import BadRequest, TooLarge, brief
-from broker.messages import MAX_ITEMS
-from broker.signature import Signature, TensorSpec
-from broker.tensors import MAX_AXES, NUMERIC, OBJECTS, Array, dtype_name
+from broker.wire.errors import BadRequest, TooLarge, brief
+from broker.wire.messages import MAX_ITEMS
+from broker.wire.signature import Signature, TensorSpec
+from broker.wire.tensors import MAX_AXES, NUMERIC, OBJECTS, Array, dtype_name
 from workers.gateway.bodies import as_list, as_object
 from workers.gateway.values import as_text, from_json
 

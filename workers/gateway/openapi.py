@@ -5,8 +5,8 @@ from importlib import metadata
 from typing import Any
 
 from broker import ModelInfo, TensorSpec
-from broker.tensors import OBJECTS
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.wire.tensors import OBJECTS
 from workers.gateway import schemas
 from workers.gateway.kserve_tensors import DATATYPES
 from workers.gateway.roster import Entry, why_not_served

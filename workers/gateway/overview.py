@@ -11,11 +11,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from broker.catalog import Catalog
-from broker.directory import Directory
-from broker.errors import Disconnected, Unavailable
-from broker.registry import Registry
-from broker.session import in_thread
+from broker.client.session import in_thread
+from broker.registry.catalog import Catalog
+from broker.registry.directory import Directory
+from broker.registry.store import Registry
+from broker.wire.errors import Disconnected, Unavailable
 from workers.gateway.answers import to_json
 from workers.gateway.board import why_no_board
 from workers.gateway.context import Context

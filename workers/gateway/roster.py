@@ -4,11 +4,18 @@ import asyncio
 import copy
 from collections.abc import Iterable
 
-from broker.directory import Directory, ModelInfo
-from broker.errors import AccessDenied, Disconnected, FleetError, Unavailable, UnknownModel, brief
-from broker.presence import Member
-from broker.session import in_thread
-from broker.transport import Transport
+from broker.client.session import in_thread
+from broker.connection.transport import Transport
+from broker.registry.directory import Directory, ModelInfo
+from broker.registry.presence import Member
+from broker.wire.errors import (
+    AccessDenied,
+    Disconnected,
+    FleetError,
+    Unavailable,
+    UnknownModel,
+    brief,
+)
 
 _POLL_SECONDS = 0.5
 _LOOK_SECONDS = 2.0

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from broker import ModelInfo, TensorSpec
-from broker.transport import Transport
+from broker.connection.transport import Transport
 from workers.gateway.kserve_tensors import DATATYPES
 from workers.models.samples import registered_sample
 

@@ -11,7 +11,7 @@ from types import FrameType
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from broker.errors import BadRequest
+from broker.wire.errors import BadRequest
 from workers.gateway.app import build_app
 from workers.gateway.context import Context
 from workers.process.listening import open_port, resolve, url_of

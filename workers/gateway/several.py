@@ -9,9 +9,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from broker import BadRequest, FleetError, ModelInfo, Prediction, Unavailable
-from broker.calls import check_timeout
-from broker.errors import brief
-from broker.messages import check_version
+from broker.client.calls import check_timeout
+from broker.wire.errors import brief
+from broker.wire.messages import check_version
 from workers.gateway.answers import answer, describe, status_of
 from workers.gateway.context import Context
 from workers.gateway.datasets import Dataset, Group, read_dataset

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from broker.convert import as_dtype
-from broker.errors import BadRequest, brief
-from broker.signature import TensorSpec
-from broker.tensors import MAX_AXES, NUMERIC, Array
+from broker.wire.convert import as_dtype
+from broker.wire.errors import BadRequest, brief
+from broker.wire.signature import TensorSpec
+from broker.wire.tensors import MAX_AXES, NUMERIC, Array
 from workers.gateway.bodies import parse_json
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from broker.errors import BadRequest, FleetError, ModelError
-from broker.tensors import Array, Sparse
+from broker.wire.errors import BadRequest, FleetError, ModelError
+from broker.wire.tensors import Array, Sparse
 from workers.inference.jobs import Part
 
 log = logging.getLogger(__name__)

@@ -6,10 +6,12 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 
-from broker.calls import backlog_full
-from broker.directory import Limits
-from broker.errors import BadRequest, FleetError, ModelError, Overloaded, Timeout
-from broker.messages import (
+from broker.client.calls import backlog_full
+from broker.queues.plain import PlainCodec
+from broker.queues.requests import SUSPECT_DELIVERY, Answer, Delivery
+from broker.registry.directory import Limits
+from broker.wire.errors import BadRequest, FleetError, ModelError, Overloaded, Timeout
+from broker.wire.messages import (
     Envelope,
     Request,
     encode_error,
@@ -18,8 +20,6 @@ from broker.messages import (
     open_envelope,
     read_request,
 )
-from broker.plain import PlainCodec
-from broker.request_queue import SUSPECT_DELIVERY, Answer, Delivery
 from workers.inference.batcher import Batcher
 from workers.inference.compute import Outputs, compute, join
 from workers.inference.express import MOST_BATCHES, Express

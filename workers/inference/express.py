@@ -6,8 +6,8 @@ It only ever answers. All that needs a decision or an error goes back to the des
 import logging
 from collections.abc import Sequence
 
-from broker.plain import PlainCodec
-from broker.request_queue import Answer, Delivery
+from broker.queues.plain import PlainCodec
+from broker.queues.requests import Answer, Delivery
 from workers.inference.jobs import Served
 from workers.inference.shelf import Shelf
 

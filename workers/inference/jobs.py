@@ -3,10 +3,10 @@
 import weakref
 from dataclasses import dataclass, field
 
-from broker.catalog import Version
-from broker.messages import Request
-from broker.request_queue import SUSPECT_DELIVERY, Delivery
-from broker.tensors import Array
+from broker.queues.requests import SUSPECT_DELIVERY, Delivery
+from broker.registry.catalog import Version
+from broker.wire.messages import Request
+from broker.wire.tensors import Array
 from workers.models.model import Model
 
 

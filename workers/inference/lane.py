@@ -6,18 +6,18 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from broker.bumps import listen_for_bumps
-from broker.directory import Directory, Limits
-from broker.errors import AccessDenied, FleetError, Overloaded, Unavailable
-from broker.presence import Heartbeat
-from broker.registry import Registry
-from broker.request_queue import DEFAULT_LEASE_SECONDS, RequestQueue
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.queues.requests import DEFAULT_LEASE_SECONDS, RequestQueue
+from broker.registry.bumps import listen_for_bumps
+from broker.registry.directory import Directory, Limits
+from broker.registry.presence import Heartbeat
+from broker.registry.store import Registry
+from broker.wire.errors import AccessDenied, FleetError, Overloaded, Unavailable
 from workers.inference.desk import Desk
 from workers.inference.loop import Loop
 from workers.inference.shelf import Shelf
 from workers.inference.tally import Tally
-from workers.models.source import Source
+from workers.models.sources.source import Source
 from workers.process.patience import PASSING, Outage, patiently
 from workers.process.pulse import Pulse
 

@@ -3,7 +3,7 @@
 import math
 import time
 
-from broker.request_queue import RequestQueue
+from broker.queues.requests import RequestQueue
 from workers.inference.desk import Desk
 from workers.inference.shelf import Shelf
 from workers.process.pulse import beat

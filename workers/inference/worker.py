@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING
 
-from broker.transport import Transport
+from broker.connection.transport import Transport
 from workers.inference.lane import Lane, Settings
-from workers.models.source import Source
+from workers.models.sources.source import Source
 from workers.report import metrics
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from broker.errors import FleetError, ModelError
+from broker.wire.errors import FleetError, ModelError
 
 _COLOUR = re.compile(r"\x1b\[\d+m")
 _LONGEST = 400

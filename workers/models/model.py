@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from broker.signature import TensorSpec
-from broker.tensors import Array
+from broker.wire.signature import TensorSpec
+from broker.wire.tensors import Array
 
 
 class Model:

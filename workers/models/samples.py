@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from broker.errors import FleetError
-from broker.registry import Registry
-from broker.signature import TensorSpec
-from broker.tensors import NUMERIC, Array
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.store import Registry
+from broker.wire.errors import FleetError
+from broker.wire.signature import TensorSpec
+from broker.wire.tensors import NUMERIC, Array
 
 
 def registered_sample(transport: Transport, model: str) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from broker.tensors import Array
+from broker.wire.tensors import Array
 
 LEAST_PROBABILITY = 1e-30
 """Added before taking a logarithm."""

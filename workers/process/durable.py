@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from broker.errors import BadRequest, Overloaded
+from broker.wire.errors import BadRequest, Overloaded
 
 
 class DiskTrouble(Overloaded):

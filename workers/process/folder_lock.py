@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from broker.errors import BadRequest
+from broker.wire.errors import BadRequest
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import os
 import socket
 from typing import Any
 
-from broker.errors import BadRequest, Unavailable
+from broker.wire.errors import BadRequest, Unavailable
 
 
 def resolve(flag: str, host: str, port: int) -> tuple[socket.AddressFamily, Any]:

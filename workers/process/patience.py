@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from broker.errors import Disconnected, FleetError, Overloaded
+from broker.wire.errors import Disconnected, FleetError, Overloaded
 from workers.process.pulse import beat
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
-from broker.errors import BadRequest
+from broker.wire.errors import BadRequest
 from workers.process.supervisor import Program, Supervisor
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Self
 
-from broker.errors import FleetError
+from broker.wire.errors import FleetError
 from workers.process.logs import read_event
 from workers.process.watchdog import Watchdog
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from broker.catalog import Catalog
-from broker.directory import Directory
-from broker.errors import FleetError
+from broker.registry.catalog import Catalog
+from broker.registry.directory import Directory
+from broker.wire.errors import FleetError
 
 _REPORT, _FORMAT = "losses", 1
 _MAX_POINTS = 200

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from broker.directory import Directory, ModelInfo
-from broker.errors import AccessDenied, Disconnected, FleetError
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.directory import Directory, ModelInfo
+from broker.wire.errors import AccessDenied, Disconnected, FleetError
 from workers.process.histogram import ROWS, SECONDS
 from workers.report.ratings import Rating
 

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from broker.transport import Transport
+from broker.connection.transport import Transport
 from workers.report.diagnosis import Bottleneck, describe_learning, find_bottleneck, find_problems
 from workers.report.rates import Rates, measure
 from workers.report.snapshot import Snapshot, take_snapshot

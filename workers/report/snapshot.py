@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from broker.directory import Directory
-from broker.episode_queue import dead_letters
-from broker.errors import Disconnected, Unavailable
-from broker.registry import Registry
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.queues.episodes import dead_letters
+from broker.registry.directory import Directory
+from broker.registry.store import Registry
+from broker.wire.errors import Disconnected, Unavailable
 from workers.report.ratings import Rating, parse_ratings
 
 _DEAD_LETTERS_READ = 10

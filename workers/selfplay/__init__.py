@@ -1,1 +1,1 @@
-"""Search, and the roles that play games with it."""
+"""The actor, which plays the games that the trainer learns from."""

@@ -8,15 +8,15 @@ from collections import deque
 from typing import Any
 
 from broker import BadRequest, Client, Episode, FleetError, ModelInfo, Overloaded
-from broker.errors import AccessDenied
-from broker.signature import Signature
+from broker.wire.errors import AccessDenied
+from broker.wire.signature import Signature
 from workers.games import Game
+from workers.players.remote import RemoteNetwork
 from workers.process.patience import Outage
 from workers.process.pulse import beat
 from workers.selfplay.guidance import past_opponent, trainer_is_behind
 from workers.selfplay.hall import Hall, Plan
 from workers.selfplay.memo import Memo
-from workers.selfplay.remote import RemoteNetwork
 from workers.selfplay.tally import Tally
 
 log = logging.getLogger(__name__)

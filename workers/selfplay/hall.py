@@ -9,10 +9,10 @@ import numpy as np
 
 from broker import BadRequest, FleetError, ModelError, UnknownVersion
 from workers.games import Game
-from workers.selfplay.evaluation import Leaves
+from workers.players.remote import Reply
+from workers.search.evaluation import Leaves
+from workers.search.search import Search, Settings
 from workers.selfplay.memo import Memo, Recall
-from workers.selfplay.remote import Reply
-from workers.selfplay.search import Search, Settings
 from workers.selfplay.table import Table
 from workers.selfplay.tally import Tally
 

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from broker import Prediction
-from workers.selfplay.evaluation import Evaluation, Leaves
-from workers.selfplay.remote import RemoteNetwork, Reply
+from workers.players.remote import RemoteNetwork, Reply
+from workers.search.evaluation import Evaluation, Leaves
 
 _MOST_BYTES = 32 << 20
 _BYTES_AN_ENTRY = 150  # what Python needs beside a key's and an answer's own

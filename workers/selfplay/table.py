@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from broker import Episode, Sparse
 from workers.games import Game
-from workers.selfplay.search import Choice
+from workers.search.search import Choice
 
 _LAMBDA = 0.85  # a move: the searches of the next seven or so make most of a lambda return
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workers.models.backend import load_keras, load_tensorflow
+from workers.models.runtimes.backend import load_keras, load_tensorflow
 
 
 def fused_adamw(learning_rate: float, weight_decay: float) -> Any:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from broker.errors import BadRequest
+from broker.wire.errors import BadRequest
 from workers.games.loading import load_class
-from workers.models.backend import load_tensorflow
-from workers.models.runtime import RuntimeOptions
+from workers.models.runtimes.backend import load_tensorflow
+from workers.models.runtimes.options import RuntimeOptions
 from workers.training.adam import fused_adamw
 
 Tensor = Any

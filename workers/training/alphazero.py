@@ -2,7 +2,7 @@
 
 from types import MappingProxyType
 
-from workers.models.backend import load_keras
+from workers.models.runtimes.backend import load_keras
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from broker.signature import Signature
-from broker.tensors import Array
+from broker.wire.signature import Signature
+from broker.wire.tensors import Array
 from workers.games import Game
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from broker.tensors import Array
-from workers.models.backend import load_tensorflow
-from workers.models.weights import variables_of
+from broker.wire.tensors import Array
+from workers.models.formats.weights import variables_of
+from workers.models.runtimes.backend import load_tensorflow
 
 _RAMP = 10  # a young average spans this share of its steps, so that it soon forgets its start
 

@@ -8,9 +8,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from broker.catalog import Version, check_format
-from broker.errors import Unavailable
-from broker.tensors import Array
+from broker.registry.catalog import Version, check_format
+from broker.wire.errors import Unavailable
+from broker.wire.tensors import Array
 from workers.process.durable import write_atomically
 
 CHECKPOINT_FORMAT = 1

@@ -4,12 +4,12 @@ import logging
 import threading
 from collections.abc import Sequence
 
-from broker.directory import Directory
-from broker.episode_queue import Entry, EpisodeQueue
-from broker.episodes import decode_episode
-from broker.errors import BadRequest
-from broker.lease import Lease, LeaseLost
-from broker.registry import Registry
+from broker.queues.episodes import Entry, EpisodeQueue
+from broker.registry.directory import Directory
+from broker.registry.lease import Lease, LeaseLost
+from broker.registry.store import Registry
+from broker.wire.episodes import decode_episode
+from broker.wire.errors import BadRequest
 from workers.process.durable import using_disk
 from workers.process.patience import patiently
 from workers.training.folder import ModelFolder

@@ -7,10 +7,10 @@ import time
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from broker.catalog import Catalog, Version
-from broker.errors import BadRequest, ModelError, UnknownVersion
-from broker.keys import check_name
-from broker.registry import Registry
+from broker.registry.catalog import Catalog, Version
+from broker.registry.store import Registry
+from broker.wire.errors import BadRequest, ModelError, UnknownVersion
+from broker.wire.keys import check_name
 from workers.process.durable import locked, write_atomically
 
 log = logging.getLogger(__name__)

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from broker.catalog import Manifest
-from broker.errors import ModelError
-from broker.tensors import Array
-from workers.models import graphs, residual
-from workers.models.backend import load_keras, load_tensorflow
+from broker.registry.catalog import Manifest
+from broker.wire.errors import ModelError
+from broker.wire.tensors import Array
 from workers.models.failures import blaming
+from workers.models.formats import graphs
+from workers.models.formats.weights import pack, variables_of
+from workers.models.resnet import residual
+from workers.models.runtimes.backend import load_keras, load_tensorflow
 from workers.models.samples import sample_batch
 from workers.models.softmax import LEAST_PROBABILITY, PROBED_ROWS, ends_in_softmax
-from workers.models.weights import pack, variables_of
 from workers.process.pulse import excused
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 from workers.training.average import WeightAverage

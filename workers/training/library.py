@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from broker.catalog import Catalog, Version
-from broker.directory import Directory
-from broker.errors import BadRequest, Disconnected, FleetError, Unavailable
-from broker.registry import Registry
-from broker.transport import Transport
+from broker.connection.transport import Transport
+from broker.registry.catalog import Catalog, Version
+from broker.registry.directory import Directory
+from broker.registry.store import Registry
+from broker.wire.errors import BadRequest, Disconnected, FleetError, Unavailable
 from workers.process.durable import using_disk
 from workers.training.folder import ModelFolder
 

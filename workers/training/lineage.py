@@ -4,13 +4,14 @@ import logging
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from broker.catalog import Catalog, Manifest, Version
-from broker.directory import Directory
-from broker.errors import BadRequest, ModelError, UnknownVersion
-from broker.lease import Lease
-from broker.registry import Registry
-from workers.models import graphs, residual
-from workers.models.source import Source
+from broker.registry.catalog import Catalog, Manifest, Version
+from broker.registry.directory import Directory
+from broker.registry.lease import Lease
+from broker.registry.store import Registry
+from broker.wire.errors import BadRequest, ModelError, UnknownVersion
+from workers.models.formats import graphs
+from workers.models.resnet import residual
+from workers.models.sources.source import Source
 from workers.process.pulse import excused
 from workers.report.losses import post_losses
 from workers.training.checkpoint import Checkpoint
@@ -72,7 +73,7 @@ class Lineage:
         """The catalog remembers the origin, so a restart with the same options goes on training."""
         origin, file = f"from:{wanted}", None
         if Path(wanted).suffix in (".keras", ".safetensors") or "/" in wanted:
-            from workers.models.files import read_model_file
+            from workers.models.formats.files import read_model_file
 
             file = read_model_file(wanted, catalog, self._source.spec.outputs)
             origin = f"from:{file[0].digest(file[1])}"

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from broker.catalog import Catalog, Version
+from broker.registry.catalog import Catalog, Version
 
 _MODES = {
     "auto": "it follows the newest version",

@@ -1,6 +1,6 @@
 """REINFORCE: make the moves that did better than expected more likely."""
 
-from workers.models.backend import load_keras
+from workers.models.runtimes.backend import load_keras
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 
 

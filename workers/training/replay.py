@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from broker.catalog import check_format
-from broker.errors import Unavailable
+from broker.registry.catalog import check_format
+from broker.wire.errors import Unavailable
 
 REPLAY_FORMAT = 1
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from broker.tensors import Array
-from workers.models.backend import load_tensorflow
-from workers.models.residual import NORM_EPSILON, Residual, Shape
-from workers.models.weights import variables_of
+from broker.wire.tensors import Array
+from workers.models.formats.weights import variables_of
+from workers.models.resnet.residual import NORM_EPSILON, Residual, Shape
+from workers.models.runtimes.backend import load_tensorflow
 from workers.training.algorithm import Tensor
 
 Lookup = Callable[[Tensor], Tensor]

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from broker.presence import Heartbeat
-from broker.registry import Registry
-from workers.models.source import Source
+from broker.registry.presence import Heartbeat
+from broker.registry.store import Registry
+from workers.models.sources.source import Source
 from workers.process.durable import using_disk
 from workers.process.monitor import Monitor
 from workers.process.patience import PASSING, patiently

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from broker.episodes import decode_episode
-from broker.errors import BadRequest
-from broker.signature import Signature
+from broker.wire.episodes import decode_episode
+from broker.wire.errors import BadRequest
+from broker.wire.signature import Signature
 from workers.games import Game
 from workers.process.pulse import beat
 from workers.training.algorithm import Algorithm

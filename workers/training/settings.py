@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from broker.errors import BadRequest
+from broker.wire.errors import BadRequest
 from workers.training.replay import ReplayLimits
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from broker.tensors import Array
+from broker.wire.tensors import Array
 
 
 class Tape:

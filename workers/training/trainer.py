@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from broker.catalog import Version
-from broker.errors import ModelError, UnknownVersion
-from broker.lease import LeaseLost
-from broker.registry import Registry
+from broker.registry.catalog import Version
+from broker.registry.lease import LeaseLost
+from broker.registry.store import Registry
+from broker.wire.errors import ModelError, UnknownVersion
 from workers.games import BUILT_IN, load_game
-from workers.models.source import Source
+from workers.models.sources.source import Source
 from workers.process.durable import using_disk
 from workers.process.pulse import excused
 from workers.training.algorithm import Algorithm

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from broker.episodes import CheckedEpisode
-from broker.signature import Signature
-from broker.tensors import Array, Sparse
+from broker.wire.episodes import CheckedEpisode
+from broker.wire.signature import Signature
+from broker.wire.tensors import Array, Sparse
 from workers.training.algorithm import Batch
 from workers.training.augment import Symmetries
 from workers.training.tape import Tape

@@ -1,0 +1,162 @@
+"""The producer library for ordinary, blocking code."""
+
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from typing import Any, Self
+
+from broker.client.calls import Call, Priority
+from broker.client.carrier import Carrier
+from broker.client.direct import DirectLine
+from broker.client.lookup import WORTH_WAITING, pauses, time_left
+from broker.client.prediction import Prediction, settle
+from broker.client.producer import Producer, listed
+from broker.registry.directory import ModelInfo
+from broker.wire.episodes import Episode
+from broker.wire.errors import BadRequest, FleetError
+
+
+class Client(Producer):
+    """A connection to the fleet, safe across threads, `fork` and pickling."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def predict(
+        self,
+        model: str,
+        inputs: Any,
+        *,
+        version: int | str | None = None,
+        timeout: float | None = None,
+        priority: Priority = "normal",
+        select: Mapping[str, Any] | None = None,
+    ) -> Prediction:
+        """Evaluate one row or many: an array, or a dict of arrays by input name.
+
+        version: a number, a label or "current~N"; by default `current`.
+        select: for an output, the flat indices wanted from each row, or a mask of them.
+        """
+        alone, seconds = self._alone, self.timeout if timeout is None else timeout
+        if not alone.acquire(False):
+            return self._start(Call(model, inputs, version, seconds, priority, select)).result()
+        try:
+            line = self._lines.get(model) if type(model) is str else None
+            is_plain = select is None and priority == "normal"
+            if line and is_plain and (out := line.repeat(inputs, version, seconds)) is not None:
+                return out
+            call = Call(model, inputs, version, seconds, priority, select)
+            line = line or self._lines.setdefault(model, DirectLine(self._lookup, model))
+            return line.predict(call)
+        finally:
+            alone.release()
+
+    def submit(
+        self,
+        model: str,
+        inputs: Any,
+        *,
+        version: int | str | None = None,
+        timeout: float | None = None,
+        priority: Priority = "normal",
+        select: Mapping[str, Any] | None = None,
+    ) -> Future[Prediction]:
+        """Like `predict`, but it returns at once. Any error comes from the future."""
+        return self._submit(model, inputs, version, self._seconds(timeout), priority, select)
+
+    def predict_all(
+        self,
+        models: Iterable[str] | None,
+        inputs: Any,
+        *,
+        version: int | str | None = None,
+        timeout: float | None = None,
+        priority: Priority = "normal",
+    ) -> dict[str, Prediction | FleetError]:
+        """Ask several models, or with None all of them. Each takes the inputs that it names."""
+        names = self._lookup.registered(self.timeout) if models is None else listed(models)
+        futures = {
+            model: self._submit(
+                model, inputs, version, self._seconds(timeout), priority, None, True
+            )
+            for model in names
+        }
+        return {model: _outcome(future) for model, future in futures.items()}
+
+    def push_episode(
+        self, model: str, episode: Episode, *, timeout: float | None = None, id: str | None = None
+    ) -> str:
+        """Queue an episode for the trainer, and return its id. Pushes of one `id` count once."""
+        push, waits = self._push(model, episode, id, timeout), pauses()
+        while True:
+            try:
+                return push.attempt()
+            except WORTH_WAITING as error:
+                if (pause := next(waits)) >= time_left(push.deadline):
+                    raise push.give_up(error) from None
+                time.sleep(pause)
+
+    def models(self) -> dict[str, ModelInfo]:
+        return self._directory.models()
+
+    def info(self, model: str) -> ModelInfo:
+        """One model's entry of `models()`."""
+        return self._directory.info(model)
+
+    def close(self) -> None:
+        """Close all connections. Submitted calls that have no answer yet fail."""
+        transport, lines, alone, carrier = self._transport, self._lines, self._alone, self._carrier
+        self._start_afresh()
+        if carrier:
+            carrier.close()
+        if alone.acquire(blocking=False):  # else they close when that call drops them
+            for line in lines.values():
+                line.close()
+        transport.close()
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._alone, self._starting = threading.Lock(), threading.Lock()
+        self._lines: dict[str, DirectLine] = {}
+        self._carrier: Carrier | None = None
+
+    def _submit(self, *arguments: Any) -> Future[Prediction]:
+        try:
+            return self._start(Call(*arguments))
+        except FleetError as error:
+            future: Future[Prediction] = Future()
+            settle(future, error)
+            return future
+
+    def _start(self, call: Call) -> Future[Prediction]:
+        with self._starting:
+            if self._carrier is None:
+                self._carrier = Carrier(self, self._channels)
+            carrier = self._carrier
+        future: Future[Prediction] = _Answer(self, carrier)
+        carrier.add(self._prepare(call, carrier.loop), call, future)
+        return future
+
+
+class _Answer(Future[Prediction]):
+    """A future that keeps its client alive, since a collected client stops its carrier."""
+
+    def __init__(self, client: Client, carrier: Carrier) -> None:
+        super().__init__()
+        self._client, self._carrier = client, carrier
+
+    def result(self, timeout: float | None = None) -> Prediction:
+        if self._carrier.is_this_thread() and not self.done():
+            raise BadRequest("a future's callback cannot wait for a call: it runs on their thread")
+        return super().result(timeout)
+
+
+def _outcome(future: Future[Prediction]) -> Prediction | FleetError:
+    try:
+        return future.result()
+    except FleetError as error:
+        return error

@@ -1,0 +1,74 @@
+"""What a client remembers of each model, and its account of why a call went unanswered."""
+
+import time
+from collections.abc import Iterator
+
+from broker.connection.link import PATIENCE
+from broker.connection.transport import Transport
+from broker.registry.directory import Directory, ModelInfo
+from broker.wire.errors import Disconnected, FleetError, Timeout, Unavailable, UnknownModel
+
+_DIAGNOSIS_SECONDS = 0.2  # the caller's deadline has passed already
+
+
+class NotRegistered(UnknownModel):
+    """Not yet, or not since Redis was wiped."""
+
+
+WORTH_WAITING = (Disconnected, NotRegistered)
+
+
+class Lookup:
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self.known: dict[str, ModelInfo] = {}
+
+    def fetch(self, model: str, timeout: float = PATIENCE) -> ModelInfo:
+        info = self.known.get(model) or Directory(self.transport, timeout).find(model)
+        if info is None:
+            raise self.unregistered(model)
+        self.known[model] = info
+        return info
+
+    def registered(self, timeout: float) -> list[str]:
+        """The list of models also names those that a worker is loading, or failed to."""
+        directory = Directory(self.transport, timeout)
+        return [name for name in directory.names() if name in self.known or directory.find(name)]
+
+    def forget(self, model: str) -> None:
+        """After a failure that an outdated signature or limit could explain."""
+        self.known.pop(model, None)
+
+    def unregistered(self, model: str) -> NotRegistered:
+        self.forget(model)
+        return NotRegistered(f"no worker is serving {model!r}")
+
+    def explain(self, model: str) -> FleetError:
+        self.forget(model)
+        try:
+            info = Directory(self.transport, _DIAGNOSIS_SECONDS).info(model)
+        except FleetError as error:
+            return error
+        if info.workers:
+            return Timeout(
+                f"{model!r} did not answer in time; it has {len(info.workers)} worker(s) and "
+                f"{info.backlog:,} request(s) waiting; allow more time, or add workers"
+            )
+        states = [m.stats for m in info.members if m.role == "worker"]
+        advice = f"start one with `plyfleet worker --model {model}`"
+        if states:
+            advice = states[0].get("error") or "one is still loading it"
+        return Unavailable(f"no worker is serving {model!r}; {advice}")
+
+
+def pauses() -> Iterator[float]:
+    """How long to wait before each further try: not at all for the first, then longer."""
+    pause = 0.0
+    while True:
+        yield pause
+        pause = min(pause * 2 + 0.01, 0.25)
+
+
+def time_left(deadline: float) -> float:
+    """For one exchange with Redis: until the deadline, but no longer than silence is borne."""
+    return min(deadline - time.monotonic(), PATIENCE)

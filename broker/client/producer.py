@@ -1,0 +1,128 @@
+"""What `Client` and `AsyncClient` have in common."""
+
+import asyncio
+import os
+import time
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from broker.client.calls import EPISODE_LIMIT, SUBMIT, Call, backlog_full, check_timeout, new_id
+from broker.client.channel import Channel
+from broker.client.lookup import Lookup, time_left
+from broker.connection.transport import Transport
+from broker.registry.directory import Directory
+from broker.wire.episodes import Episode, encode_episode
+from broker.wire.errors import BadRequest, Disconnected, FleetError, brief
+from broker.wire.keys import DEFAULT_NAMESPACE, check_name, is_id
+from broker.wire.messages import check_size
+
+_producers: "weakref.WeakSet[Producer]" = weakref.WeakSet()
+
+
+class Producer:
+    def __init__(
+        self,
+        url: str | None = None,
+        namespace: str = DEFAULT_NAMESPACE,
+        timeout: float = 10.0,
+        merge: bool = True,
+    ) -> None:
+        """Nothing connects until the first call.
+
+        timeout: each call's default, in seconds.
+        merge: whether small calls that are made together may travel as one request.
+        """
+        self._merges = merge
+        self.timeout = check_timeout(timeout)
+        self._transport = Transport(url, namespace)
+        self._start_afresh()
+        _producers.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        transport = self._transport
+        return type(self), (transport.url, transport.namespace, self.timeout, self._merges)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._transport.where!r})"
+
+    def _start_afresh(self) -> None:
+        """Drop every connection and call, leaving them whole for a parent process that has them."""
+        self._transport = Transport(self._transport.url, self._transport.namespace)
+        self._lookup = Lookup(self._transport)
+        self._directory = Directory(self._transport, self.timeout)
+        self._channels: dict[str, Channel] = {}
+
+    def _seconds(self, timeout: float | None) -> float:
+        return self.timeout if timeout is None else timeout
+
+    def _prepare(self, call: Call, loop: asyncio.AbstractEventLoop) -> Channel:
+        """The call's channel. From here on, the caller may change its arrays."""
+        channel = self._channels.get(call.model) or self._channels.setdefault(
+            call.model, Channel(self._lookup, call.model, loop, self._merges)
+        )
+        if info := self._lookup.known.get(call.model):
+            try:
+                if not call.hold(info):
+                    call.encode(info, channel.reply_to)
+            except BadRequest:
+                self._lookup.forget(call.model)
+                raise
+        else:
+            call.snapshot()
+        return channel
+
+    def _push(self, model: str, episode: Episode, id: str | None, timeout: float | None) -> "Push":
+        return Push(self._lookup, model, episode, id, self._seconds(timeout))
+
+
+class Push:
+    """An episode on its way. Every try sends the same bytes, so the trainer counts it once."""
+
+    def __init__(
+        self, lookup: Lookup, model: str, episode: Episode, id: str | None, timeout: float
+    ) -> None:
+        if id is not None and not (isinstance(id, str) and is_id(id)):
+            raise BadRequest(f"id: expected 1 to 64 of A-Za-z0-9_-, got {brief(id)}")
+        self.id = id or new_id()
+        self.deadline = time.monotonic() + check_timeout(timeout)
+        self._lookup, self._model, self._episode = lookup, check_name(model), episode
+        self._body = b""
+
+    def attempt(self) -> str:
+        model, transport = self._model, self._lookup.transport
+        keys = transport.keys(model)
+        self._body = self._body or self._encode()
+        arguments = (*EPISODE_LIMIT, self._body)
+        patience = time_left(self.deadline)
+        added = transport.run(model, SUBMIT, (keys.episodes, keys.info), arguments, patience)
+        if added < 0:
+            raise self._lookup.unregistered(model)
+        if not added:
+            raise backlog_full(model, "episodes", "trainer")
+        return self.id
+
+    def give_up(self, last: FleetError) -> FleetError:
+        return last if isinstance(last, Disconnected) else self._lookup.explain(self._model)
+
+    def _encode(self) -> bytes:
+        info = self._lookup.fetch(self._model, time_left(self.deadline))
+        try:
+            body = encode_episode(self.id, self._episode, info.signature)
+            check_size(body, info.limits.max_message_bytes)
+        except BadRequest:
+            self._lookup.forget(self._model)
+            raise
+        return body
+
+
+def listed(models: str | Iterable[str]) -> list[str]:
+    return [models] if isinstance(models, str) else list(dict.fromkeys(models))
+
+
+def _after_fork() -> None:
+    for producer in list(_producers):
+        producer._start_afresh()
+
+
+os.register_at_fork(after_in_child=_after_fork)

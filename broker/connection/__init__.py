@@ -1,0 +1,1 @@
+"""Addresses, connections and scripts: the way to Redis."""

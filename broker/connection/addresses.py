@@ -1,0 +1,117 @@
+"""Where Redis is: which URL applies, what it means, and how to name it without its secrets."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from redis.connection import parse_url
+
+from broker.wire.errors import BadRequest
+
+DEFAULT_URL = "redis://127.0.0.1:6379"
+_RECORD = "_address.json"
+_URL = re.compile(
+    r"(?P<scheme>rediss?|unix)(?:\+(?P<kind>cluster|sentinel))?://"
+    r"(?P<login>[^/?#]*@)?(?P<hosts>[^/?#@]*)(?P<path>[^?#@]*)(?P<query>\?[^#@]*)?",
+    re.IGNORECASE,
+).fullmatch
+_SENTINEL_PORT = 26379
+
+Options = dict[str, Any]
+"""What redis-py needs to open one connection."""
+
+
+@dataclass(frozen=True)
+class Address:
+    """kind: "cluster", "sentinel", or "" for one server. seeds: the servers that the URL names.
+
+    options: how to log in to the server that holds the data. where: the URL, safe to show.
+    """
+
+    kind: str
+    where: str
+    service: str
+    seeds: list[Options] = field(repr=False)
+    options: Options = field(repr=False)
+
+
+def resolve_url(url: str | None) -> str:
+    """PLYFLEET_REDIS_PASSWORD goes with PLYFLEET_REDIS's URL alone, and so to no other server."""
+    configured = os.environ.get("PLYFLEET_REDIS")
+    url = url or configured or _recorded_url() or DEFAULT_URL
+    password = os.environ.get("PLYFLEET_REDIS_PASSWORD")
+    return _with_password(url, password) if password and url == configured else url
+
+
+def _with_password(url: str, password: str) -> str:
+    match = _URL(url.strip())
+    if not match:
+        return url  # for `parse_address` to refuse
+    user, _, own = (match["login"] or "").removesuffix("@").partition(":")
+    login = f"{user}:{own or quote(password, safe='')}"
+    return f"{url.strip().partition('://')[0]}://{login}@{match.string[match.start('hosts') :]}"
+
+
+def parse_address(url: str) -> Address:
+    try:
+        return _parse(url.strip())
+    except ValueError:  # whose message may quote a part of the password
+        raise BadRequest(
+            "the Redis URL cannot be read; write redis://[USER:PASSWORD@]HOST:PORT[/DB], or use "
+            "rediss://, unix://, redis+cluster://HOSTS or redis+sentinel://HOSTS/SERVICE, and "
+            "percent-encode any / ? # or @ in a password"
+        ) from None
+
+
+def _parse(url: str) -> Address:
+    match = _URL(url)
+    if not match:
+        raise ValueError
+    scheme, kind, login, hosts, path, query = match.groups("")
+    scheme, kind, service = scheme.lower(), kind.lower(), ""
+    where = f"{scheme}{kind and '+'}{kind}://{hosts}{path}"
+    login = quote(login, safe=":@%")  # urllib would take a bracket for part of an IPv6 address
+    if kind == "sentinel":
+        service, _, database = path.removeprefix("/").partition("/")
+        path = f"/{database}"
+    if (kind == "sentinel" and not service) or ("," in hosts and not kind):
+        raise ValueError
+    seeds: list[Options] = [
+        parse_url(f"{scheme}://{login}{host}{path}{query}")  # type: ignore[no-untyped-call]
+        for host in hosts.split(",")
+    ]
+    options = {name: v for name, v in seeds[0].items() if not name.startswith("sentinel_")}
+    if kind == "sentinel":
+        seeds = [_for_sentinel(seed) for seed in seeds]
+    return Address(kind, where, unquote(service), seeds, options)
+
+
+def _for_sentinel(options: Options) -> Options:
+    """Sentinels have a login of their own, and no databases."""
+    login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
+    return {"port": _SENTINEL_PORT, **options, **login, "db": 0}
+
+
+def record_address(data_dir: Path, url: str) -> None:
+    """Tell other programs where this process's fleet is. The file is private: URLs hold secrets."""
+    draft = data_dir / f"{_RECORD}.new"
+    with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        json.dump({"format": 1, "url": url, "pid": os.getpid()}, file)
+    draft.replace(data_dir / _RECORD)
+
+
+def forget_address(data_dir: Path) -> None:
+    (data_dir / _RECORD).unlink(missing_ok=True)
+
+
+def _recorded_url() -> str | None:
+    try:
+        record = json.loads(Path("plyfleet-data", _RECORD).read_text())
+        os.kill(record["pid"], 0)  # a record left by a killed `up` names a port now free for anyone
+        return str(record["url"]) if record["format"] == 1 else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

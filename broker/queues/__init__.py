@@ -1,0 +1,1 @@
+"""Requests and episodes, as their consumers see them."""

@@ -1,0 +1,210 @@
+"""A worker's end of the request streams."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, Self
+
+from broker.connection.commands import Argument, Command, Script, frame
+from broker.connection.link import PATIENCE
+from broker.connection.transport import Transport
+from broker.queues.streams import OPEN_GROUPS, body_of
+from broker.registry.presence import new_identity
+from broker.wire.errors import FleetError
+from broker.wire.keys import WORKER_GROUP
+
+DEFAULT_LEASE_SECONDS = 1.5
+SUSPECT_DELIVERY = 3
+"""From this delivery on, rescue.lua hands an entry out alone."""
+
+_LEAVE, _RENEW, _RESCUE, _SETTLE = map(Script, ("leave", "renew", "rescue", "settle"))
+_ANSWERS_AT_ONCE = 1000  # Lua can unpack only so many arguments
+_REPLY_GRACE_MS = 10_000  # how long a reply outlives its request's deadline
+_SHED_AT_ONCE = 200
+
+Expected = tuple[Literal["lengths", "new", "rescued", "excess"], int]
+"""What an answer that Redis owes will hold, and for which priority."""
+
+
+class Delivery(NamedTuple):
+    """
+    priority: 0, or 1 for low. entry: its id in the stream.
+    sent: when Redis took it, on `time.monotonic`'s clock.
+    deliveries: how often it has been handed out; 0 if it is past the backlog's limit.
+    """
+
+    priority: int
+    entry: bytes
+    body: bytes
+    sent: float
+    deliveries: int
+
+
+class Answer(NamedTuple):
+    """The end of a delivery. With no `reply_to`, there is nobody to tell."""
+
+    delivery: Delivery
+    reply_to: str
+    reply: bytes
+    seconds_left: float
+
+
+class RequestQueue:
+    """One connection, and the consumer named for it.
+
+    `send` writes a batch's answers and the next read at once; `receive` collects what that read
+    found. After any error, close it: all that it held is then rescued, perhaps by its successor.
+    """
+
+    def __init__(self, transport: Transport, model: str, max_backlog: int, lease: float) -> None:
+        self.lengths: Sequence[int] = (0, 0)
+        """Each stream's unanswered requests, as of the last answers sent."""
+        self.readers = 1
+        self.longest_block = min(lease / 4, 0.5)
+        """Reads must return this often, to look for requests to rescue."""
+        self._transport, self._model, self._lease = transport, model, lease
+        self._max_backlog = max_backlog
+        self._keys, self._name = transport.keys(model), new_identity()
+        self._expected: deque[Expected] = deque()
+        self._reads = lru_cache(64)(self._frame_reads)
+        self._patience = PATIENCE
+        self._doze = 0.0
+        self._next_rescue = 0.0
+        self._closed = threading.Event()
+        self._crashed = False
+        transport.run(model, OPEN_GROUPS, self._keys.requests, [WORKER_GROUP])
+        self._renew()
+        self._link = transport.connect(model)
+        self._renewer = threading.Thread(target=self._keep_lease, name="lease", daemon=True)
+        self._renewer.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._crashed = not isinstance(error, FleetError | None)
+        self._link.close()
+        self._closed.set()
+        self._renewer.join(1.0)
+
+    def send(
+        self,
+        answers: Sequence[Answer],
+        counts: tuple[int, int] = (0, 0),
+        block: float = 0.0,
+    ) -> None:
+        """Settle `answers`, then ask for `counts` entries by priority, and any past the limit."""
+        now = time.monotonic()
+        commands: list[Command | bytes] = []
+        for start in range(0, len(answers), _ANSWERS_AT_ONCE):
+            commands.append(self._settle(answers[start : start + _ANSWERS_AT_ONCE]))
+        if counts != (0, 0):
+            if max(self.lengths) > self._max_backlog:
+                commands += self._shed()
+                block = 0.0
+            if now >= self._next_rescue:
+                commands.append(self._rescue(max(counts)))
+                block = 0.0  # or what it claims would wait behind the read
+            reads, answers_to_expect = self._reads(counts, block)
+            commands.append(reads)
+            self._expected += answers_to_expect
+        self._patience = block + PATIENCE
+        self._link.send(commands, now + self._patience)
+        self._doze = block / 2 if answers else 0.0
+
+    def receive(self) -> list[Delivery]:
+        deliveries: list[Delivery] = []
+        deliver = self._deliver
+        if self._doze:
+            self._link.doze(self._doze)
+        while self._expected:
+            kind, priority = self._expected.popleft()
+            found = self._link.receive(time.monotonic() + self._patience)
+            if kind == "lengths":
+                self.lengths = found
+            elif kind == "new":
+                for stream, entries in found or ():
+                    low = int(stream.endswith(b":low"))
+                    for id, fields in entries:
+                        deliveries.append(deliver(low, id, fields, 1))
+            elif kind == "rescued":
+                deliveries += [deliver(*entry) for entry in found]
+                self._next_rescue = 0.0 if found else time.monotonic() + self.longest_block / 2
+            else:
+                excess = max(0, self.lengths[priority] - self._max_backlog)
+                deliveries += [deliver(priority, id, fields, 0) for id, fields in found[:excess]]
+        return deliveries
+
+    def _deliver(self, priority: int, entry: bytes, fields: list[bytes], times: int) -> Delivery:
+        sent = int(entry.partition(b"-")[0]) / 1000 - self._redis_ahead
+        sent = min(sent, time.monotonic())  # one id in the future is inherited by all that follow
+        return Delivery(priority, entry, body_of(fields), sent, times)
+
+    def _settle(self, answers: Sequence[Answer]) -> Command:
+        normal: list[bytes] = []
+        low: list[bytes] = []
+        replies: dict[str, list[Any]] = {}  # for each key: its life in ms, n, and n replies
+        for delivery, reply_to, reply, seconds_left in answers:
+            (low if delivery.priority else normal).append(delivery.entry)
+            life = max(int(seconds_left * 1000), 0) + _REPLY_GRACE_MS
+            if group := replies.get(reply_to):
+                group[0], group[1] = max(group[0], life), group[1] + 1
+                group.append(reply)
+            elif reply_to:
+                replies[reply_to] = [life, 1, reply]
+        arguments: list[Argument] = [WORKER_GROUP, len(normal), *normal, len(low), *low]
+        for group in replies.values():
+            arguments += group
+        self._expected.append(("lengths", 0))
+        keys = (*self._keys.requests, *map(self._keys.reply, replies))
+        return self._link.script(_SETTLE, keys, arguments)
+
+    def _shed(self) -> list[Command]:
+        """Fresh lengths, then the newest entries of each stream that was too long."""
+        commands = [self._settle([])]
+        for priority in (0, 1):
+            if (excess := min(self.lengths[priority] - self._max_backlog, _SHED_AT_ONCE)) > 0:
+                stream = self._keys.requests[priority]
+                commands.append(("XREVRANGE", stream, "+", "-", "COUNT", excess))
+                self._expected.append(("excess", priority))
+        return commands
+
+    def _frame_reads(self, counts: tuple[int, int], block: float) -> tuple[bytes, list[Expected]]:
+        head = ("XREADGROUP", "GROUP", WORKER_GROUP, self._name, "COUNT")
+        streams = self._keys.requests
+        if block:
+            wait = ("BLOCK", max(1, int(block * 1000)))
+            reads: list[Command] = [(*head, max(counts), *wait, "STREAMS", *streams, ">", ">")]
+        else:
+            wanted = zip(counts, streams, strict=True)
+            reads = [(*head, count, "STREAMS", stream, ">") for count, stream in wanted if count]
+        return b"".join(frame(reads)), [("new", 0)] * len(reads)
+
+    def _rescue(self, most: int) -> Command:
+        self._expected.append(("rescued", 0))
+        return self._link.script(_RESCUE, *self._rescue_arguments(self._name, most))
+
+    def _rescue_arguments(self, claimant: str, most: int) -> tuple[list[str], list[Argument]]:
+        return [*self._keys.requests, self._keys.readers], [WORKER_GROUP, claimant, most]
+
+    def _renew(self) -> None:
+        lease = (self._name, int(self._lease * 1000))
+        seconds, micros, self.readers = self._transport.run(
+            self._model, _RENEW, [self._keys.readers], lease
+        )
+        self._redis_ahead = int(seconds) + int(micros) / 1e6 - time.monotonic()
+
+    def _keep_lease(self) -> None:
+        """On a thread of its own, so that a slow batch is not taken for a dead worker."""
+        while not self._closed.wait(self.longest_block):
+            with suppress(FleetError):
+                self._renew()
+        if self._crashed:
+            return  # like any death, it counts against the requests that were held
+        with suppress(FleetError):  # leave no consumer behind
+            keys = [*self._keys.requests, self._keys.readers]
+            self._transport.run(self._model, _LEAVE, keys, [WORKER_GROUP, self._name])
+            self._transport.run(self._model, _RESCUE, *self._rescue_arguments("", 0))

@@ -1,0 +1,1 @@
+"""What Redis knows of each model: its versions, their weights, and who is working on it."""

@@ -1,0 +1,183 @@
+"""What anyone may learn of the fleet: its models, their limits, and who is working on them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from broker.connection.link import PATIENCE
+from broker.connection.transport import Transport
+from broker.registry.catalog import check_format
+from broker.registry.presence import Member, live_members
+from broker.wire.errors import Disconnected, Unavailable, UnknownModel
+from broker.wire.keys import is_name, models_key
+from broker.wire.signature import Signature, TensorSpec
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A model's limits. Its workers post them, and the backlogs count entries, not rows."""
+
+    max_backlog: int = 10_000
+    max_episode_backlog: int = 10_000
+    max_message_bytes: int = 64 << 20
+    max_batch: int = 1
+    """The most rows that a worker computes at once, as far as is known."""
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A model at one moment. `backlog` counts unanswered requests of both priorities."""
+
+    name: str
+    signature: Signature
+    game: str | None
+    algorithm: str | None
+    versions: tuple[int, ...]
+    labels: Mapping[str, int]
+    mode: str
+    limits: Limits
+    backlog: int
+    episode_backlog: int
+    members: tuple[Member, ...]
+    deterministic: tuple[int, ...] = ()
+    """The versions that are known to give equal answers for equal rows."""
+
+    @property
+    def inputs(self) -> Mapping[str, TensorSpec]:
+        return self.signature.inputs
+
+    @property
+    def outputs(self) -> Mapping[str, TensorSpec]:
+        return self.signature.outputs
+
+    @property
+    def workers(self) -> tuple[Member, ...]:
+        """The workers that are serving it."""
+        workers = (member for member in self.members if member.role == "worker")
+        return tuple(worker for worker in workers if worker.stats.get("state") == "serving")
+
+
+class Directory:
+    def __init__(self, transport: Transport, timeout: float = PATIENCE) -> None:
+        self._transport, self._timeout = transport, timeout
+        self._names = models_key(transport.namespace)
+
+    def names(self) -> list[str]:
+        names = (name.decode(errors="replace") for name in self._ask(None, "SMEMBERS", self._names))
+        return sorted(filter(is_name, names))
+
+    def enlist(self, model: str) -> None:
+        if not self._ask(None, "SISMEMBER", self._names, model):  # a read works at maxmemory
+            self._ask(None, "SADD", self._names, model)
+
+    def delist(self, model: str) -> None:
+        self._ask(None, "SREM", self._names, model)
+
+    def unknown(self, model: str) -> UnknownModel:
+        known = ", ".join(name for name in self.names() if name != model) or "none"
+        errors = [m.stats["error"] for m in self.members(model) if m.stats.get("error")]
+        cause = f" (it failed to load: {errors[0]})" if errors else ""
+        return UnknownModel(f"no worker is serving {model!r}{cause}; known: {known}")
+
+    def info(self, model: str) -> ModelInfo:
+        if info := self.find(model):
+            return info
+        raise self.unknown(model)
+
+    def models(self) -> dict[str, ModelInfo]:
+        return {name: info for name in self.names() if (info := self.find(name))}
+
+    def find(self, model: str) -> ModelInfo | None:
+        keys = self._transport.keys(model)
+        stored, beats, now, *lengths = self._transport.pipeline(
+            model,
+            ("HGETALL", keys.info),
+            ("HGETALL", keys.members),
+            ("TIME",),
+            *(("XLEN", stream) for stream in (*keys.requests, keys.episodes)),
+            timeout=self._timeout,
+        )
+        summary = pairs(stored)
+        if b"signature" not in summary:
+            return None
+        try:
+            return _describe(model, summary, live_members(pairs(beats), _ms(now)), lengths)
+        except (ValueError, KeyError, TypeError) as error:
+            raise Unavailable(f"{keys.info} in Redis is damaged: {error!r}") from None
+
+    def members(self, model: str) -> tuple[Member, ...]:
+        """Its live processes, even if none has managed to register it."""
+        read = ("HGETALL", self._transport.keys(model).members)
+        beats, now = self._transport.pipeline(model, read, ("TIME",), timeout=self._timeout)
+        return live_members(pairs(beats), _ms(now))
+
+    def post_limits(self, model: str, limits: Limits, *, replace: bool = True) -> None:
+        """Without `replace`, only if Redis has none: the worker started last has the say."""
+        key, wanted = self._transport.keys(model).info, asdict(limits)
+        stored = self._ask(model, "HMGET", key, *wanted)
+        if None in stored or (replace and stored != [b"%d" % n for n in wanted.values()]):
+            self._ask(model, "HSET", key, *(part for item in wanted.items() for part in item))
+
+    def post(self, model: str, name: str, document: Any) -> None:
+        """Leave a JSON report, which outlives the process that wrote it."""
+        self._ask(model, "HSET", self._transport.keys(model).reports, name, json.dumps(document))
+
+    def report(self, model: str, name: str) -> Any:
+        text = self._ask(model, "HGET", self._transport.keys(model).reports, name)
+        return json.loads(text) if text else None
+
+    def warnings(self, model: str) -> list[str]:
+        """What is unsafe about the server that holds `model`, if it will say."""
+        try:
+            lines = self._ask(model, "INFO", "memory").decode().split()
+        except Disconnected:
+            raise
+        except Unavailable:
+            return []
+        memory = dict(line.split(":", 1) for line in lines if ":" in line)
+        policy = memory.get("maxmemory_policy", "noeviction")
+        if policy == "noeviction":
+            return []
+        return [
+            f"Redis's maxmemory-policy is {policy}, so it may evict requests, replies, episodes "
+            "and weights; set it to noeviction"
+        ]
+
+    def _ask(self, model: str | None, *command: str | int) -> Any:
+        return self._transport.execute(model, *command, timeout=self._timeout)
+
+
+def pairs(flat: Sequence[Any]) -> dict[bytes, Any]:
+    """A map, from the flat list that Redis sends for one."""
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _ms(time: Sequence[bytes]) -> int:
+    return int(time[0]) * 1000 + int(time[1]) // 1000
+
+
+def _describe(
+    model: str, summary: dict[bytes, bytes], members: tuple[Member, ...], lengths: list[int]
+) -> ModelInfo:
+    text = {name.decode(): value.decode() for name, value in summary.items()}
+    check_format(int(text["format"]), f"the description of {model!r} in Redis")
+    trained_by = [m.stats.get("algorithm") for m in members if _is_working_trainer(m)]
+    return ModelInfo(
+        name=model,
+        signature=Signature.from_json(json.loads(text["signature"])),
+        game=text["game"] or None,
+        algorithm=next(filter(None, [*trained_by, text["algorithm"]]), None),
+        versions=tuple(json.loads(text["versions"])),
+        labels=json.loads(text["labels"]),
+        mode=text["mode"],
+        limits=Limits(*(int(text.get(limit.name, limit.default)) for limit in fields(Limits))),  # type: ignore[arg-type]
+        backlog=lengths[0] + lengths[1],
+        episode_backlog=lengths[2],
+        members=members,
+        deterministic=tuple(json.loads(text.get("deterministic", "[]"))),
+    )
+
+
+def _is_working_trainer(member: Member) -> bool:
+    return member.role == "trainer" and member.stats.get("state") != "standby"

@@ -1,0 +1,1 @@
+"""Keys, messages, tensors, signatures and errors. Nothing here does I/O."""

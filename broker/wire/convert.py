@@ -1,0 +1,88 @@
+"""Callers' lists and arrays, turned into what the wire needs when nothing is lost by it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from broker.wire.errors import BadRequest, brief
+from broker.wire.signature import Signature
+from broker.wire.tensors import NUMERIC, OBJECTS, Array, Sparse, dtype_name
+
+
+def as_array(value: Any, field: str) -> Array:
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError):
+        raise BadRequest(f"{field}: expected an array, got rows of unequal length") from None
+    except Exception as error:  # a tensor of some framework's has its own reasons
+        raise BadRequest(f"{field}: expected an array, got {brief(value)}: {error}") from None
+
+
+def as_dtype(value: Any, dtype: str, field: str) -> Array:
+    """`value` as an array of `dtype`. Floats may round; any other change is refused."""
+    if dtype in OBJECTS:
+        return _as_objects(value, dtype, field)
+    array, target = as_array(value, field), NUMERIC[dtype]
+    if array.dtype == target:
+        return array
+    if array.dtype.kind not in "biuf":
+        came = "text" if array.dtype.kind in "US" else array.dtype.name
+        raise BadRequest(f"{field}: expected {dtype}, got {came}")
+    if target.kind in "iu" and array.dtype.kind == "f" and isinstance(value, list | tuple):
+        # NumPy makes floats of a list that mixes huge integers with other numbers, and rounds them.
+        with suppress(OverflowError, ValueError):
+            exact = np.array(value, object)
+            if ((whole := exact.astype(target)).astype(object) == exact).all():
+                return whole
+    with np.errstate(all="ignore"):
+        converted = array.astype(target)
+        lost = np.isinf(converted) > np.isinf(array) if target.kind == "f" else converted != array
+    if lost.any():
+        raise BadRequest(
+            f"{field}: expected {dtype}, got {dtype_name(array)} holding {array[lost].flat[0]}, "
+            "which does not fit"
+        )
+    return converted
+
+
+def _as_objects(value: Any, dtype: str, field: str) -> Array:
+    if isinstance(value, bytearray | memoryview):
+        value = bytes(value)
+    kind, array = OBJECTS[dtype], np.array(value, dtype=object)
+    for item in array.flat:
+        if not isinstance(item, kind):
+            raise BadRequest(f"{field}: expected {dtype}, got {brief(item)}")
+    return array
+
+
+def as_inputs(value: Any, signature: Signature, field: str) -> dict[str, Array]:
+    """One array for each input, from a mapping or, for a model with one input, a bare array."""
+    if type(value) is np.ndarray or not isinstance(value, Mapping):
+        if len(signature.inputs) > 1:
+            names = ", ".join(map(repr, signature.inputs))
+            raise BadRequest(f"{field}: expected a dict with {names}, got {brief(value)}")
+        [(name, spec)] = signature.inputs.items()
+        return {name: as_dtype(value, spec.dtype, f"{field}.{name}")}
+    signature.check_names(value, field)
+    return {
+        name: as_dtype(value[name], spec.dtype, f"{field}.{name}")
+        for name, spec in signature.inputs.items()
+    }
+
+
+def as_sparse(value: Any, field: str) -> Sparse:
+    """Flat indices for each row, from a Sparse, a boolean mask or a sequence of index lists."""
+    if isinstance(value, Sparse):
+        values = None if value.values is None else as_array(value.values, field)
+        return Sparse(as_array(value.offsets, field), as_array(value.indices, field), values)
+    try:
+        rows = [as_array(row, field) for row in value]
+    except TypeError:
+        raise BadRequest(f"{field}: expected indices for each row, got {brief(value)}") from None
+    if any(row.ndim != 1 and not (row.ndim and row.dtype == bool) for row in rows):
+        raise BadRequest(f"{field}: expected a flat list of indices, or a mask, for each row")
+    rows = [np.flatnonzero(r) if r.dtype == bool else as_dtype(r, "int64", field) for r in rows]
+    offsets = np.cumsum([0, *map(len, rows)])
+    return Sparse(offsets, np.concatenate(rows) if rows else offsets[:0])

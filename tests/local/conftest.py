@@ -1,0 +1,17 @@
+import pytest
+
+from tests.local.processes import MODELS, Up
+from tests.support.servers import server_program
+
+
+@pytest.fixture
+def up(plyfleet, tmp_path):
+    """`up(*arguments, fake=False)` starts `plyfleet up` in the test's folder, on a free port."""
+    (tmp_path / "models.py").write_text(MODELS)
+
+    def start(*arguments, fake=False):
+        if not fake:
+            server_program()
+        return Up(plyfleet, arguments, fake)
+
+    return start

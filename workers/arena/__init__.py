@@ -1,0 +1,1 @@
+"""Measuring strength: matches, ratings, and the role that keeps them."""

@@ -1,0 +1,102 @@
+"""Where the arena's matches are played: on the fleet, at low priority, with the cost counted."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from broker import Client, ModelError, UnknownVersion
+from broker.registry.directory import ModelInfo
+from workers.arena.ledger import Entrant
+from workers.arena.match import Match
+from workers.games import Game
+from workers.players.players import AlphaBetaPlayer, NetworkPlayer, Player, find_anchor
+from workers.players.remote import RemoteNetwork, Reply
+from workers.process.pulse import beat
+from workers.search.evaluation import Leaves
+from workers.search.search import compile_kernels
+
+_LOAD_SECONDS = 0.5  # what it may cost one worker to load a version
+_BENCH_SECONDS = 60.0
+
+
+class Interrupted(Exception):
+    """The arena was told to stop. Half a match would favour short games, so it is dropped."""
+
+
+def warm_up(game: Game[Any]) -> None:
+    """Compile the kernels now, so that no match is charged for it."""
+    compile_kernels(game)
+    AlphaBetaPlayer(2).moves(game, [game.initial()], np.random.default_rng(0))
+
+
+class Court:
+    def __init__(
+        self, fleet: Client, model: str, game: Game[Any], seed: int | None, stop: threading.Event
+    ) -> None:
+        self._fleet, self._model, self._game, self._stop = fleet, model, game, stop
+        self._rng = np.random.default_rng(seed)
+        self._benched: dict[str, float] = {}
+        self._worker_seconds = 0.0
+        self._loaded: set[str] = set()
+
+    def can_play(self, entrant: Entrant) -> bool:
+        """False for a while after a version has failed, so that it holds up no other."""
+        now = time.monotonic()
+        self._benched = {key: until for key, until in self._benched.items() if until > now}
+        return entrant.key not in self._benched
+
+    def match(self, player: Entrant, opponent: Entrant) -> Match:
+        """A match of no games yet, for `play`."""
+        info, seed = self._fleet.info(self._model), int(self._rng.integers(2**63))
+        return Match(self._game, self._seat(player, info), self._seat(opponent, info), 0, seed)
+
+    def play(self, match: Match, games: int) -> None:
+        match.games += games
+        while match.advance():
+            beat()
+            if self._stop.is_set():
+                raise Interrupted
+
+    def take_worker_seconds(self) -> float:
+        """What the matches since the last call are reckoned to have cost the workers."""
+        seconds, self._worker_seconds, self._loaded = self._worker_seconds, 0.0, set()
+        return seconds
+
+    def _seat(self, entrant: Entrant, info: ModelInfo) -> Player:
+        if anchor := find_anchor(entrant.key):
+            return anchor
+        workers = [member.stats for member in info.members if member.role == "worker"]
+        busy, rows = (sum(s.get(name, 0) for s in workers) for name in ("busy_seconds", "rows"))
+        if entrant.key not in self._loaded:
+            self._loaded.add(entrant.key)
+            self._worker_seconds += _LOAD_SECONDS * len(workers)
+        network = RemoteNetwork(
+            self._fleet, info, self._game, version=entrant.version, priority="low"
+        )
+
+        def evaluate(leaves: Leaves) -> Reply:
+            beat()  # a move for every board may take thousands of these
+            self._worker_seconds += len(leaves.planes) * busy / max(rows, 1)
+            return network(leaves)
+
+        def bench() -> None:
+            self._benched[entrant.key] = time.monotonic() + _BENCH_SECONDS
+
+        return _Watched(NetworkPlayer(entrant.name, evaluate, entrant.simulations or 0), bench)
+
+
+class _Watched:
+    """A player that reports when a failure is its own version's fault."""
+
+    def __init__(self, player: Player, on_fault: Callable[[], None]) -> None:
+        self.name, self._player, self._on_fault = player.name, player, on_fault
+
+    def moves(self, game: Game[Any], states: Sequence[Any], rng: np.random.Generator) -> list[int]:
+        try:
+            return self._player.moves(game, states, rng)
+        except (ModelError, UnknownVersion) as error:
+            self._on_fault()
+            raise type(error)(f"version {self.name} cannot play: {error}") from error

@@ -1,0 +1,177 @@
+"""All results of one model's arena, the ratings that follow from them, and their file."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from broker import BadRequest, Unavailable
+from broker.registry.catalog import Version, check_format
+from workers.arena.elo import Pairing, Rating, fit
+from workers.arena.score import Score, Tally
+from workers.games import Game
+from workers.process.durable import using_disk, write_atomically
+
+FORMAT = 1
+MAX_VERSIONS = 120
+_MAX_VERDICTS = 20
+
+
+@dataclass
+class Entrant:
+    """An anchor, whose key is its name, or one set of weights at one strength of search."""
+
+    key: str
+    version: int | None = None
+    digest: str | None = None
+    created: float = 0.0
+    simulations: int | None = None
+    score: Score = field(default_factory=Score)
+
+    @classmethod
+    def of(cls, version: Version, simulations: int) -> "Entrant":
+        key = f"{version.digest[:16]}/{simulations}"
+        return cls(key, version.number, version.digest, version.created, simulations)
+
+    @property
+    def name(self) -> str:
+        return self.key if self.version is None else str(self.version)
+
+
+class Ledger:
+    def __init__(self, game: Game[Any], path: Path) -> None:
+        """Continue from the file at `path`, if there is one."""
+        self._game, self._path = game, path
+        self.entrants = {"random": Entrant("random")}
+        self.verdicts: list[dict[str, Any]] = []
+        self._pairings: dict[tuple[str, str], Pairing] = {}
+        try:
+            if path.exists():
+                self._restore(json.loads(path.read_bytes()))
+            self.ratings = self._fit()
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise Unavailable(
+                f"{path} is damaged ({error!r}); move it away to rate afresh"
+            ) from None
+
+    def games(self, key: str) -> int:
+        return self.entrants[key].score.total.games if key in self.entrants else 0
+
+    def games_between(self, key: str, other: str) -> int:
+        return self._pairings.get((min(key, other), max(key, other)), Pairing()).games
+
+    def versions(self) -> list[Entrant]:
+        """The entrants that are not anchors, oldest first."""
+        versions = [entrant for entrant in self.entrants.values() if entrant.version is not None]
+        return sorted(versions, key=lambda entrant: (entrant.created, entrant.version))
+
+    def record(self, player: Entrant, opponent: Entrant, score: Score) -> None:
+        for entrant, own in ((player, score), (opponent, score.for_opponent())):
+            known = self.entrants.setdefault(entrant.key, entrant)
+            known.score += own
+            if entrant.created > known.created:  # the same weights, published again
+                known.version, known.created = entrant.version, entrant.created
+        self._add(player.key, opponent.key, Pairing(score.total.points, score.total.games))
+        self.ratings = self._fit()
+
+    def note_verdict(
+        self, candidate: Entrant, current: Entrant, tally: Tally, passed: bool
+    ) -> None:
+        verdict = {
+            "candidate": candidate.version,
+            "current": current.version,
+            "digests": [candidate.digest, current.digest],
+            "passed": passed,
+            **tally._asdict(),
+        }
+        self.verdicts = [*self.verdicts, verdict][-_MAX_VERDICTS:]
+
+    def thin(self, kept: Collection[str]) -> None:
+        """Stay within MAX_VERSIONS by dropping versions, evenly, whose digests are not `kept`."""
+        while len(versions := self.versions()) > MAX_VERSIONS:
+            gaps = {
+                middle.key: abs((after.version or 0) - (before.version or 0))
+                for before, middle, after in zip(versions, versions[1:], versions[2:], strict=False)
+                if middle.digest not in kept
+            }
+            if not gaps:
+                return
+            self._drop(min(gaps, key=gaps.__getitem__))
+
+    def report(self, simulations: int, kept: Collection[str]) -> dict[str, Any]:
+        """What `status` shows: the anchors, then the versions that played at `simulations`."""
+        versions = [entrant for entrant in self.versions() if entrant.simulations == simulations]
+        # A version is of a lost history if its number, or a lower one, was given out again later.
+        shown = [
+            entrant
+            for place, entrant in enumerate(versions, 1)
+            if entrant.digest in kept
+            or all((later.version or 0) > (entrant.version or 0) for later in versions[place:])
+        ]
+        anchors = [entrant for entrant in self.entrants.values() if entrant.version is None]
+        return {
+            "format": FORMAT,
+            "game": self._game.name,
+            "sides": list(self._game.sides),
+            "simulations": simulations,
+            "ratings": [self._row(entrant) for entrant in anchors + shown],
+            "verdicts": self.verdicts,
+        }
+
+    def save(self, report: dict[str, Any]) -> None:
+        """Write the report and all the results behind it, whole or not at all."""
+        entrants = [
+            {**vars(entrant), "score": entrant.score.by_side(("first", "second"))}
+            for entrant in self.entrants.values()
+        ]
+        pairings = [[*pair, *pairing] for pair, pairing in self._pairings.items()]
+        text = json.dumps({**report, "entrants": entrants, "pairings": pairings})
+        with using_disk(self._path.parent):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._path, text.encode())
+
+    def _restore(self, stored: dict[str, Any]) -> None:
+        check_format(stored["format"], str(self._path), FORMAT)
+        if stored["game"] != self._game.name:
+            raise BadRequest(
+                f"{self._path} rates players of {stored['game']}, not of {self._game.name}; "
+                "use another --data-dir"
+            )
+        for entry in stored["entrants"]:
+            score = Score.from_sides(entry["score"])
+            self.entrants[entry["key"]] = Entrant(**{**entry, "score": score})
+        for key, other, points, games in stored["pairings"]:
+            self._add(key, other, Pairing(points, games))
+        self.verdicts = list(stored["verdicts"])
+
+    def _fit(self) -> dict[str, Rating]:
+        return fit(list(self.entrants), self._pairings)
+
+    def _add(self, key: str, other: str, more: Pairing) -> None:
+        if key > other:
+            self._add(other, key, Pairing(more.games - more.points, more.games))
+        elif key < other:
+            points, games = self._pairings.get((key, other), Pairing())
+            self._pairings[key, other] = Pairing(points + more.points, games + more.games)
+
+    def _drop(self, key: str) -> None:
+        """Its games link others to the anchors, so the nearest in strength inherits them."""
+        del self.entrants[key]
+        elo = self.ratings[key].elo
+        heir = min(self.versions(), key=lambda entrant: abs(self.ratings[entrant.key].elo - elo))
+        for pair in [pair for pair in self._pairings if key in pair]:
+            first, second = (heir.key if member == key else member for member in pair)
+            self._add(first, second, self._pairings.pop(pair))
+        self.ratings = self._fit()
+
+    def _row(self, entrant: Entrant) -> dict[str, Any]:
+        rating = self.ratings[entrant.key]
+        return {
+            "player": entrant.name,
+            "version": entrant.version,
+            "digest": entrant.digest,
+            **{name: round(value, 1) for name, value in rating._asdict().items()},
+            "games": entrant.score.total.games,
+            "by_side": entrant.score.by_side(self._game.sides),
+        }

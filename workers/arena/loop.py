@@ -1,0 +1,209 @@
+"""The arena: it rates a model's versions as they come, and in gated mode moves `current`."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from broker import BadRequest, Client, FleetError, ModelError, UnknownVersion
+from broker.connection.transport import Transport
+from broker.registry.catalog import Catalog
+from broker.registry.directory import Directory
+from broker.registry.presence import Heartbeat
+from broker.registry.store import Registry
+from broker.wire.errors import AccessDenied
+from workers.arena import schedule
+from workers.arena.allowance import Allowance
+from workers.arena.court import Court, Interrupted
+from workers.arena.gate import Gate
+from workers.arena.ledger import Entrant, Ledger
+from workers.arena.score import Score
+from workers.games import Game
+from workers.process.cores import available_cores
+from workers.process.patience import Outage
+from workers.process.pulse import Pulse, beat, find_hang
+from workers.report.ratings import Rating, parse_ratings, rated_versions
+
+log = logging.getLogger(__name__)
+
+CANDIDATE_LABEL = "gate-candidate"  # a labelled version is not pruned in the middle of its match
+_GATE_ROUND = 20  # games between two looks at a candidate's score
+_POLL_SECONDS = 0.5
+_SIMULATIONS = 32
+
+
+@dataclass(frozen=True)
+class ArenaSettings:
+    """
+    gated: the mode to store at the start; None leaves it as it is.
+    simulations: by default 32, or 0 for a REINFORCE model.
+    share: of the machine's cores, for all but gate matches.
+    """
+
+    gated: bool | None = None
+    gate: Gate = field(default_factory=Gate)
+    simulations: int | None = None
+    share: float = 0.05
+    seed: int | None = None
+
+
+class Arena:
+    def __init__(
+        self,
+        fleet: Client,
+        transport: Transport,
+        model: str,
+        game: Game[Any],
+        data_dir: Path,
+        settings: ArenaSettings,
+        stop: threading.Event,
+    ) -> None:
+        self._model, self._settings, self._stop = model, settings, stop
+        self._transport, self._directory = transport, Directory(transport)
+        self._registry = Registry(transport, model)
+        self._ledger = Ledger(game, data_dir / model / "ratings.json")
+        self._court = Court(fleet, model, game, settings.seed, stop)
+        self._allowance = Allowance(settings.share * available_cores())
+        self._mode_to_store, self._simulations = settings.gated, settings.simulations or 0
+        self._state, self._games = "waiting", 0
+        self.newest: Rating | None = None
+        """Of the newest version that has a rating."""
+
+    def stats(self) -> dict[str, Any]:
+        return {"state": self._state, "games": self._games, "hung": find_hang()}
+
+    def run(self) -> None:
+        outage = Outage(self._stop)
+        heartbeat = Heartbeat(self._transport, self._model, "arena", self.stats)
+        with heartbeat, Pulse("the arena"), suppress(Interrupted):
+            while not self._stop.is_set():
+                try:
+                    if not self.step():
+                        self._stop.wait(_POLL_SECONDS)
+                    outage.end()
+                except (AccessDenied, BadRequest):
+                    raise
+                except (ModelError, UnknownVersion) as error:
+                    log.warning("%s", error)
+                    beat()
+                    self._stop.wait(_POLL_SECONDS)
+                except FleetError as error:
+                    self._state = "waiting"
+                    outage.wait(error)
+
+    def step(self) -> bool:
+        """Judge one candidate or rate one version. False if neither is due."""
+        catalog = self._registry.catalog()
+        if self._settings.simulations is None:
+            bare = self._directory.info(self._model).algorithm == "reinforce"
+            self._simulations = 0 if bare else _SIMULATIONS
+        self._post(catalog)
+        if self._awaits_restoring(catalog):
+            self._state = "waiting"
+            return False
+        if self._mode_to_store is not None:
+            catalog, self._mode_to_store = self._registry.set_gated(self._mode_to_store), None
+        everyone = [Entrant.of(v, self._simulations) for v in catalog.versions.values()]
+        kept = sorted(filter(self._court.can_play, everyone), key=lambda e: e.version or 0)
+        if pair := self._gate_pair(catalog, kept):
+            self._judge(*pair)
+            self._rate(pair[0], kept)
+            return True
+        subject = schedule.next_subject(self._ledger, kept, self._settings.gate.games)
+        if subject is None or not self._allowance.permits(not self._ledger.games(subject.key)):
+            self._state = "resting" if subject else "waiting"
+            return False
+        self._rate(subject, kept)
+        return True
+
+    def _awaits_restoring(self, catalog: Catalog) -> bool:
+        """Whether Redis holds only a fresh seed, which would outrank the lost history if edited."""
+        return catalog.revision == 0 and any(e.version for e in self._ledger.versions())
+
+    def _gate_pair(self, catalog: Catalog, kept: list[Entrant]) -> tuple[Entrant, Entrant] | None:
+        """The newest version and `current`, if the gate has yet to decide between them."""
+        current = next((e for e in kept if e.version == catalog.labels["current"]), None)
+        if catalog.mode != "gated" or current is None or kept[-1].key == current.key:
+            return None
+        digests = [kept[-1].digest, current.digest]
+        judged = any(verdict["digests"] == digests for verdict in self._ledger.verdicts)
+        return None if judged else (kept[-1], current)
+
+    def _judge(self, candidate: Entrant, current: Entrant) -> None:
+        self._state, gate, number = "gating", self._settings.gate, candidate.version or 0
+        with suppress(BadRequest):  # the model has all the labels that it may
+            self._registry.promote(number, CANDIDATE_LABEL)
+        try:
+            match = self._court.match(candidate, current)
+            while (passed := gate.verdict(match.score.total)) is None:
+                self._court.play(match, min(_GATE_ROUND, gate.games - match.games))
+            self._record(candidate, current, match.score)
+            if passed:
+                self._registry.promote_gated(number)
+        finally:
+            with suppress(FleetError):
+                self._registry.unlabel(CANDIDATE_LABEL)
+            self._court.take_worker_seconds()  # the gate is not held to the share
+        self._ledger.note_verdict(candidate, current, match.score.total, passed)
+        self._save()
+        outcome = "passes" if passed else "fails"
+        log.info(
+            "version %d %s the gate: %s against %s",
+            number,
+            outcome,
+            match.score.total,
+            current.name,
+        )
+
+    def _rate(self, subject: Entrant, kept: list[Entrant]) -> None:
+        """Two matches in a row, while the workers have the subject loaded."""
+        self._state, started = "rating", time.process_time()
+        try:
+            for _ in range(2):
+                if anchors := schedule.next_anchor(self._ledger, subject):
+                    self._play(*anchors)
+                opponent = schedule.next_opponent(self._ledger, subject, kept)
+                self._play(subject, opponent, schedule.MATCH_GAMES)
+        finally:
+            own = time.process_time() - started
+            self._allowance.spend(own + self._court.take_worker_seconds())
+        log.info(
+            "version %s: Elo %.0f (%.0f to %.0f)", subject.name, *self._ledger.ratings[subject.key]
+        )
+
+    def _play(self, player: Entrant, opponent: Entrant, games: int) -> None:
+        match = self._court.match(player, opponent)
+        self._court.play(match, games)
+        self._record(player, opponent, match.score)
+        self._save()
+
+    def _record(self, player: Entrant, opponent: Entrant, score: Score) -> None:
+        versions = self._registry.catalog().versions.values()
+        for entrant in (player, opponent):
+            if any(v.number == entrant.version and v.digest != entrant.digest for v in versions):
+                raise UnknownVersion(f"version {entrant.name} was replaced during its match")
+        self._ledger.record(player, opponent, score)
+        self._games += score.total.games
+
+    def _save(self) -> None:
+        catalog = self._registry.catalog()
+        self._ledger.thin(_digests(catalog))
+        self._ledger.save(self._report(catalog))
+        self._post(catalog)
+
+    def _post(self, catalog: Catalog) -> None:
+        """Whenever Redis has another report than this, as after a wipe."""
+        report = self._report(catalog)
+        self.newest = next(reversed(rated_versions(parse_ratings(report))), None)
+        if self._directory.report(self._model, "ratings") != report:
+            self._directory.post(self._model, "ratings", report)
+
+    def _report(self, catalog: Catalog) -> dict[str, Any]:
+        return self._ledger.report(self._simulations, _digests(catalog))
+
+
+def _digests(catalog: Catalog) -> set[str]:
+    return {version.digest for version in catalog.versions.values()}

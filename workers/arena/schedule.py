@@ -1,0 +1,57 @@
+"""Who plays next, so that each game says as much as it can about the ratings."""
+
+from collections.abc import Sequence
+
+from workers.arena.elo import expected_score
+from workers.arena.ledger import Entrant, Ledger
+
+ANCHORS = ("random", "alphabeta:1", "alphabeta:2", "alphabeta:3")
+MATCH_GAMES = 16
+# To rate each anchor but the first. Every rating leans on these, and shallow games are cheap.
+_ANCHOR_GAMES = (256, 96, 48)
+_NEWEST = 4
+_ANCHOR_BONUS = 2  # an anchor costs the workers nothing, and keeps the scale from drifting
+
+
+def next_subject(ledger: Ledger, kept: Sequence[Entrant], games: int) -> Entrant | None:
+    """A new version; failing that, one with fewer than `games` games. `kept` is oldest first."""
+    rated = [place for place, entrant in enumerate(kept, 1) if ledger.games(entrant.key)]
+    if fresh := kept[max(rated, default=0) :][-_NEWEST:]:
+        return max(fresh, key=_lifetime)
+    short = [entrant for entrant in reversed(kept) if ledger.games(entrant.key) < games]
+    return min(short, key=lambda entrant: ledger.games(entrant.key), default=None)
+
+
+def next_opponent(ledger: Ledger, subject: Entrant, kept: Sequence[Entrant]) -> Entrant:
+    """The rated player against whom the result is least certain, with a taste for variety."""
+    elo = _estimate(ledger, subject)
+
+    def promise(opponent: Entrant) -> float:
+        chance = expected_score(elo - ledger.ratings[opponent.key].elo)
+        played = ledger.games_between(subject.key, opponent.key) / MATCH_GAMES
+        bonus = _ANCHOR_BONUS if opponent.version is None else 1
+        return bonus * chance * (1 - chance) / (1 + 4 * played)
+
+    pool = [*map(Entrant, ANCHORS), *kept]
+    return max((e for e in pool if e.key in ledger.ratings and e.key != subject.key), key=promise)
+
+
+def next_anchor(ledger: Ledger, subject: Entrant) -> tuple[Entrant, Entrant, int] | None:
+    """Once `subject` has caught up with the strongest anchor: the next, that one, and games."""
+    count = sum(anchor in ledger.ratings for anchor in ANCHORS)
+    strongest = ANCHORS[count - 1]
+    if count == len(ANCHORS) or _estimate(ledger, subject) < ledger.ratings[strongest].elo:
+        return None
+    return Entrant(ANCHORS[count]), Entrant(strongest), _ANCHOR_GAMES[count - 1]
+
+
+def _estimate(ledger: Ledger, subject: Entrant) -> float:
+    """Its rating; until it has one, that of the newest version that does."""
+    keys = [subject.key, *(entrant.key for entrant in reversed(ledger.versions())), "random"]
+    return next(ledger.ratings[key].elo for key in keys if key in ledger.ratings)
+
+
+def _lifetime(entrant: Entrant) -> float:
+    """The catalog keeps multiples of high powers of two longest, so they make lasting opponents."""
+    number = entrant.version or 0
+    return number & -number or float("inf")

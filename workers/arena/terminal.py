@@ -1,0 +1,74 @@
+"""A person against a player, in the terminal."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from broker import BadRequest
+from workers.games import Game, IllegalMove
+from workers.players.players import Player
+
+
+def find_side(game: Game[Any], text: str) -> int:
+    """0 or 1, for a side's own name or for `first` or `second`."""
+    for names in (game.sides, ("first", "second")):
+        lowered = [name.lower() for name in names]
+        if text.lower() in lowered:
+            return lowered.index(text.lower())
+    raise BadRequest(f"{game.name} has no side {text!r}; choose {' or '.join(game.sides)}")
+
+
+def play_person(
+    game: Game[Any],
+    opponent: Player,
+    side: int,
+    rng: np.random.Generator,
+    ask: Callable[[str], str] = input,
+) -> None:
+    """One game, in which the person has `side`."""
+    print(f"You are {game.sides[side]}, against {opponent.name}. Type a move, moves, undo or quit.")
+    states = [game.initial()]
+    while (outcome := game.outcome(states[-1])) is None:
+        state = states[-1]
+        if game.to_move(state) != side:
+            [action] = opponent.moves(game, [state], rng)
+            print(f"{game.sides[1 - side]} plays {game.format_move(state, action)}")
+            states.append(game.play(state, action))
+        elif not _take_turn(game, states, ask):
+            print("The game is left unfinished.")
+            return
+    verdicts = {1: "You win.", 0: "It is a draw.", -1: "You lose."}
+    print(f"\n{game.render(states[-1])}\n\n{verdicts[-outcome if side else outcome]}")
+
+
+def _take_turn(game: Game[Any], states: list[Any], ask: Callable[[str], str]) -> bool:
+    """Ask until `states` has gained a move or lost some. False if the person leaves."""
+    state, side = states[-1], game.to_move(states[-1])
+    own_turns = [n for n, earlier in enumerate(states[:-1]) if game.to_move(earlier) == side]
+    print(f"\n{game.render(state)}\n")
+    while True:
+        try:
+            text = ask(f"{game.sides[side]}> ").strip()
+        except (EOFError, KeyboardInterrupt):
+            print()
+            return False
+        except UnicodeDecodeError:
+            print("that is not text")
+            continue
+        match text.lower():
+            case "quit":
+                return False
+            case "moves" | "help" | "?":
+                print(" ".join(game.format_move(state, action) for action in game.legal(state)))
+            case "undo" if own_turns:
+                del states[own_turns[-1] + 1 :]
+                return True
+            case "undo":
+                print("there is no move to take back")
+            case _:
+                try:
+                    states.append(game.play(state, game.parse_move(state, text)))
+                    return True
+                except IllegalMove as error:
+                    print(error)

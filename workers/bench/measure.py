@@ -1,0 +1,73 @@
+"""The fleet beside the bare runtime, in alternating rounds, with every reply checked afterwards."""
+
+from statistics import median
+from typing import Any
+
+from broker import BadRequest
+from broker.client.baseline import time_set_and_get
+from broker.registry.store import Registry
+from workers.bench.client import FleetLine
+from workers.bench.crew import Crew
+from workers.bench.load import Load, summarise
+from workers.bench.reference import Verifier, bare_rate, best_batch, enough_requests
+from workers.models.model import Model
+from workers.models.samples import is_plain
+from workers.models.sources.source import Source
+
+
+def measure(
+    registry: Registry,
+    source: Source,
+    *,
+    clients: int,
+    rows: int,
+    select: bool | None,
+    seconds: float,
+    rounds: int,
+) -> dict[str, Any]:
+    """Medians over the rounds. Each ratio is taken within a round, so that drift cancels."""
+    catalog, transport = registry.catalog(), registry.transport
+    signature, version = catalog.signature, source.default_version(catalog)
+    if not is_plain(signature.inputs):
+        raise BadRequest("bench invents its inputs, so they must be numbers of a fixed shape")
+    model = source.load(version, registry.weights(version))
+    policy = signature.policy_output
+    wide = bool(policy and (signature.outputs[policy].size or 0) > 256)
+    selected = policy if (wide if select is None else select) else None
+    best = best_batch(model, seconds / 10)
+    requests = enough_requests(bare_rate(model, best, seconds / 10), clients, rows, seconds)
+    load = Load(signature, rows, requests, seconds, selected)
+    line = FleetLine(transport.url, transport.namespace, registry.model, version.number)
+    verifier, figures = Verifier({version.number: model}), []
+    with Crew() as crew:
+        for number in range(rounds):
+            runs = crew.run(line, load, range(number * clients, (number + 1) * clients))
+            fleet, bare = summarise(load, runs), bare_rate(model, best, seconds)
+            fleet |= {
+                "bare_rows_per_second": bare,
+                "share_of_bare": fleet["rows_per_second"] / bare,
+            }
+            if clients == rows == 1:
+                fleet |= _lone(registry, model, seconds, fleet["p50_ms"])
+            verifier.verify(load, runs)
+            figures.append(fleet)
+    return {
+        "model": registry.model,
+        "version": version.number,
+        "runtime": model.runtime,
+        "clients": clients,
+        "rows": rows,
+        "select": selected,
+        "bare_batch": best,
+        "verified_requests": verifier.verified,
+        "largest_difference": verifier.difference,
+    } | {name: median(round[name] for round in figures) for name in figures[0]}
+
+
+def _lone(registry: Registry, model: Model, seconds: float, latency_ms: float) -> dict[str, float]:
+    model_ms = 1000 / bare_rate(model, 1, seconds / 4)
+    if not (times := time_set_and_get(registry.transport, registry.model, seconds)):
+        return {}
+    plain_ms = median(times) * 1000
+    overhead = (latency_ms - model_ms) / plain_ms
+    return {"model_ms": model_ms, "set_get_ms": plain_ms, "overhead_in_set_gets": overhead}

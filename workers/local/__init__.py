@@ -1,0 +1,1 @@
+"""`up`: which roles run on this machine, and with what."""

@@ -1,0 +1,177 @@
+"""The life of `up`: start Redis, restore, start the roles, watch them, and stop in order."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from broker.connection.addresses import forget_address, record_address
+from broker.connection.transport import Transport
+from broker.registry.store import Registry
+from broker.wire.errors import FleetError
+from workers.local.plan import SERVICES, Plan
+from workers.models.sources.specs import ModelSpec
+from workers.process.family import Family
+from workers.process.folder_lock import lock_folder
+from workers.process.monitor import Monitor
+from workers.process.patience import patiently
+from workers.process.server import PrivateServer, choose_port
+from workers.process.supervisor import CannotStart, Child, Program, Supervisor
+from workers.report.observer import Observer, Report
+from workers.report.screens import Screen, open_screen
+from workers.training.folder import ModelFolder
+
+log = logging.getLogger(__name__)
+
+_STEP_SECONDS = 0.2
+_STEPS_IN_A_LOOK = 5
+_RATE_SECONDS = 30
+
+
+class LocalFleet:
+    def __init__(
+        self,
+        plan: Plan,
+        data_dir: Path,
+        transport: Transport,
+        supervisor: Supervisor,
+        screen: Screen,
+        monitor: Monitor,
+    ) -> None:
+        self._plan = plan
+        self._monitor, self._family = monitor, Family()
+        self._supervisor = supervisor
+        self._screen = screen
+        self._environment = plan.environment(transport.url)
+        self._observer = Observer(transport, _RATE_SECONDS)
+        self._folders = {spec.name: ModelFolder(data_dir, spec.name) for spec in plan.specs}
+        self._registries = {spec.name: Registry(transport, spec.name) for spec in plan.specs}
+        self._served: set[str] = set()
+        self._failures: dict[str, str] = {}
+        self._reports: dict[str, Report] = {}
+        self._trouble = ""
+        self._steps = 0
+
+    def run(self) -> None:
+        monitor, stop = self._monitor, self._monitor.stop
+        monitor.hang, monitor.awaited = self._family.hang, self._awaited
+        monitor.exports.append(self._family.export)
+        patiently(self._restore, stop)
+        if stop.is_set():
+            return
+        try:
+            self._worker = self._start(self._plan.worker())
+            if self._plan.gateway_port:
+                self._start(self._plan.gateway())
+            while not stop.wait(_STEP_SECONDS):
+                self.step()
+            self._screen.show(list(self._reports.values()), last=True)
+        finally:
+            log.info("stopping")
+            self._supervisor.stop(down_to=SERVICES)
+            self._save()
+
+    def step(self) -> None:
+        self._supervisor.step()
+        self._steps += 1
+        if self._steps % _STEPS_IN_A_LOOK and self._served:
+            return
+        try:
+            for spec in self._plan.specs:
+                self._tend(spec)
+        except (FleetError, OSError) as error:  # the roles outlive it, and so must `up`
+            if str(error) != self._trouble:
+                log.warning("%s", error)
+            self._trouble = str(error)
+            return
+        if not self._served and len(self._failures) == len(self._plan.specs):
+            raise CannotStart(f"worker cannot start: {'; '.join(self._failures.values())}")
+        self._trouble = ""
+        self._screen.show(list(self._reports.values()))
+
+    def _awaited(self) -> str | None:
+        has_all_roles = len(self._served) == len(self._plan.specs)
+        return self._family.awaited() or (None if has_all_roles else "starting")
+
+    def _tend(self, spec: ModelSpec) -> None:
+        model, report = spec.name, self._observer.look(spec.name)
+        workers = report.snapshot.running("worker")
+        ours = next((w for w in workers if w.pid == self._worker.process.pid), None)
+        if ours or model in self._reports:  # before its first heartbeat, "no worker" is no news
+            self._reports[model] = report
+        if ours and model not in self._served:
+            if ours.state == "serving":
+                self._start_followers(spec)
+                self._screen.announce(f"serving {model}, version {ours.version}")
+            elif ours.state == "failed":
+                self._failures[model] = str(ours.stats.get("error"))
+        if report.snapshot.trainer is None:  # or else the trainer keeps the folder
+            self._mirror(model)
+        for process in report.snapshot.processes:
+            if process.hung:
+                self._supervisor.replace(process.pid)
+
+    def _start_followers(self, spec: ModelSpec) -> None:
+        """Only a model that has loaded shows whether it can be trained, and what it plays."""
+        catalog = self._registries[spec.name].catalog()
+        for program in (self._plan.trainer(spec, catalog), *self._plan.players(spec, catalog)):
+            if program:
+                self._start(program)
+        self._served.add(spec.name)
+
+    def _start(self, program: Program) -> Child:
+        environment = dict(self._environment)
+        if self._plan.is_monitored:
+            self._family.ports[program.name] = port = self._unpromised_port()
+            environment["PLYFLEET_METRICS_PORT"] = str(port)
+        program = replace(program, environment=environment)
+        return self._supervisor.start(program, partial(self._screen.relay, program.name))
+
+    def _unpromised_port(self) -> int:
+        """A role's port stays free until the role has started, so the system may offer it again."""
+        promised = {self._plan.gateway_port, *self._family.ports.values()}
+        while (port := choose_port(0)) in promised:
+            pass
+        return port
+
+    def _restore(self) -> None:
+        self._supervisor.step()
+        for model, folder in self._folders.items():
+            folder.restore(self._registries[model])
+
+    def _mirror(self, model: str) -> None:
+        self._folders[model].mirror(self._registries[model])
+
+    def _save(self) -> None:
+        for model in self._folders:
+            try:
+                self._mirror(model)
+            except (FleetError, OSError) as error:
+                log.warning("the newest changes to %s may not be in its folder: %s", model, error)
+
+
+def run_fleet(
+    plan: Plan,
+    data_dir: Path,
+    port: int | None,
+    url: str | None,
+    interval: float,
+    monitor: Monitor,
+) -> None:
+    """Run until told to stop, on the Redis at `url`, or with none on a private one at `port`."""
+    with ExitStack() as stack:
+        lock = stack.enter_context(lock_folder(data_dir))
+        screen = stack.enter_context(open_screen(interval, plan.logs_json))
+        supervisor = stack.enter_context(Supervisor(holding=[lock]))
+        if not url:
+            server = PrivateServer(data_dir / "_redis", port)
+            server.start(supervisor, monitor.stop)
+            url = server.url
+        transport = stack.enter_context(Transport(url, plan.namespace))
+        record_address(data_dir, url)
+        stack.callback(forget_address, data_dir)
+        screen.announce(f"Redis: {transport.where}")
+        if plan.gateway_port:
+            screen.announce(f"dashboard and gateway: http://127.0.0.1:{plan.gateway_port}")
+        LocalFleet(plan, data_dir, transport, supervisor, screen, monitor).run()

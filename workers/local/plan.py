@@ -1,0 +1,169 @@
+"""Which roles `up` runs, and the command line of each."""
+
+import logging
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from broker.registry.catalog import Catalog
+from broker.wire.errors import BadRequest
+from workers.games import BUILT_IN, load_game
+from workers.models.formats import graphs
+from workers.models.resnet import residual
+from workers.models.sources.specs import ModelSpec, parse_specs
+from workers.players.remote import outputs_for
+from workers.process.cores import available_cores, usual_threads
+from workers.process.server import choose_port
+from workers.process.supervisor import Program
+
+log = logging.getLogger(__name__)
+
+SERVICES, CLIENTS = 1, 2
+"""The supervisor's layers above Redis."""
+
+_PLYFLEET = (sys.executable, "-P", "-m", "cli")  # -P: never a cli.py of the user's
+_USUAL_GATEWAY_PORT = 8000
+_EVERY_ROLE = ("namespace", "log_format", "log_level", "hang_seconds")
+_NETWORK = ("model", "game", "outputs", "blocks", "filters")
+_RUNTIME = ("runtime", "device", "mixed_precision", "max_batch", "max_wait_ms")
+_LIMITS = ("max_backlog", "max_episode_backlog", "max_message_mb")
+_TRAINING = ("algorithm", "episodes_per_round", "batch_size", "learning_rate", "reuse", "steps")
+_GATING = ("gate", "threshold", "gate_games")
+_PLAYING = ("actors", "simulations", "games_at_once", *_GATING)
+
+
+class Shares(NamedTuple):
+    actors: int
+    threads: int  # for the worker, and as many for the trainer
+
+
+def share_cores(cores: int) -> Shares:
+    """Inference and training cost about the same, and an actor feeds several threads."""
+    actors = max(1, cores // 4)
+    return Shares(actors, max(1, (cores - actors + 1) // 2))
+
+
+class Plan:
+    """`given` holds the options of `up`, by their parameters' names; None where one is left out."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._given = given
+        self._shares = share_cores(available_cores())
+        self.specs = parse_specs(*self._pick(*_NETWORK).values())
+        self.namespace: str = given["namespace"]
+        self.logs_json: bool = given["log_format"] == "json"
+        self.is_monitored: bool = given["metrics_port"] is not None
+        self._refuse_idle_options()
+        self.gateway_port = (
+            choose_port(given["gateway_port"], _USUAL_GATEWAY_PORT) if given["gateway"] else None
+        )
+
+    def environment(self, url: str) -> dict[str, str]:
+        """The variables that `up` has read are blanked: it alone decides which role gets what."""
+        blank = {f"PLYFLEET_{name.upper()}": "" for name in self._given}
+        shared = {"redis": url, **self._pick(*_EVERY_ROLE)}
+        fleet = {f"PLYFLEET_{name.upper()}": str(value) for name, value in shared.items()}
+        return {**blank, **fleet, "TYPER_USE_RICH": "0"}  # so that a usage error is one line
+
+    def worker(self) -> Program:
+        usual = self._shares.threads if self._given["selfplay"] else usual_threads(alone=False)
+        threads = self._given["threads"] or usual
+        serving = self._pick(*_NETWORK, *_RUNTIME, *_LIMITS)
+        return _role("worker", "worker", SERVICES, **serving, threads=threads)
+
+    def gateway(self) -> Program:
+        limit = self._pick("max_message_mb")
+        own = sorted({s.game for s in self.specs if s.game and s.game not in BUILT_IN})
+        return _role("gateway", "gateway", CLIENTS, port=self.gateway_port, game=own, **limit)
+
+    def trainer(self, spec: ModelSpec, catalog: Catalog) -> Program | None:
+        if self._given["no_trainer"]:
+            return None
+        if reason := self._why_untrainable(catalog):
+            log.info("%s gets no trainer: %s", spec.name, reason)
+            return None
+        is_file = spec.source not in (None, *BUILT_IN)
+        return _role(
+            "trainer",
+            self._name("trainer", spec),
+            SERVICES,
+            model=f"{spec.name}={spec.source}" if spec.source else spec.name,
+            game=spec.game,
+            **self._pick(*(("outputs",) if is_file else ("blocks", "filters"))),
+            **self._pick(*_TRAINING, "device", "data_dir"),
+            **{"from": self._given["start_from"]},
+            threads=self._given["trainer_threads"] or self._shares.threads,
+        )
+
+    def players(self, spec: ModelSpec, catalog: Catalog) -> Iterator[Program]:
+        """The actors and the arena. Among several models, one that cannot play gets none."""
+        given = self._given
+        if not given["selfplay"]:
+            return
+        if len(self.specs) > 1 and (reason := _why_no_play(spec, catalog)):
+            log.info("%s gets no self-play: %s", spec.name, reason)
+            return
+        common = {"model": spec.name, "game": spec.game, "simulations": given["simulations"]}
+        actors = given["actors"] or self._shares.actors
+        for number in range(1, actors + 1):
+            name = self._name(f"actor {number}" if actors > 1 else "actor", spec)
+            playing = self._pick("games_at_once", "algorithm")
+            yield _role("selfplay", name, CLIENTS, **common, **playing)
+        if not given["no_arena"]:
+            gating = {**self._pick("gate", "threshold", "data_dir"), "games": given["gate_games"]}
+            gating["no_gate"] = given["gate"] is False
+            yield _role("arena", self._name("arena", spec), CLIENTS, **common, **gating)
+
+    def _why_untrainable(self, catalog: Catalog) -> str | None:
+        if catalog.latest.manifest.architecture.get("kind") not in (residual.KIND, graphs.KIND):
+            return "only Keras models can be trained"
+        if catalog.signature.policy_output is None and self._given["algorithm"] is None:
+            return "it has no policy output; name one with --outputs, or bring an --algorithm"
+        return None
+
+    def _refuse_idle_options(self) -> None:
+        given = self._given
+        for idle, names, why in (
+            (not given["selfplay"], _PLAYING, "needs --selfplay"),
+            (given["no_arena"], _GATING, "needs the arena; drop --no-arena"),
+            (not given["gateway"], ("gateway_port",), "needs --gateway"),
+            (given["redis"], ("port",), "is for the private server, which --redis replaces"),
+        ):
+            for name in names:
+                if idle and given[name] is not None:
+                    raise BadRequest(f"{_flag(name)} {why}")
+
+    def _pick(self, *names: str) -> dict[str, Any]:
+        return {name: self._given[name] for name in names}
+
+    def _name(self, role: str, spec: ModelSpec) -> str:
+        return f"{spec.name} {role}" if len(self.specs) > 1 else role
+
+
+def _why_no_play(spec: ModelSpec, catalog: Catalog) -> str | None:
+    manifest = catalog.latest.manifest
+    game = spec.game or (manifest.game if manifest.game in BUILT_IN else None)
+    if game is None:
+        return "it plays no built-in game, and no --game is given"
+    if manifest.architecture.get("kind") == residual.KIND:
+        return None  # it was made for its game, whose rules take seconds to load
+    try:
+        outputs_for(load_game(game), spec.name, catalog.signature)
+    except BadRequest as error:
+        return str(error)
+    return None
+
+
+def _role(command: str, name: str, layer: int, **options: Any) -> Program:
+    words = [*_PLYFLEET, command]
+    for option, given in options.items():
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if value is True:
+                words.append(_flag(option))
+            elif value is not None and value is not False:
+                words.append(f"{_flag(option)}={value}")
+    return Program(name, words, layer=layer)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,70 @@
+"""Running a file or a saved version with no Redis. A .tflite file needs only LiteRT."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ai_edge_litert import schema_py_generated as schema
+
+from broker.registry.catalog import Version
+from broker.wire.errors import BadRequest
+from workers.models.failures import blaming
+from workers.models.formats.stamps import read_stamp
+from workers.models.model import Model
+from workers.models.runtimes.litert import LiteRTModel
+from workers.models.runtimes.options import RuntimeOptions
+
+
+class Exported(NamedTuple):
+    """A file's model, ready to predict, and the name of the game that the file says it plays."""
+
+    model: Model
+    game: str | None
+
+
+def load_exported(path: str | Path, threads: int = 1) -> Exported:
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise BadRequest(f"there is no file {path}")
+    if path.suffix != ".tflite":
+        return _load_publishable(path, threads)
+    with blaming(f"cannot load {path}", BadRequest):
+        content = path.read_bytes()
+        is_litert = schema.Model.ModelBufferHasIdentifier(content, 0)
+        stamp = schema.Model.GetRootAs(content).Description() if is_litert else None
+        if not stamp or not stamp.startswith(b"{"):
+            raise BadRequest("it was not written by `plyfleet export`")
+        manifest = read_stamp(stamp)
+        model = LiteRTModel(content, manifest.signature, threads)
+    return Exported(model, manifest.game)
+
+
+def load_saved(version: Version, weights: bytes, threads: int = 1) -> Model:
+    """A version of a built-in network, which needs no TensorFlow either."""
+    from workers.models.formats.weights import unpack
+    from workers.models.resnet import residual
+    from workers.models.runtimes.verified import load_residual
+
+    manifest = version.manifest
+    if manifest.architecture.get("kind") != residual.KIND:
+        raise BadRequest(
+            f"version {version.number} is not a built-in network, so it cannot play from the data "
+            "folder; start the fleet, or play a file from `plyfleet export`"
+        )
+    with blaming(f"cannot load version {version.number}", BadRequest):
+        network = residual.Residual.from_json(manifest.architecture)
+        return load_residual(network, unpack(weights, network.shapes()), threads)
+
+
+def _load_publishable(path: Path, threads: int) -> Exported:
+    from workers.models.formats.files import read_model_file
+    from workers.models.sources.specs import ModelSpec
+    from workers.models.sources.stored import FileSource
+
+    manifest, weights = read_model_file(path)
+    spec, options = ModelSpec("exported", str(path)), RuntimeOptions(threads=threads)
+    source = FileSource(spec, options, path.read_bytes(), path.suffix)
+    try:
+        model = source.load(Version(0, "", manifest, len(weights), 0), weights)
+    finally:
+        source.close()
+    return Exported(model, manifest.game)

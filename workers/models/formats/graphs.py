@@ -1,0 +1,140 @@
+"""Keras models seen from outside: their signature, their identity, and how to call them."""
+
+import hashlib
+import io
+import json
+import re
+import tempfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from broker.registry.catalog import Manifest
+from broker.wire.errors import ModelError
+from broker.wire.signature import Signature, TensorSpec
+from broker.wire.tensors import Array
+from workers.models.formats.weights import layout_of, unpack
+from workers.models.resnet import residual
+from workers.models.resnet.residual_keras import build_keras
+from workers.models.runtimes.backend import load_keras, load_tensorflow
+from workers.models.sources.specs import name_outputs
+
+KIND = "keras"
+_MENTIONS = ("name", "keras_history", "input_layers", "output_layers")
+_DTYPES = ("float16", "bfloat16", "float32", "float64", "mixed_float16", "mixed_bfloat16")
+# Parts of a layer's configuration that do not change what it computes with given weights.
+_INCIDENTAL = re.compile(
+    r"shared_object_id|compile_config|build_config|module|trainable|seed|.*_(initializer|regularizer)"
+)
+
+
+def build_graph(manifest: Manifest, file: bytes | None) -> Any:
+    """The Keras model that a version's weights fit. `file` is a user's .keras file."""
+    if manifest.architecture["kind"] == residual.KIND:
+        return build_keras(residual.Residual.from_json(manifest.architecture))
+    if file is None:
+        raise ModelError("its graph comes from a .keras file: give it as --model NAME=FILE.keras")
+    return load_graph(file)
+
+
+def fitting_arrays(manifest: Manifest, weights: bytes) -> dict[str, Array]:
+    """The arrays in `weights`, if they fit the manifest's graph. This needs no TensorFlow."""
+    if manifest.architecture["kind"] == residual.KIND:
+        return unpack(weights, residual.Residual.from_json(manifest.architecture).shapes())
+    arrays = unpack(weights)
+    if layout_of(arrays) != manifest.architecture["layout"]:
+        raise ModelError("the weights do not fit the network: their names or shapes differ")
+    return arrays
+
+
+def load_graph(file: bytes) -> Any:
+    with tempfile.NamedTemporaryFile(suffix=".keras") as copy:
+        Path(copy.name).write_bytes(file)
+        model = load_keras().saving.load_model(copy.name, compile=False, safe_mode=True)
+    if not getattr(model, "inputs", None):
+        raise ModelError("the model declares no inputs; build it from keras.Input, and save again")
+    return model
+
+
+def call(model: Any, inputs: Sequence[Any], training: bool = False) -> list[Any]:
+    """The outputs for `inputs`, both flat and in the signature's order."""
+    tree = load_keras().tree
+    structure = getattr(model, "_functional", model).input  # a Sequential has an inner model
+    flat = tree.flatten(model(tree.pack_sequence_as(structure, list(inputs)), training=training))
+    return list(flat)
+
+
+def signature_of(model: Any, outputs: Sequence[str] | None) -> Signature:
+    graph = getattr(model, "_functional", model)
+    input_names = _names(graph.input, model.inputs, "input")
+    output_names = name_outputs(_names(graph.output, model.outputs, "output"), outputs)
+    return Signature(_specs(input_names, model.inputs), _specs(output_names, model.outputs))
+
+
+def tensor_specs(inputs: Mapping[str, TensorSpec]) -> list[Any]:
+    tf = load_tensorflow()
+    return [
+        tf.TensorSpec(
+            [None, *(None if size == -1 else size for size in spec.shape)],
+            tf.string if spec.dtype in ("str", "bytes") else spec.dtype,
+        )
+        for spec in inputs.values()
+    ]
+
+
+def graph_digest(model: Any, file: bytes | None = None) -> str:
+    """Equal for two models exactly when one's weights can stand in for the other's."""
+    keras = load_keras()
+    config = json.loads(json.dumps(keras.saving.serialize_keras_object(model), default=str))
+    digest = hashlib.sha256(json.dumps(_anonymous(config), sort_keys=True).encode())
+    # A Normalization layer's statistics and a vocabulary are fixed when the graph is built.
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.layers.Normalization):
+            digest.update(b"".join(variable.numpy().tobytes() for variable in layer.weights))
+    if file:
+        with zipfile.ZipFile(io.BytesIO(file)) as archive:
+            for name in sorted(n for n in archive.namelist() if n.startswith("assets/")):
+                digest.update(archive.read(name))
+    return digest.hexdigest()
+
+
+def _anonymous(config: Any) -> Any:
+    """`config` with each layer's name replaced by its place, wherever it is mentioned."""
+    places: dict[str, int] = {}
+
+    def visit(node: Any, key: str = "") -> Any:
+        if isinstance(node, dict):
+            return {k: visit(node[k], k) for k in sorted(node) if not _INCIDENTAL.fullmatch(k)}
+        if isinstance(node, list):
+            return [visit(item, key) for item in node]
+        if isinstance(node, str) and key in _MENTIONS:
+            return node if node in _DTYPES else places.setdefault(node, len(places))
+        return node
+
+    return visit(config)
+
+
+def _names(structure: Any, tensors: Sequence[Any], side: str) -> list[str]:
+    """Names that the author chose. Those that Keras made up differ from save to save."""
+    if isinstance(structure, dict) and len(structure) == len(tensors):
+        return [str(path[0]) for path, _ in load_keras().tree.flatten_with_path(structure)]
+    makers = [tensor._keras_history.operation for tensor in tensors]
+    names = [maker.name for maker in makers]
+    return [
+        f"{side}_{place}" if _made_up(maker) or names.count(maker.name) > 1 else maker.name
+        for place, maker in enumerate(makers)
+    ]
+
+
+def _made_up(maker: Any) -> bool:
+    letters = re.sub(r"_\d+$", "", maker.name).replace("_", "")
+    return letters == type(maker).__name__.lower()
+
+
+def _specs(names: Sequence[str], tensors: Sequence[Any]) -> dict[str, TensorSpec]:
+    dtypes = {"string": "str", "bfloat16": "float32"}
+    return {
+        name: TensorSpec(dtypes.get(tensor.dtype, tensor.dtype), tuple(tensor.shape[1:]))
+        for name, tensor in zip(names, tensors, strict=True)
+    }

@@ -1,0 +1,54 @@
+"""Reading and writing .keras files."""
+
+import io
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from broker.registry.catalog import Manifest
+from broker.wire.errors import ModelError
+from workers.models.formats import graphs
+from workers.models.formats.stamps import STAMP_NAME, read_stamp, write_stamp
+from workers.models.formats.weights import layout_of, unpack, weights_of
+from workers.models.resnet.residual import Residual
+from workers.models.resnet.residual_keras import build_keras, measure
+
+
+def read_keras(file: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, bytes]:
+    """The manifest and the weights. A built-in network is recognised, wherever it was saved."""
+    if not zipfile.is_zipfile(io.BytesIO(file)):
+        raise ModelError("it is not a .keras archive; save it with Keras 3")
+    with zipfile.ZipFile(io.BytesIO(file)) as archive:
+        stamp = read_stamp(archive.read(STAMP_NAME)) if STAMP_NAME in archive.namelist() else None
+    game = stamp.game if stamp else None
+    model = graphs.load_graph(file)
+    weights = weights_of(model)
+    layout = layout_of(unpack(weights))
+    stamped = list(stamp.signature.outputs) if stamp else None
+    signature = graphs.signature_of(model, outputs or stamped)
+    if (network := _as_residual(model)) and network.signature == signature:
+        return network.manifest(game), weights
+    architecture = {
+        "kind": graphs.KIND,
+        "graph": graphs.graph_digest(model, file),
+        "layout": layout,
+    }
+    return Manifest(signature, architecture, game), weights
+
+
+def _as_residual(model: Any) -> Residual | None:
+    network = measure(model)
+    if network and graphs.graph_digest(build_keras(network)) == graphs.graph_digest(model):
+        return network
+    return None
+
+
+def write_keras(model: Any, manifest: Manifest) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.keras")
+        model.save(path)
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr(STAMP_NAME, write_stamp(manifest))
+        return path.read_bytes()

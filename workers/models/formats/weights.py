@@ -1,0 +1,65 @@
+"""Keras weights as safetensors, the form in which they are stored and travel."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from broker.wire.errors import ModelError
+from broker.wire.tensors import Array
+from workers.models.failures import blaming
+
+RESIDUAL_NAME = "plyfleet_residual"
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+def weights_of(keras_model: Any) -> bytes:
+    return pack({name: v.numpy() for name, v in variables_of(keras_model).items()})
+
+
+def set_weights(keras_model: Any, weights: bytes) -> None:
+    """Set every weight, or raise ModelError and set none."""
+    arrays = unpack(weights, shapes_of(keras_model))
+    for name, variable in variables_of(keras_model).items():
+        variable.assign(arrays[name])
+
+
+def variables_of(keras_model: Any) -> dict[str, Any]:
+    """A user's variables go by position, because Keras numbers its layers anew in each process."""
+    if keras_model.name == RESIDUAL_NAME:
+        return {"/".join(v.path.split("/")[-2:]): v for v in keras_model.weights}
+    return {f"{position:04d}": v for position, v in enumerate(keras_model.weights)}
+
+
+def shapes_of(keras_model: Any) -> Shapes:
+    return {name: tuple(v.shape) for name, v in variables_of(keras_model).items()}
+
+
+def layout_of(arrays: Mapping[str, Array]) -> str:
+    """A digest of the names and shapes, by which weights are checked where no graph is at hand."""
+    shapes = sorted((name, array.shape) for name, array in arrays.items())
+    return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()[:16]
+
+
+def pack(arrays: Mapping[str, Array], metadata: dict[str, str] | None = None) -> bytes:
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    return safetensors.numpy.save(contiguous, metadata)
+
+
+def unpack(weights: bytes, shapes: Shapes | None = None) -> dict[str, Array]:
+    """The arrays in `weights`, if they are finite and have exactly these `shapes`."""
+    with blaming("the weights are not valid safetensors"):
+        arrays = safetensors.numpy.load(weights)
+    for name in sorted({*arrays, *(shapes or ())}):
+        found = arrays[name].shape if name in arrays else "nothing"
+        if shapes is not None and found != (expected := shapes.get(name, "nothing")):
+            raise ModelError(
+                f"the weights do not fit the network: {name!r}: expected {expected}, got {found}"
+            )
+        if not np.isfinite(arrays[name]).all():
+            raise ModelError(f"the weights hold NaN or infinity, in {name!r}")
+    return arrays

@@ -1,0 +1,205 @@
+"""The built-in residual policy-value network, described once and free of any framework.
+
+`Residual.wire` states its layers to a `Builder`. One builder draws fresh weights, one makes the
+Keras model, one writes the LiteRT model and one computes in NumPy, so they cannot drift apart.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from broker.registry.catalog import Manifest, check_format
+from broker.wire.signature import Signature, TensorSpec
+from broker.wire.tensors import Array
+from workers.games import Game
+from workers.models.formats.weights import Shapes, pack
+
+KIND = "residual"
+NORM_EPSILON = 1e-3
+_FORMAT = 1
+_DEFAULT_BLOCKS, _DEFAULT_FILTERS = 3, 16  # small enough to learn in minutes on a CPU
+_TINY_BOARD = 16  # squares; two blocks already see all of it several times over
+_HEAD_PLANES = 8
+_VALUE_UNITS = 64
+
+T = TypeVar("T")
+Shape = tuple[int, ...]
+
+
+class Builder(Protocol[T]):
+    """Layers over tensors of type T, which are channels-last.
+
+    A `hidden` layer has batch norm in place of a bias; the others end a head.
+    """
+
+    def board(self, shape: Shape, terrain: Array) -> T:
+        """The input as floats, with `terrain` (rows, columns, k) after its own planes."""
+
+    def conv(self, name: str, x: T, planes: int, size: int, *, hidden: bool = True) -> T: ...
+    def dense(self, name: str, x: T, units: int, *, hidden: bool = True) -> T: ...
+    def pairs(self, x: T, y: T, chosen: Array) -> T:
+        """Flat: of the dot products of x's squares with y's, those at the `chosen` flat indices."""
+
+    def add(self, x: T, y: T) -> T: ...
+    def relu(self, x: T) -> T: ...
+    def tanh(self, x: T, name: str) -> T: ...
+    def reshape(self, x: T, shape: Shape, name: str) -> T: ...
+
+
+@dataclass(frozen=True)
+class Residual:
+    """
+    terrain: one string of hex for each constant plane.
+    spatial: the policy is per square. slides: as `Game.slides`.
+    """
+
+    board: Shape
+    policy: Shape
+    terrain: tuple[str, ...]
+    spatial: bool
+    blocks: int
+    filters: int
+    slides: bool = False
+
+    @classmethod
+    def for_game(cls, game: Game[Any]) -> "Residual":
+        _, rows, columns = game.board_shape
+        return cls(
+            board=tuple(map(int, game.board_shape)),
+            policy=tuple(map(int, game.policy_shape)),
+            terrain=tuple(plane.tobytes().hex() for plane in np.asarray(game.terrain(), np.uint8)),
+            spatial=game.actions_per_square is not None,
+            blocks=2 if rows * columns <= _TINY_BOARD else _DEFAULT_BLOCKS,
+            filters=_DEFAULT_FILTERS,
+            slides=game.slides,
+        )
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "Residual":
+        check_format(document.get("format"), "the residual network's architecture", _FORMAT)
+        board, policy, terrain = (tuple(document[key]) for key in ("board", "policy", "terrain"))
+        sizes = document["blocks"], document["filters"]
+        return cls(board, policy, terrain, document["spatial"], *sizes, document["slides"])
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {key: list(v) if isinstance(v, tuple) else v for key, v in vars(self).items()}
+        return {"kind": KIND, "format": _FORMAT, **fields}
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(
+            {"board": TensorSpec("uint8", self.board)},
+            {"policy": TensorSpec("float32", self.policy), "value": TensorSpec("float32", (1,))},
+        )
+
+    def manifest(self, game: str | None) -> Manifest:
+        return Manifest(self.signature, self.to_json(), game)
+
+    def wire(self, b: Builder[T]) -> tuple[T, T]:
+        """The policy and the value."""
+        _, rows, columns = self.board
+        terrain = np.frombuffer(bytes.fromhex("".join(self.terrain)), np.uint8)
+        x = b.board(self.board, terrain.reshape(-1, rows, columns).transpose(1, 2, 0))
+        x = b.relu(b.conv("stem", x, self.filters, 3))
+        for block in range(self.blocks):
+            y = b.relu(b.conv(f"block{block}_in", x, self.filters, 3))
+            x = b.relu(b.add(x, b.conv(f"block{block}_out", y, self.filters, 3)))
+        return self._policy_head(b, x), self._value_head(b, x)
+
+    def _policy_head(self, b: Builder[T], x: T) -> T:
+        actions, squares = math.prod(self.policy), math.prod(self.board[1:])
+        if self.spatial:
+            logits = b.conv("policy_logits", x, actions // squares, 1, hidden=False)
+        else:
+            logits = b.dense("policy_logits", self._features(b, x, "policy"), actions, hidden=False)
+        if self.slides:
+            # What makes a long move good is mostly at its far end, which a small network's
+            # features of the starting square cannot describe for every move at once.
+            start = b.conv("policy_start", x, _HEAD_PLANES, 1, hidden=False)
+            end = b.conv("policy_end", x, _HEAD_PLANES, 1, hidden=False)
+            flat = b.reshape(logits, (actions,), "policy_kinds")
+            logits = b.add(flat, b.pairs(start, end, _slides(self.board[1])))
+        return b.reshape(logits, self.policy, "policy")
+
+    def _value_head(self, b: Builder[T], x: T) -> T:
+        # Batch norm before each ReLU keeps the units alive under a high learning rate.
+        x = b.relu(b.dense("value_hidden", self._features(b, x, "value"), _VALUE_UNITS))
+        return b.tanh(b.dense("value_logit", x, 1, hidden=False), "value")
+
+    def _features(self, b: Builder[T], x: T, head: str) -> T:
+        planes = b.relu(b.conv(f"{head}_planes", x, _HEAD_PLANES, 1))
+        return b.reshape(planes, (math.prod(self.board[1:]) * _HEAD_PLANES,), f"{head}_features")
+
+    def seed(self, number: int) -> bytes:
+        """Fresh weights: the same bytes for the same number, in any process."""
+        return pack(self._draw(number))
+
+    def shapes(self) -> Shapes:
+        return _shapes(self)
+
+    def _draw(self, number: int) -> dict[str, Array]:
+        seeder = _Seeder(number)
+        self.wire(seeder)
+        return seeder.weights
+
+
+@lru_cache(maxsize=16)
+def _shapes(network: Residual) -> Shapes:
+    return {name: array.shape for name, array in network._draw(0).items()}
+
+
+@lru_cache(maxsize=16)
+def _slides(side: int) -> Array:
+    """For each action, start * squares + end. One that would leave the board stops at its edge."""
+    row, column, direction, distance = np.indices((side, side, 4, side - 1))
+    steps = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])[direction] * (distance + 1)[..., None]
+    end = np.clip(np.stack([row, column], axis=-1) + steps, 0, side - 1) @ (side, 1)
+    slides: Array = ((row * side + column) * side**2 + end).astype(np.int32).ravel()
+    return slides
+
+
+class _Seeder:
+    """A builder whose tensors are only their widths, and which draws each layer's weights."""
+
+    def __init__(self, number: int) -> None:
+        self.weights: dict[str, Array] = {}
+        self._random = np.random.RandomState(number)  # the generator whose stream NumPy froze
+
+    def board(self, shape: Shape, terrain: Array) -> int:
+        return shape[0] + int(terrain.shape[-1])
+
+    def conv(self, name: str, x: int, planes: int, size: int, *, hidden: bool = True) -> int:
+        return self._layer(name, (size, size, x, planes), hidden)
+
+    def dense(self, name: str, x: int, units: int, *, hidden: bool = True) -> int:
+        return self._layer(name, (x, units), hidden)
+
+    def pairs(self, x: int, y: int, chosen: Array) -> int:
+        return len(chosen)
+
+    def add(self, x: int, y: int) -> int:
+        return x
+
+    def relu(self, x: int) -> int:
+        return x
+
+    def tanh(self, x: int, name: str) -> int:
+        return x
+
+    def reshape(self, x: int, shape: Shape, name: str) -> int:
+        return shape[-1]
+
+    def _layer(self, name: str, shape: Shape, hidden: bool) -> int:
+        # Small heads start near a uniform policy and a value of 0, far from where tanh is flat.
+        limit = (1.0 if hidden else 0.2) * math.sqrt(3 / math.prod(shape[:-1]))
+        self.weights[f"{name}/kernel"] = self._random.uniform(-limit, limit, shape).astype("f4")
+        norm = {"gamma": 1, "beta": 0, "moving_mean": 0, "moving_variance": 1}
+        rest = (
+            {f"{name}_norm/{key}": v for key, v in norm.items()} if hidden else {f"{name}/bias": 0}
+        )
+        self.weights |= {key: np.full(shape[-1], v, np.float32) for key, v in rest.items()}
+        return shape[-1]

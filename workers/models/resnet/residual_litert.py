@@ -1,0 +1,165 @@
+"""The residual network written straight into LiteRT's file format.
+
+TensorFlow's converter needs most of a second for each version, and leaks. Here a network's graph
+is written once, and each version only fills in its weights.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from broker.wire.tensors import Array
+from workers.models.resnet.residual import NORM_EPSILON, Residual, Shape
+
+_Op, _Options = schema.BuiltinOperator, schema.BuiltinOptions
+_TYPES = {
+    "float32": schema.TensorType.FLOAT32,
+    "int32": schema.TensorType.INT32,
+    "uint8": schema.TensorType.UINT8,
+}
+
+
+def build_litert(network: Residual, weights: Mapping[str, Array]) -> bytes:
+    """`weights` must have the network's shapes."""
+    with np.errstate(all="ignore"):  # weights that give NaN fail the check, which says so
+        folded = {name: array.astype(np.float32).tobytes() for name, array in _fold(weights)}
+    return b"".join(folded[p] if isinstance(p, str) else p for p in _template(network))
+
+
+def serialize(model: Any) -> bytes:
+    builder = flatbuffers.Builder(
+        1024 + sum(len(b.data) for b in model.buffers if b.data is not None)
+    )
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def _fold(weights: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
+    """Each layer's kernel, output axis first, and its bias, with any batch norm folded in."""
+    for layer in (name.removesuffix("/kernel") for name in weights if name.endswith("/kernel")):
+        kernel, bias = weights[f"{layer}/kernel"], weights.get(f"{layer}/bias")
+        if bias is None:
+            gamma, beta, mean, variance = (
+                weights[f"{layer}_norm/{part}"].astype(np.float64)
+                for part in ("gamma", "beta", "moving_mean", "moving_variance")
+            )
+            scale = gamma / np.sqrt(variance + NORM_EPSILON)
+            kernel, bias = kernel * scale, beta - mean * scale
+        yield f"{layer}/kernel", kernel.transpose(-1, *range(kernel.ndim - 1))
+        yield f"{layer}/bias", bias
+
+
+@lru_cache(maxsize=16)
+def _template(network: Residual) -> tuple[bytes | str, ...]:
+    """The network's file in pieces: bytes, and between them the names of the weights."""
+    builder = _LiteRTBuilder()
+    builder.graph.outputs = list(network.wire(builder))
+    content = serialize(builder.model)
+    written, origin = schema.Model.GetRootAs(content), np.frombuffer(content, np.uint8).ctypes.data
+    views = {name: written.Buffers(buffer).DataAsNumpy() for name, buffer in builder.blanks.items()}
+    pieces: list[bytes | str] = []
+    done = 0
+    for start, name in sorted((view.ctypes.data - origin, name) for name, view in views.items()):
+        pieces += content[done:start], name
+        done = start + len(views[name])
+    return *pieces, content[done:]
+
+
+class _LiteRTBuilder:
+    """Its tensors are indices into the graph's table of them. `blanks` are its weights' buffers."""
+
+    def __init__(self) -> None:
+        self.blanks: dict[str, int] = {}
+        self._codes: list[int] = []
+        self.graph = schema.SubGraphT(tensors=[], operators=[])
+        self.model = schema.ModelT(
+            version=3, subgraphs=[self.graph], operatorCodes=[], buffers=[schema.BufferT()]
+        )
+
+    def board(self, shape: Shape, terrain: Array) -> int:
+        planes, rows, columns = shape
+        self.graph.inputs = [self._tensor("board", shape, "uint8")]
+        x = self._op(_Op.CAST, self.graph.inputs, shape)
+        order = self._constant(np.array([0, 2, 3, 1], np.int32))
+        x = self._op(_Op.TRANSPOSE, [x, order], (rows, columns, planes))
+        if not terrain.size:
+            return x
+        padding = self._constant(np.array([(0, 0)] * 3 + [(0, terrain.shape[-1])], np.int32))
+        constant = np.pad(terrain, [(0, 0), (0, 0), (planes, 0)]).astype(np.float32)
+        return self.add(self._op(_Op.PAD, [x, padding], constant.shape), self._constant(constant))
+
+    def conv(self, name: str, x: int, planes: int, size: int, *, hidden: bool = True) -> int:
+        options = schema.Conv2DOptionsT(padding=schema.Padding.SAME, strideW=1, strideH=1)
+        inputs = [x, *self._kernel_and_bias(name, (planes, size, size, self._shape(x)[-1]))]
+        return self._op(_Op.CONV_2D, inputs, (*self._shape(x)[:2], planes), options)
+
+    def dense(self, name: str, x: int, units: int, *, hidden: bool = True) -> int:
+        inputs = [x, *self._kernel_and_bias(name, (units, *self._shape(x)))]
+        return self._op(_Op.FULLY_CONNECTED, inputs, (units,), schema.FullyConnectedOptionsT())
+
+    def pairs(self, x: int, y: int, chosen: Array) -> int:
+        rows, columns, planes = self._shape(x)
+        count = rows * columns
+        squares = [self.reshape(each, (count, planes), "") for each in (x, y)]
+        options = schema.BatchMatMulOptionsT(adjY=True)
+        products = self._op(_Op.BATCH_MATMUL, squares, (count, count), options)
+        inputs = [self.reshape(products, (count * count,), ""), self._constant(chosen)]
+        return self._op(_Op.GATHER, inputs, chosen.shape, schema.GatherOptionsT(axis=1))
+
+    def add(self, x: int, y: int) -> int:
+        return self._op(_Op.ADD, [x, y], self._shape(x), schema.AddOptionsT())
+
+    def relu(self, x: int) -> int:
+        """Fused into the operator that has just made `x`."""
+        options = self.graph.operators[-1].builtinOptions
+        options.fusedActivationFunction = schema.ActivationFunctionType.RELU
+        return x
+
+    def tanh(self, x: int, name: str) -> int:
+        return self._op(_Op.TANH, [x], self._shape(x), name=name)
+
+    def reshape(self, x: int, shape: Shape, name: str) -> int:
+        target = self._constant(np.array([-1, *shape], np.int32))
+        return self._op(_Op.RESHAPE, [x, target], shape, name=name)
+
+    def _kernel_and_bias(self, layer: str, kernel: Shape) -> Iterator[int]:
+        for part, shape in (("kernel", kernel), ("bias", kernel[:1])):
+            self.blanks[f"{layer}/{part}"] = len(self.model.buffers)
+            yield self._constant(np.zeros(shape, np.float32))
+
+    def _op(
+        self, code: int, inputs: Sequence[int], shape: Shape, options: Any = None, name: str = ""
+    ) -> int:
+        if code not in self._codes:
+            self._codes.append(code)
+            self.model.operatorCodes.append(
+                schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=code)
+            )
+        output = self._tensor(name, shape)
+        operator = schema.OperatorT(self._codes.index(code), list(inputs), [output])
+        if options:
+            operator.builtinOptions = options
+            operator.builtinOptionsType = getattr(_Options, type(options).__name__[:-1])
+        self.graph.operators.append(operator)
+        return output
+
+    def _tensor(self, name: str, row: Shape, dtype: str = "float32") -> int:
+        return self._enter(
+            schema.TensorT([1, *row], _TYPES[dtype], name=name, shapeSignature=[-1, *row])
+        )
+
+    def _constant(self, array: Array) -> int:
+        self.model.buffers.append(schema.BufferT(np.frombuffer(array.tobytes(), np.uint8)))
+        buffer = len(self.model.buffers) - 1
+        return self._enter(schema.TensorT(list(array.shape), _TYPES[array.dtype.name], buffer))
+
+    def _enter(self, tensor: Any) -> int:
+        self.graph.tensors.append(tensor)
+        return len(self.graph.tensors) - 1
+
+    def _shape(self, x: int) -> Shape:
+        return tuple(self.graph.tensors[x].shape[1:])

@@ -1,0 +1,167 @@
+"""A LiteRT model, run on interpreters of a few fixed batch sizes."""
+
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from broker.wire.signature import Signature
+from broker.wire.tensors import Array
+from workers.models.model import Model
+from workers.models.runtimes.noise import without_chatter
+from workers.models.samples import sample_batch
+
+_LONG_CALL = 1e-3  # seconds: beside this, a call's fixed cost is nothing
+_WORTH_THREADS = 4e-4  # seconds: a shorter call loses more by waking threads than it gains
+_WORTH_DOUBLING = 0.85  # of the time a row
+_CUT = 5e-6  # seconds: slicing a batch's inputs and outputs
+_PAUSE = 5e-3  # seconds between interpreters, since making one holds the GIL for a millisecond
+_TIMINGS = 3
+_announced = threading.Event()  # LiteRT announces its delegate once in a process
+
+
+@dataclass
+class Plan:
+    """What timing has found out about a graph, which holds for all its versions.
+
+    For each size of interpreter, a power of two: its threads, and a call's seconds on one thread.
+    """
+
+    threads: dict[int, int] = field(default_factory=dict)
+    seconds: dict[int, float] = field(default_factory=dict)
+    _routes: dict[int, list[int]] = field(default_factory=dict)
+
+    def route(self, rows: int) -> list[int]:
+        """The sizes that run `rows` soonest. The last may be larger than what is left for it."""
+        if rows not in self._routes:
+            largest = max(self.seconds)
+            whole, rest = divmod(rows, largest)
+            self._routes[rows] = [largest] * whole + self._cheapest(rest)
+        return self._routes[rows]
+
+    def _cheapest(self, rows: int) -> list[int]:
+        if not rows:
+            return []
+        below = 1 << rows.bit_length() - 1
+        cut = [below, *self._cheapest(rows - below)]
+        cost = sum(self.seconds[size] + _CUT for size in cut)
+        return [2 * below] if rows > below and self.seconds[2 * below] < cost else cut
+
+
+class LiteRTModel(Model):
+    """Resizing an interpreter is slow, so 13 rows run as 8, 4 and 1, or as 16 if that is sooner.
+
+    The file's inputs and outputs are in the order of `signature`. `plan` is that of an earlier
+    model with the same graph, threads and `max_batch`, and saves timing them again.
+    """
+
+    runtime = "litert"
+
+    def __init__(
+        self,
+        content: bytes,
+        signature: Signature,
+        threads: int = 1,
+        max_batch: int | None = None,
+        *,
+        plan: Plan | None = None,
+    ) -> None:
+        self.content = content
+        self.inputs, self.outputs = signature.inputs, signature.outputs
+        self.max_batch = max_batch or self.max_batch
+        self.plan = plan or _make_plan(content, signature, threads, self.max_batch)
+        self._first_input = next(iter(self.inputs))
+        sample = sample_batch(self.inputs, max(self.plan.threads))
+        self._runners: dict[int, _Runner] = {}
+        for rows, count in self.plan.threads.items():
+            if plan:  # so an earlier version is serving, and needs the GIL
+                time.sleep(_PAUSE)
+            part = {name: array[:rows] for name, array in sample.items()}
+            self._runners[rows] = _Runner(content, signature, part, count)
+
+    def predict(self, batch: dict[str, Array]) -> Mapping[str, Array]:
+        rows = len(batch[self._first_input])
+        if runner := self._runners.get(rows):
+            return runner.run(batch)
+        outputs: dict[str, Array] = {}
+        start = 0
+        for size in self.plan.route(rows):
+            self._runners[size].run_part(batch, start, rows, outputs)
+            start += size
+        return outputs
+
+
+def _make_plan(content: bytes, signature: Signature, threads: int, max_batch: int) -> Plan:
+    """Each size holds a copy of the weights, so stop doubling as soon as it stops paying."""
+    plan, rows, before = Plan(), 1, float("inf")
+    while rows <= max_batch:
+        runner = _Runner(content, signature, sample_batch(signature.inputs, rows), threads=1)
+        seconds = plan.seconds[rows] = runner.time()
+        plan.threads[rows] = threads if seconds > _WORTH_THREADS else 1
+        if seconds > _LONG_CALL * threads and seconds / rows > _WORTH_DOUBLING * before:
+            break
+        rows, before = rows * 2, seconds / rows
+    return plan
+
+
+class _Runner:
+    """One warm interpreter for exactly as many rows as `sample` has."""
+
+    def __init__(
+        self, content: bytes, signature: Signature, sample: dict[str, Array], threads: int
+    ) -> None:
+        self._sample, self._places = sample, np.arange(len(next(iter(sample.values()))))
+        with nullcontext() if _announced.is_set() else without_chatter():
+            interpreter = Interpreter(model_content=content, num_threads=threads)
+            inputs = [detail["index"] for detail in interpreter.get_input_details()]
+            outputs = [detail["index"] for detail in interpreter.get_output_details()]
+            self._inputs = list(zip(signature.inputs, inputs, strict=True))
+            self._outputs = list(zip(signature.outputs, outputs, strict=True))
+            for name, index in self._inputs:
+                interpreter.resize_tensor_input(index, sample[name].shape)
+            interpreter.allocate_tensors()
+        _announced.set()
+        self._set, self._get = interpreter.set_tensor, interpreter.get_tensor
+        self._invoke = interpreter.invoke
+        self._views = [(name, interpreter.tensor(index)) for name, index in self._outputs]
+        self.run(self._sample)
+
+    def run(self, batch: Mapping[str, Array]) -> dict[str, Array]:
+        for name, index in self._inputs:
+            self._set(index, batch[name])
+        self._invoke()
+        outputs = {}
+        for name, index in self._outputs:
+            outputs[name] = self._get(index)
+        return outputs
+
+    def run_part(
+        self, batch: Mapping[str, Array], start: int, rows: int, outputs: dict[str, Array]
+    ) -> None:
+        """Compute from row `start` of the batch's `rows` on, straight into `outputs`.
+
+        The last row fills any spare places: another might be one that the model refuses.
+        """
+        end = start + len(self._places)
+        for name, index in self._inputs:
+            part = batch[name][start:end]
+            self._set(index, part.take(self._places, 0, None, "clip") if end > rows else part)
+        self._invoke()
+        for name, view in self._views:
+            own = view()  # the interpreter refuses to run while a view lives, so it stays here
+            if not start:
+                outputs[name] = np.empty((rows, *own.shape[1:]), own.dtype)
+            outputs[name][start:end] = own[: rows - start]
+
+    def time(self) -> float:
+        """The CPU time of one call, which other work on the machine hardly disturbs."""
+        timings: list[float] = []
+        while len(timings) < _TIMINGS and sum(timings) < 10 * _LONG_CALL:
+            start = time.thread_time()
+            self.run(self._sample)
+            timings.append(time.thread_time() - start)
+        return min(timings)

@@ -1,0 +1,40 @@
+"""How and where a worker runs its networks."""
+
+from dataclasses import dataclass
+
+from broker.wire.errors import BadRequest, brief
+from workers.process.cores import usual_threads
+
+RUNTIMES = ("auto", "tensorflow", "litert")
+DEVICES = ("auto", "cpu", "gpu")
+
+
+@dataclass(frozen=True)
+class RuntimeOptions:
+    """`threads` and `max_batch` of None leave the choice to the runtime."""
+
+    runtime: str = "auto"
+    device: str = "auto"
+    threads: int | None = None
+    mixed_precision: bool = False
+    max_batch: int | None = None
+
+    def __post_init__(self) -> None:
+        for flag, value, known in (
+            ("--runtime", self.runtime, RUNTIMES),
+            ("--device", self.device, DEVICES),
+        ):
+            if value not in known:
+                raise BadRequest(f"{flag}: expected one of {', '.join(known)}; got {brief(value)}")
+        for flag, count in (("--threads", self.threads), ("--max-batch", self.max_batch)):
+            if count is not None and count < 1:
+                raise BadRequest(f"{flag}: expected 1 or more, got {count}")
+        if self.runtime == "litert" and (self.device == "gpu" or self.mixed_precision):
+            raise BadRequest(
+                "--runtime litert runs on the CPU in full precision; "
+                "--device gpu and --mixed-precision need --runtime tensorflow"
+            )
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or usual_threads()

@@ -1,0 +1,43 @@
+"""Fitting a file or a class to the model that it is registered under."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from broker.registry.catalog import Catalog, Manifest, Version
+from broker.registry.store import Registry
+from broker.wire.errors import BadRequest
+from broker.wire.signature import Signature
+
+
+def adopt(manifest: Manifest, catalog: Catalog | None, *, named: bool) -> Manifest:
+    """`manifest` as a version of the catalog's model, whose game it takes if it has none.
+
+    Unless its outputs are `named` by the user, they take the registered names in order, so that
+    only the first process to see a file needs `--outputs`.
+    """
+    if catalog is None:
+        return manifest
+    own, registered = manifest.signature, catalog.signature
+    manifest = replace(manifest, game=manifest.game or catalog.latest.manifest.game)
+    renamed = not named and own.outputs.keys().isdisjoint(registered.outputs)
+    if renamed and len(own.outputs) == len(registered.outputs):
+        outputs = dict(zip(registered.outputs, own.outputs.values(), strict=True))
+        own = Signature(own.inputs, outputs)
+    if own != registered:
+        return manifest  # for the registry to refuse
+    if own.to_json() != registered.to_json():
+        raise BadRequest(
+            f"a model's inputs and outputs keep their order: it is [{registered}], not [{own}]"
+        )
+    return replace(manifest, signature=registered)
+
+
+def register_once(
+    registry: Registry, manifest: Manifest, weights: bytes, serves: Callable[[Version], bool]
+) -> Catalog:
+    """Add a version, unless it was added before and the process still has one that it `serves`."""
+    origin = manifest.digest(weights)
+    catalog = registry.register(manifest, weights, origin)
+    if not any(map(serves, catalog.versions.values())):  # a rollback to code that was pruned
+        catalog = registry.register(manifest, weights, f"{origin}:{catalog.highest}")
+    return catalog

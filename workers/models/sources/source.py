@@ -1,0 +1,74 @@
+"""Where a model comes from: what it registers, and which versions it can turn into a `Model`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any
+
+from broker.registry.catalog import Catalog, Manifest, Version
+from broker.registry.store import Registry
+from broker.wire.errors import ModelError
+from workers.games import BUILT_IN, load_game
+from workers.models.model import Model
+from workers.models.resnet.residual import Residual
+from workers.models.runtimes.options import RuntimeOptions
+from workers.models.sources.registering import adopt
+from workers.models.sources.specs import ModelSpec
+
+
+class Source(ABC):
+    keras_file: bytes | None = None
+    """The user's .keras file, where that is the source."""
+
+    def __init__(self, spec: ModelSpec, options: RuntimeOptions) -> None:
+        self.spec = spec
+        self.options = options
+        self.game = load_game(spec.game) if spec.game else None
+
+    @abstractmethod
+    def register(self, registry: Registry) -> Catalog:
+        """Make sure that the model has a version to serve. A second call changes nothing."""
+
+    @abstractmethod
+    def can_load(self, version: Version) -> bool:
+        """False for a version whose code came with other workers."""
+
+    @abstractmethod
+    def load(self, version: Version, weights: bytes) -> Model:
+        """The version set up, checked and warm, or a ModelError. Other versions serve meanwhile."""
+
+    def default_version(self, catalog: Catalog) -> Version:
+        """`current`, or where that is other code, the nearest version that this can load."""
+        current = catalog.resolve()
+        if self.can_load(current):
+            return current
+        loadable = [v for v in catalog.versions.values() if self.can_load(v)]
+        return min(
+            loadable,
+            key=lambda v: (v.number > current.number, abs(v.number - current.number)),
+            default=current,
+        )
+
+    def keras_model(self, version: Version, weights: bytes) -> Any:
+        """A new `keras.Model` with the version's weights."""
+        raise ModelError(f"version {version.number} of {self.spec.name!r} is not a Keras model")
+
+    def close(self) -> None:  # noqa: B027
+        """Release what loading took."""
+
+    def _adopt(self, manifest: Manifest, registry: Registry) -> Manifest:
+        """A user's file or class with its game, and with the output names that are registered."""
+        manifest = adopt(manifest, registry.find(), named=bool(self.spec.outputs))
+        if self.game:
+            return replace(manifest, game=self.game.name)
+        name = self.spec.name
+        if name in BUILT_IN and manifest.signature == Residual.for_game(load_game(name)).signature:
+            return replace(manifest, game=name)
+        return manifest
+
+    def _require_loadable(self, version: Version) -> None:
+        if not self.can_load(version):
+            raise ModelError(
+                f"version {version.number} of {self.spec.name!r} is code of kind "
+                f"{version.manifest.architecture.get('kind')!r} that this process was not started "
+                f"with; give it as --model {self.spec.name}=SOURCE"
+            )

@@ -1,0 +1,194 @@
+"""Sources whose versions travel through Redis and swap live: Keras weights and ONNX files."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from broker.registry.catalog import Catalog, Manifest, Version
+from broker.registry.store import Registry
+from broker.wire.errors import BadRequest, ModelError, UnknownModel
+from broker.wire.tensors import Array
+from workers.games import BUILT_IN
+from workers.models.failures import blaming
+from workers.models.formats import graphs
+from workers.models.formats.keras_file import read_keras
+from workers.models.formats.weights import set_weights
+from workers.models.model import Model
+from workers.models.resnet import residual
+from workers.models.resnet.residual import Residual
+from workers.models.runtimes.backend import load_tensorflow, tensorflow_is_loaded, uses_gpu
+from workers.models.runtimes.checked import CheckedModel
+from workers.models.runtimes.converter import CONVERTER
+from workers.models.runtimes.litert import LiteRTModel, Plan
+from workers.models.runtimes.options import RuntimeOptions
+from workers.models.runtimes.traced import TracedGraph
+from workers.models.runtimes.verified import load_residual
+from workers.models.sources.registering import adopt, register_once
+from workers.models.sources.source import Source
+from workers.models.sources.specs import ModelSpec
+
+log = logging.getLogger(__name__)
+
+
+class StoredSource(Source):
+    """Loads any version that needs nothing but its manifest and its weights."""
+
+    def __init__(self, spec: ModelSpec, options: RuntimeOptions) -> None:
+        super().__init__(spec, options)
+        self._traced: dict[str, TracedGraph] = {}
+        self._plans: dict[str, Plan] = {}
+        self._unconvertible: set[str] = set()
+        CONVERTER.join(self)
+
+    def can_load(self, version: Version) -> bool:
+        return version.manifest.architecture.get("kind") in (residual.KIND, "onnx")
+
+    def load(self, version: Version, weights: bytes) -> Model:
+        self._require_loadable(version)
+        with blaming(f"version {version.number} of {self.spec.name!r} cannot be loaded"):
+            if version.manifest.architecture["kind"] == "onnx":
+                from workers.models.runtimes.onnx import OnnxModel
+
+                onnx_model = OnnxModel(weights, version.manifest.signature, self.options)
+                model: Model = CheckedModel(onnx_model, self.options.max_batch)
+            else:
+                model = self._load_keras(version.manifest, weights)
+            model.setup()
+        return model
+
+    def keras_model(self, version: Version, weights: bytes) -> Any:
+        if version.manifest.architecture.get("kind") not in (residual.KIND, graphs.KIND):
+            return super().keras_model(version, weights)
+        self._require_loadable(version)
+        load_tensorflow(self.options.threads, self.options.device)
+        with blaming(f"version {version.number} of {self.spec.name!r} cannot be loaded"):
+            model = graphs.build_graph(version.manifest, self.keras_file)
+            set_weights(model, weights)
+        return model
+
+    def close(self) -> None:
+        CONVERTER.leave(self)
+
+    def _load_keras(self, manifest: Manifest, weights: bytes) -> Model:
+        options, graph = self.options, manifest.digest(b"")
+        # Bad weights are the version's fault, and no reason to give up on LiteRT.
+        arrays = graphs.fitting_arrays(manifest, weights)
+        if self._wants_tensorflow() or graph in self._unconvertible:
+            return self._on_tensorflow(manifest, weights)
+        try:
+            return self._on_litert(manifest, weights, arrays)
+        except ModelError as error:
+            if options.runtime == "litert" or not CONVERTER.serves(self):
+                raise
+            model = self._on_tensorflow(manifest, weights)
+            log.warning("%s runs on TensorFlow, not LiteRT: %s", self.spec.name, error)
+            if manifest.architecture["kind"] == graphs.KIND:
+                self._unconvertible.add(graph)
+            return model
+
+    def _wants_tensorflow(self) -> bool:
+        return self.options.runtime == "tensorflow" or uses_gpu(self.options)
+
+    def _on_litert(self, manifest: Manifest, weights: bytes, arrays: dict[str, Array]) -> Model:
+        graph = manifest.digest(b"")
+        threads, max_batch = self.options.thread_count, self.options.max_batch
+        plan = self._plans.get(graph)
+        if manifest.architecture["kind"] == residual.KIND:
+            network = Residual.from_json(manifest.architecture)
+            model = load_residual(network, arrays, threads, max_batch, plan)
+        else:
+            content = CONVERTER.convert(manifest, weights, self.keras_file)
+            model = LiteRTModel(content, manifest.signature, threads, max_batch, plan=plan)
+        self._plans[graph] = model.plan
+        return model
+
+    def _on_tensorflow(self, manifest: Manifest, weights: bytes) -> Model:
+        options, graph = self.options, manifest.digest(b"")
+        load_tensorflow(options.threads, options.device)
+        if graph not in self._traced:
+            gpu = uses_gpu(options)
+            self._traced[graph] = TracedGraph(
+                graphs.build_graph(manifest, self.keras_file),
+                manifest.signature,
+                xla=gpu,
+                mixed_precision=gpu and options.mixed_precision,
+            )
+        return CheckedModel(self._traced[graph].with_weights(weights, options.max_batch))
+
+
+class NetworkSource(StoredSource):
+    """A game's residual network or, with no game, whatever is registered under the name."""
+
+    def register(self, registry: Registry) -> Catalog:
+        catalog = registry.find()
+        versions = sorted(catalog.versions.items()) if catalog else []
+        manifests = [
+            v.manifest for _, v in versions if v.manifest.architecture.get("kind") == residual.KIND
+        ]
+        asked = self.spec.source or self.spec.blocks or self.spec.filters
+        if catalog and not manifests and not asked:
+            return catalog
+        registered = Residual.from_json(manifests[-1].architecture) if manifests else None
+        network = self._network(registered, known=catalog is not None)
+        if catalog and network == registered:
+            return catalog
+        manifest = network.manifest(self.game.name if self.game else manifests[-1].game)
+        seed = network.seed(catalog.highest + 1 if catalog else 0)
+        origin = manifest.digest(b"")
+        if catalog and origin in catalog.origins:
+            log.info(
+                "%s has had %d blocks of %d filters before, so no version is added",
+                *(self.spec.name, network.blocks, network.filters),
+            )
+        return registry.register(adopt(manifest, catalog, named=True), seed, origin)
+
+    def _network(self, registered: Residual | None, known: bool) -> Residual:
+        name = self.spec.name
+        network = Residual.for_game(self.game) if self.game else registered
+        if network is None and known:
+            raise BadRequest(f"{name!r} is not a residual network: drop --blocks and --filters")
+        if network is None:
+            raise UnknownModel(
+                f"{name!r} is neither registered nor built in ({', '.join(BUILT_IN)}); "
+                f"say what it is with --model {name}=SOURCE or --game"
+            )
+        sized = registered or network
+        blocks, filters = self.spec.blocks or sized.blocks, self.spec.filters or sized.filters
+        return replace(network, blocks=blocks, filters=filters)
+
+
+class FileSource(StoredSource):
+    """A .keras or .onnx file, read once: what happens to it on disk later changes nothing."""
+
+    def __init__(
+        self, spec: ModelSpec, options: RuntimeOptions, content: bytes, suffix: str
+    ) -> None:
+        super().__init__(spec, options)
+        self._content = content
+        self.keras_file = content if suffix == ".keras" else None
+        self._described: tuple[Manifest, bytes] | None = None
+
+    def register(self, registry: Registry) -> Catalog:
+        manifest, weights = self._describe()
+        return register_once(registry, self._adopt(manifest, registry), weights, self.can_load)
+
+    def can_load(self, version: Version) -> bool:
+        if version.manifest.architecture.get("kind") == graphs.KIND and self.keras_file:
+            return version.manifest.architecture == self._describe()[0].architecture
+        return super().can_load(version)
+
+    def _describe(self) -> tuple[Manifest, bytes]:
+        if self._described is None:
+            with blaming(f"{self.spec.source} cannot be loaded"):
+                self._described = self._read()
+        return self._described
+
+    def _read(self) -> tuple[Manifest, bytes]:
+        if self.keras_file is None:
+            from workers.models.runtimes.onnx import read_onnx
+
+            return read_onnx(self._content, self.spec.outputs)
+        if tensorflow_is_loaded() or self._wants_tensorflow():
+            load_tensorflow(self.options.threads, self.options.device)
+            return read_keras(self.keras_file, self.spec.outputs)
+        return CONVERTER.read_keras(self.keras_file, self.spec.outputs)

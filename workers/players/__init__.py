@@ -1,0 +1,1 @@
+"""Whatever picks moves: the anchors, and a search joined to a network."""

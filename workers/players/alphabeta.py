@@ -1,0 +1,101 @@
+"""Full-width alpha-beta on `Game.material`, for any game. Depths are in plies."""
+
+import math
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from broker import BadRequest
+from workers.games import Game
+from workers.games.compiled import CompiledGame, Position
+from workers.players.alphabeta_kernel import WIN, explore, start_line
+from workers.process.pulse import beat
+
+MAX_DEPTH = 64
+_STEPS_BETWEEN_CLOCK_CHECKS = 5_000
+
+
+class Best(NamedTuple):
+    """A move, and its value for the first player: material, or about WIN for a forced win."""
+
+    action: int
+    value: float
+
+    @property
+    def forced(self) -> bool:
+        """Whether one side can force a win."""
+        return abs(self.value) >= WIN - MAX_DEPTH
+
+
+def legal_moves(game: Game[Any], state: Any) -> list[int]:
+    """The moves of an unfinished state, of which a game must have at least one."""
+    if moves := [int(action) for action in game.legal(state)]:
+        return moves
+    raise BadRequest(f"game {game.name!r} reached a state with no outcome and no legal move")
+
+
+def best_move(
+    game: Game[Any], state: Any, depth: int, rng: np.random.Generator, deadline: float = math.inf
+) -> Best:
+    """One of the best moves, each as likely. Raises `TimeoutError` at a monotonic `deadline`."""
+    moves = legal_moves(game, state)
+    rng.shuffle(moves)  # the first of equal moves is kept
+    if isinstance(game, CompiledGame):
+        return _compiled(game, state, moves, depth, deadline)
+    return _plain(game, state, moves, depth, deadline)
+
+
+def deepen(game: Game[Any], state: Any, rng: np.random.Generator, deadline: float) -> Best:
+    """The move of the deepest search that ends by `deadline`; one ply at the least."""
+    best = best_move(game, state, 1, rng)
+    for depth in range(2, MAX_DEPTH + 1):
+        if best.forced:
+            break
+        try:
+            best = best_move(game, state, depth, rng, deadline)
+        except TimeoutError:
+            break
+    return best
+
+
+def _compiled(
+    game: CompiledGame, state: Position, moves: list[int], depth: int, deadline: float
+) -> Best:
+    line, ply = start_line(state, moves, depth), 0
+    while ply >= 0:
+        _check_clock(deadline)
+        ply = explore(game.rules, line, ply, _STEPS_BETWEEN_CLOCK_CHECKS)
+    root = line.frames[0]
+    return Best(int(root["best"]), float(root["beta" if game.to_move(state) else "alpha"]))
+
+
+def _plain(game: Game[Any], root: Any, moves: list[int], depth: int, deadline: float) -> Best:
+    def value(state: Any, ply: int, alpha: float, beta: float) -> float:
+        outcome = game.outcome(state)
+        if outcome is not None:
+            return outcome * (WIN - ply)
+        if ply == depth:
+            return game.material(state)
+        return choose(state, legal_moves(game, state), ply, alpha, beta).value
+
+    def choose(state: Any, actions: list[int], ply: int, alpha: float, beta: float) -> Best:
+        _check_clock(deadline)
+        best, first = actions[0], game.to_move(state) == 0
+        for action in actions:
+            found = value(game.play(state, action), ply + 1, alpha, beta)
+            if first and found > alpha:
+                best, alpha = action, found
+            elif not first and found < beta:
+                best, beta = action, found
+            if alpha >= beta:
+                break
+        return Best(best, alpha if first else beta)
+
+    return choose(root, moves, 0, -math.inf, math.inf)
+
+
+def _check_clock(deadline: float) -> None:
+    beat()  # a game in plain Python may take minutes over one move for each board
+    if time.monotonic() > deadline:
+        raise TimeoutError

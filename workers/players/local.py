@@ -1,0 +1,36 @@
+"""The search's `evaluate`, answered by a model in this process."""
+
+from typing import Any
+
+import numpy as np
+
+from broker.wire.signature import Signature
+from workers.games import Game
+from workers.models.model import Model
+from workers.models.samples import sample_batch
+from workers.models.softmax import PROBED_ROWS, as_logits, ends_in_softmax
+from workers.players.remote import outputs_for
+from workers.search.evaluation import Evaluation, Leaves
+
+
+class LocalNetwork:
+    """Raises `BadRequest` if the model cannot play `game`."""
+
+    def __init__(self, model: Model, name: str, game: Game[Any]) -> None:
+        self._model = model
+        self._policy, self._value = outputs_for(game, name, Signature(model.inputs, model.outputs))
+        ((self._input, self._spec),) = model.inputs.items()
+        probe = model.predict(sample_batch(model.inputs, PROBED_ROWS))
+        self._softmax = ends_in_softmax(probe[self._policy])
+
+    def __call__(self, leaves: Leaves) -> Evaluation:
+        boards = leaves.planes.reshape(-1, *self._spec.shape).astype(self._spec.dtype, copy=False)
+        size = self._model.max_batch
+        answers = [
+            self._model.predict({self._input: boards[start : start + size]})
+            for start in range(0, len(boards), size)
+        ]
+        policy = np.concatenate([answer[self._policy] for answer in answers])
+        values = np.concatenate([answer[self._value] for answer in answers])
+        legal = leaves.select(policy)
+        return Evaluation(as_logits(legal) if self._softmax else legal, values)

@@ -1,0 +1,73 @@
+"""Whatever picks moves: the fixed anchors, and a network with search."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from broker import BadRequest
+from workers.games import Game
+from workers.players.alphabeta import MAX_DEPTH, best_move, legal_moves
+from workers.search.evaluation import Evaluate
+from workers.search.search import Settings, search
+
+_MOST_NODES = 100_000  # in the trees that grow together, which bounds their memory
+
+
+class Player(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def moves(self, game: Game[Any], states: Sequence[Any], rng: np.random.Generator) -> list[int]:
+        """A legal action for each of these unfinished states."""
+
+
+class RandomPlayer:
+    name = "random"
+
+    def moves(self, game: Game[Any], states: Sequence[Any], rng: np.random.Generator) -> list[int]:
+        choices = [legal_moves(game, state) for state in states]
+        return [moves[rng.integers(len(moves))] for moves in choices]
+
+
+@dataclass(frozen=True)
+class AlphaBetaPlayer:
+    depth: int
+
+    @property
+    def name(self) -> str:
+        return f"alphabeta:{self.depth}"
+
+    def moves(self, game: Game[Any], states: Sequence[Any], rng: np.random.Generator) -> list[int]:
+        return [best_move(game, state, self.depth, rng).action for state in states]
+
+
+@dataclass(frozen=True)
+class NetworkPlayer:
+    """Plays the best move that the search finds; with no simulations, the policy's favourite."""
+
+    name: str
+    evaluate: Evaluate
+    simulations: int
+
+    def moves(self, game: Game[Any], states: Sequence[Any], rng: np.random.Generator) -> list[int]:
+        settings = Settings(self.simulations, noise=False)
+        width = max(1, _MOST_NODES // (self.simulations + 1))
+        return [
+            choice.action
+            for start in range(0, len(states), width)
+            for choice in search(game, states[start : start + width], self.evaluate, settings, rng)
+        ]
+
+
+def find_anchor(name: str) -> Player | None:
+    """The anchor called `random` or `alphabeta:DEPTH`; None for any other kind of name."""
+    if name == "random":
+        return RandomPlayer()
+    kind, _, depth = name.partition(":")
+    if kind != "alphabeta":
+        return None
+    if depth not in map(str, range(1, MAX_DEPTH + 1)):
+        raise BadRequest(f"alphabeta takes a depth from 1 to {MAX_DEPTH}, as in alphabeta:3")
+    return AlphaBetaPlayer(int(depth))

@@ -1,0 +1,94 @@
+"""The search's `evaluate`, answered by the fleet's workers."""
+
+from concurrent.futures import Future
+from math import prod
+from typing import Any, NamedTuple
+
+from broker import BadRequest, Client, ModelInfo, Prediction, Sparse
+from broker.wire.signature import Signature
+from broker.wire.tensors import Array
+from workers.games import BUILT_IN, Game, load_game
+from workers.models.softmax import PROBED_ROWS, as_logits, could_be_probabilities, ends_in_softmax
+from workers.search.evaluation import Evaluation, Leaves
+
+
+class Reply(NamedTuple):
+    """A request in flight."""
+
+    future: Future[Prediction]
+    network: "RemoteNetwork"
+    boards: Array
+
+    def result(self, timeout: float | None = None) -> Evaluation:
+        return self.network.read(self.future.result(timeout), self.boards, timeout)
+
+
+class RemoteNetwork:
+    """One version of a model, `current` by default. Raises `BadRequest` if it cannot play `game`.
+
+    `request` is passed on to `Client.submit`: `priority` and `timeout`.
+    """
+
+    def __init__(
+        self,
+        fleet: Client,
+        info: ModelInfo,
+        game: Game[Any],
+        version: int | str | None = None,
+        **request: Any,
+    ) -> None:
+        self.version = version
+        self._fleet, self._model, self._request = fleet, info.name, {"version": version, **request}
+        self._policy, self._value = outputs_for(game, info.name, info.signature)
+        (board,) = info.signature.inputs.values()
+        self.board_shape = board.shape
+        """The game's planes, as this model takes them: it may want them flat."""
+        self._probed: str | None = None  # the digest of which `_softmax` is known
+        self._softmax = False
+
+    def __call__(self, leaves: Leaves) -> Reply:
+        boards = leaves.planes.reshape(-1, *self.board_shape)
+        select = {self._policy: Sparse(leaves.offsets, leaves.actions)}
+        future = self._fleet.submit(self._model, boards, select=select, **self._request)
+        return Reply(future, self, boards)
+
+    def read(self, prediction: Prediction, boards: Array, timeout: float | None) -> Evaluation:
+        """The legal moves' entries cannot prove a softmax, so in doubt it asks for whole rows."""
+        entries = prediction[self._policy].values
+        if could_be_probabilities(entries):
+            if self._probed != prediction.digest:
+                probe = self._fleet.submit(self._model, boards[:PROBED_ROWS], **self._request)
+                self._softmax = ends_in_softmax(probe.result(timeout)[self._policy])
+                self._probed = prediction.digest
+            if self._softmax:
+                entries = as_logits(entries)
+        return Evaluation(entries, prediction[self._value], prediction.version)
+
+
+def built_in_game(model: str, game: str | None) -> Game[Any]:
+    """The game that a model's manifest names. A name from Redis never loads a user's code."""
+    if game is None or game not in BUILT_IN:
+        raise BadRequest(
+            f"model {model!r} plays no built-in game; say which with "
+            "--game NAME, --game file.py:Class or --game module:Class"
+        )
+    return load_game(game)
+
+
+def outputs_for(game: Game[Any], model: str, signature: Signature) -> tuple[str, str]:
+    """The names of a model's policy and value. Raises `BadRequest` if it cannot play `game`."""
+    policy, value = signature.policy_output, signature.value_output
+    # Any other shape of the same size may be transposed, and would get scrambled planes.
+    shapes, flat = [spec.shape for spec in signature.inputs.values()], (prod(game.board_shape),)
+    if not (
+        policy
+        and value
+        and shapes in ([game.board_shape], [flat])
+        and (signature.outputs[policy].size, signature.outputs[value].size) == (game.policy_size, 1)
+    ):
+        raise BadRequest(
+            f"model {model!r} cannot play {game.name}, which needs one input of shape "
+            f"{game.board_shape}, planes first, or {flat}, a policy of {game.policy_size} moves "
+            f"and a value; it has {signature}"
+        )
+    return policy, value

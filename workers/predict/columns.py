@@ -1,0 +1,82 @@
+"""Which of a table's columns, or of an object's keys, hold which input."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from broker.wire.errors import BadRequest, brief
+from broker.wire.signature import TensorSpec
+from workers.predict.records import Inputs
+
+Columns = dict[str, list[int]]
+"""For each input, the positions of its columns: one for all of it, or one for each item."""
+
+_is_row_label = re.compile(r"|id|index|row|unnamed:\d+").fullmatch
+_is_subscript = re.compile(r"(?:[\s_.\[(-]*\d+(?![0-9])[\])]?)+").fullmatch
+
+
+@lru_cache(maxsize=1 << 14)
+def plain(name: str) -> str:
+    """A name without what people vary: case, spacing, and numpy's `#` before a header."""
+    return re.sub(r"[\s_-]+", "", name.strip().lstrip("#").casefold())
+
+
+def named_columns(names: Sequence[str], inputs: Inputs) -> Columns:
+    """The inputs that are named, as `x` or as `x0`, `x_1`, `x[2]` and so on."""
+    whole = {name: _called(name, names) for name in inputs}
+    taken = {at for positions in whole.values() for at in positions}
+    found = {name: whole[name] or _numbered(name, names, taken) for name in inputs}
+    return {name: positions for name, positions in found.items() if positions}
+
+
+def find_columns(names: Sequence[str], inputs: Inputs) -> Columns:
+    """Every input's columns. A model's only input takes them in order if none has its name."""
+    found = named_columns(names, inputs)
+    came = ", ".join(brief(name) for name in names[:8]) + (", ..." if len(names) > 8 else "")
+    if not found and len(inputs) == 1:
+        [(name, spec)] = inputs.items()
+        rest = [at for at, column in enumerate(names) if not _is_row_label(plain(column))]
+        if len(rest) in (1, spec.size) or (rest and spec.size is None):
+            return {name: rest}
+        hint = f"{name!r}" if spec.size == 1 else f"{name}_0, {name}_1 and so on"
+        raise BadRequest(
+            f"expected {spec.size or 'some'} column(s) for {name!r}, got {len(rest)} ({came}); "
+            f"name the right ones {hint}"
+        )
+    if missing := [name for name in inputs if name not in found]:
+        raise BadRequest(f"expected {', '.join(map(repr, missing))}; got {came or 'nothing'}")
+    owners: dict[int, str] = {}
+    for name, positions in found.items():
+        for at in positions:
+            if owners.setdefault(at, name) != name:
+                raise BadRequest(
+                    f"{brief(names[at])} may belong to {owners[at]!r} or to {name!r}; give each "
+                    "input one column, which holds a JSON list"
+                )
+        _check_columns([names[at] for at in positions], name, inputs[name])
+    return found
+
+
+def _called(name: str, names: Sequence[str]) -> list[int]:
+    exact = [at for at, column in enumerate(names) if column == name]
+    return exact or [at for at, column in enumerate(names) if plain(column) == plain(name)]
+
+
+def _numbered(name: str, names: Sequence[str], taken: set[int]) -> list[int]:
+    stem = re.compile(r"[#\s]*" + r"[\s_-]*".join(map(re.escape, plain(name))), re.IGNORECASE)
+    subscripts = {}
+    for at, column in enumerate(names):
+        match = stem.match(column)
+        if match and at not in taken and _is_subscript(rest := column[match.end() :].strip()):
+            subscripts[at] = [int(digits[:18]) for digits in re.findall(r"\d+", rest)]
+    return sorted(subscripts, key=subscripts.__getitem__)
+
+
+def _check_columns(names: list[str], name: str, spec: TensorSpec) -> None:
+    seen = set()
+    for column in names:
+        if (key := tuple(re.findall(r"\d+", column))) in seen:
+            raise BadRequest(f"{brief(column)} is there twice; remove or rename one")
+        seen.add(key)
+    if spec.size and len(names) not in (1, spec.size):
+        raise BadRequest(f"expected {spec.size} column(s) for {name!r}, got {len(names)}")

@@ -1,0 +1,1 @@
+"""The tree search. It knows only a game and an `evaluate` callable."""

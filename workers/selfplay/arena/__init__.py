@@ -1,1 +1,0 @@
-"""Measuring strength: players, matches, ratings, and the role that keeps them up to date."""
