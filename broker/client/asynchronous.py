@@ -47,6 +47,19 @@ class AsyncClient(Producer):
         """Start a call now; await the future for its result."""
         return self._submit(model, inputs, version, self._seconds(timeout), priority, select)
 
+    def submit_merged(
+        self,
+        model: str,
+        inputs: Any,
+        *,
+        version: int | str | None = None,
+        timeout: float | None = None,
+        priority: Priority = "normal",
+    ) -> asyncio.Future[Prediction]:
+        """Rows that stand for separate calls. After a `Split`, send each as a call of its own."""
+        seconds = self._seconds(timeout)
+        return self._submit(model, inputs, version, seconds, priority, None, False, True)
+
     async def predict_all(
         self,
         models: Iterable[str] | None,

@@ -68,6 +68,19 @@ class Client(Producer):
         """Like `predict`, but it returns at once. Any error comes from the future."""
         return self._submit(model, inputs, version, self._seconds(timeout), priority, select)
 
+    def submit_merged(
+        self,
+        model: str,
+        inputs: Any,
+        *,
+        version: int | str | None = None,
+        timeout: float | None = None,
+        priority: Priority = "normal",
+    ) -> Future[Prediction]:
+        """Rows that stand for separate calls. After a `Split`, send each as a call of its own."""
+        seconds = self._seconds(timeout)
+        return self._submit(model, inputs, version, seconds, priority, None, False, True)
+
     def predict_all(
         self,
         models: Iterable[str] | None,

@@ -75,7 +75,10 @@ def backlog_full(model: str, what: str = "requests", role: str = "workers") -> O
 
 
 class Call:
-    """With `pick`, inputs that the model does not take are left out rather than refused."""
+    """
+    pick: inputs that the model does not take are left out rather than refused.
+    merged: its rows are separate calls, so it fails with `Split` unless they may share a batch.
+    """
 
     priority = 0
     version: int | str | None = None
@@ -96,6 +99,7 @@ class Call:
         priority: Priority,
         select: Mapping[str, Any] | None,
         pick: bool = False,
+        merged: bool = False,
     ) -> None:
         if priority != "normal":
             if priority != "low":
@@ -112,6 +116,7 @@ class Call:
         self.timeout = check_timeout(timeout)
         self.deadline = time.monotonic() + timeout
         self._inputs, self._select, self._pick = inputs, select, pick
+        self._merged = merged
 
     @classmethod
     def of_rows(cls, calls: Sequence["Call"]) -> "Call":
@@ -120,6 +125,7 @@ class Call:
         merged.id, merged.deadline = new_id(), max(call.deadline for call in calls)
         merged.data = b"".join([call.data for call in calls])
         merged.rows, merged.one_row = sum([call.rows for call in calls]), False
+        merged._merged = True
         return merged
 
     def hold(self, info: ModelInfo) -> bool:
@@ -134,8 +140,6 @@ class Call:
         shape = array.shape
         one_row = shape == spec.shape
         if not (one_row or (shape and shape[0] and shape[1:] == spec.shape)):
-            return False
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
             return False
         self.data, self.rows, self.one_row = array.tobytes(), 1 if one_row else shape[0], one_row
         self.signature, self._inputs = info.signature, None
@@ -153,6 +157,8 @@ class Call:
             message["reply_to"] = reply_to
         if self.version is not None:
             message["version"] = self.version
+        if self._merged:
+            message["merged"] = True
         if self.data or self.hold(info):
             [(name, spec)] = self.signature.inputs.items()
             shape = (self.rows, *spec.shape)
@@ -166,14 +172,18 @@ class Call:
     def _encode_arrays(self, info: ModelInfo, message: dict[str, Any]) -> None:
         signature, inputs = info.signature, self._inputs
         if self._pick and isinstance(inputs, Mapping) and signature.inputs.keys() <= inputs.keys():
-            inputs = {name: inputs[name] for name in signature.inputs}
+            inputs = {name: inputs[name] for name in signature.accepted if name in inputs}
         arrays = as_inputs(inputs, signature, "inputs")
-        self.one_row = all(spec.fits(arrays[n].shape) for n, spec in signature.inputs.items())
+        with_rows = {name: spec for name in arrays if not (spec := signature.accepted[name]).whole}
+        self.one_row = bool(with_rows) and all(
+            spec.fits(arrays[name].shape) for name, spec in with_rows.items()
+        )
         if self.one_row:
-            arrays = {name: array[None] for name, array in arrays.items()}
-        rows = signature.check_inputs(arrays)
+            arrays |= {name: arrays[name][None] for name in with_rows}
+        signature.check_shapes(arrays)
         message["inputs"] = {name: encode_tensor(array) for name, array in arrays.items()}
         if self._select:
+            rows = signature.check_rows(arrays)
             message["select"] = {
                 n: self._encode_select(info, n, v, rows) for n, v in self._select.items()
             }
@@ -193,6 +203,7 @@ class Call:
             if error := reply.get("error"):
                 return error_from_code(error["code"], error["message"])
             outputs: dict[str, Any] = {}
+            whole = reply.get("whole") or ()
             for name, tensor in reply["outputs"].items():
                 if tensor["dtype"] in NUMERIC:  # writable, since callers mask logits in place
                     data = bytearray(tensor["data"])
@@ -202,7 +213,7 @@ class Call:
                 if name in self._offsets:
                     outputs[name] = array if self.one_row else Selected(array, self._offsets[name])
                 else:
-                    outputs[name] = array[0] if self.one_row else array
+                    outputs[name] = array[0] if self.one_row and name not in whole else array
             return Prediction(outputs, reply["version"], reply["digest"])
         except (BadRequest, LookupError, TypeError, ValueError, AttributeError) as error:
             return FleetError(f"the reply from {self.model!r} cannot be read: {error!r}")

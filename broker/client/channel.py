@@ -54,7 +54,8 @@ class Channel:
     def _depart(self) -> None:
         arrived, self._arrived = self._arrived, []
         info = self._lookup.known.get(self._model) if self._merges else None
-        for call, future in merge(arrived, info.limits, self._resend) if info else arrived:
+        leaving = merge(arrived, info.limits, self._resend) if info and info.batched else arrived
+        for call, future in leaving:
             self._enlist(call, future)
         if self._session and self._unsent:
             self._session.guard(self._send)

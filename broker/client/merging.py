@@ -67,7 +67,7 @@ def _share_out(
     error, rows = merged.exception(), sum([call.rows for call, _ in run])
     if error is None and any(array.shape[:1] != (rows,) for array in merged.result().values()):
         error = ModelError("the reply has other rows than the request")
-    if isinstance(error, BadRequest | ModelError):  # one row may be to blame, and must fail alone
+    if isinstance(error, BadRequest | ModelError):  # `Split`, or one row is to blame
         for call, future in run:
             resend(call, future)
     elif isinstance(error, FleetError):
@@ -78,6 +78,7 @@ def _share_out(
         outputs = list(whole.items())
         for call, future in run:
             place = at if call.one_row else slice(at, at + call.rows)
-            own = {name: array[place] for name, array in outputs}
+            # A view's base would hold the other callers' answers.
+            own = {name: array[place].copy() for name, array in outputs}
             settle(future, Prediction(own, whole.version, whole.digest))
             at += call.rows

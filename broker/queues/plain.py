@@ -21,7 +21,7 @@ from broker.wire.messages import (
     WIRE_FORMAT,
     check_version,
 )
-from broker.wire.signature import Signature, TensorSpec, check_finite
+from broker.wire.signature import Signature, TensorSpec
 from broker.wire.tensors import NUMERIC, Array
 
 Wanted = int | str | None
@@ -112,6 +112,7 @@ class PlainCodec:
         format, id, inputs = message.pop("v"), message.pop("id"), message.pop("inputs")
         reply_to, ttl_ms = message.pop("reply_to", id), message.pop("ttl_ms", DEFAULT_TTL_MS)
         version, tensor = check_version(message.pop("version", None)), inputs.pop(self._name)
+        message.pop("merged", None)  # it matters only to requests that the desk is given back
         shape, data = tensor["shape"], tensor["data"]
         rows = shape[0]
         is_sound = (
@@ -138,10 +139,9 @@ class PlainCodec:
             self._seen[len(body)] = (front, middle, len(front) + len(id), ttl_ms, version, rows)
 
     def batch(self, data: Sequence[bytes], rows: int) -> dict[str, Array]:
-        """Several requests' data as one writable batch. Raises if any is not finite."""
+        """Several requests' data as one writable batch."""
         spec = self._spec
         array: Array = np.ndarray((rows, *spec.shape), NUMERIC[spec.dtype], bytearray().join(data))
-        check_finite(array, self._name)
         return {self._name: array}
 
     def columns(self, outputs: Mapping[str, Array]) -> list[tuple[memoryview, int]]:

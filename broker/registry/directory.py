@@ -42,10 +42,16 @@ class ModelInfo:
     members: tuple[Member, ...]
     deterministic: tuple[int, ...] = ()
     """The versions that are known to give equal answers for equal rows."""
+    batched: bool = False
+    """Whether requests share batches, in the version that workers last began to serve."""
 
     @property
     def inputs(self) -> Mapping[str, TensorSpec]:
         return self.signature.inputs
+
+    @property
+    def optional(self) -> Mapping[str, TensorSpec]:
+        return self.signature.optional
 
     @property
     def outputs(self) -> Mapping[str, TensorSpec]:
@@ -114,9 +120,19 @@ class Directory:
 
     def post_limits(self, model: str, limits: Limits, *, replace: bool = True) -> None:
         """Without `replace`, only if Redis has none: the worker started last has the say."""
-        key, wanted = self._transport.keys(model).info, asdict(limits)
+        self._post_facts(model, asdict(limits), replace)
+
+    def post_serving(
+        self, model: str, signature: Signature, batched: bool, *, replace: bool = True
+    ) -> None:
+        """What is true of the version now served, and may not be of the next."""
+        self._post_facts(model, {"batched": batched, **signature.allowances()}, replace)
+
+    def _post_facts(self, model: str, facts: Mapping[str, Any], replace: bool) -> None:
+        key = self._transport.keys(model).info
+        wanted = {name: json.dumps(fact).encode() for name, fact in facts.items()}
         stored = self._ask(model, "HMGET", key, *wanted)
-        if None in stored or (replace and stored != [b"%d" % n for n in wanted.values()]):
+        if None in stored or (replace and stored != list(wanted.values())):
             self._ask(model, "HSET", key, *(part for item in wanted.items() for part in item))
 
     def post(self, model: str, name: str, document: Any) -> None:
@@ -144,7 +160,7 @@ class Directory:
             "and weights; set it to noeviction"
         ]
 
-    def _ask(self, model: str | None, *command: str | int) -> Any:
+    def _ask(self, model: str | None, *command: str | bytes | int) -> Any:
         return self._transport.execute(model, *command, timeout=self._timeout)
 
 
@@ -163,9 +179,10 @@ def _describe(
     text = {name.decode(): value.decode() for name, value in summary.items()}
     check_format(int(text["format"]), f"the description of {model!r} in Redis")
     trained_by = [m.stats.get("algorithm") for m in members if _is_working_trainer(m)]
+    allowances = {n: json.loads(text[n]) for n in text.keys() & {"optional", "binary"}}
     return ModelInfo(
         name=model,
-        signature=Signature.from_json(json.loads(text["signature"])),
+        signature=Signature.from_json(json.loads(text["signature"])).allowing(allowances),
         game=text["game"] or None,
         algorithm=next(filter(None, [*trained_by, text["algorithm"]]), None),
         versions=tuple(json.loads(text["versions"])),
@@ -176,6 +193,7 @@ def _describe(
         episode_backlog=lengths[2],
         members=members,
         deterministic=tuple(json.loads(text.get("deterministic", "[]"))),
+        batched=text.get("batched") == "true",
     )
 
 

@@ -58,6 +58,8 @@ class Registry:
             added = self._adding(catalog, manifest, weights, {})
             return added.following().noting_origin(origin)
 
+        if self.find() is None:  # a client that is waiting for the model calls it at once
+            Directory(self.transport).post_serving(self.model, manifest.signature, batched=False)
         return self._update(change, lambda _: weights, seed=True)
 
     def publish(

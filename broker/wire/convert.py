@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from broker.wire.errors import BadRequest, brief
-from broker.wire.signature import Signature
+from broker.wire.signature import Signature, TensorSpec
 from broker.wire.tensors import NUMERIC, OBJECTS, Array, Sparse, dtype_name
 
 
@@ -23,7 +23,7 @@ def as_array(value: Any, field: str) -> Array:
 def as_dtype(value: Any, dtype: str, field: str) -> Array:
     """`value` as an array of `dtype`. Floats may round; any other change is refused."""
     if dtype in OBJECTS:
-        return _as_objects(value, dtype, field)
+        return _as_objects(value, (OBJECTS[dtype],), field)
     array, target = as_array(value, field), NUMERIC[dtype]
     if array.dtype == target:
         return array
@@ -47,28 +47,36 @@ def as_dtype(value: Any, dtype: str, field: str) -> Array:
     return converted
 
 
-def _as_objects(value: Any, dtype: str, field: str) -> Array:
+def as_tensor(value: Any, spec: TensorSpec, field: str) -> Array:
+    if spec.binary:
+        return _as_objects(value, (str, bytes), field)
+    return as_dtype(value, spec.dtype, field)
+
+
+def _as_objects(value: Any, kinds: tuple[type, ...], field: str) -> Array:
     if isinstance(value, bytearray | memoryview):
         value = bytes(value)
-    kind, array = OBJECTS[dtype], np.array(value, dtype=object)
+    array = np.array(value, dtype=object)
     for item in array.flat:
-        if not isinstance(item, kind):
-            raise BadRequest(f"{field}: expected {dtype}, got {brief(item)}")
+        if not isinstance(item, kinds):
+            wanted = " or ".join(kind.__name__ for kind in kinds)
+            raise BadRequest(f"{field}: expected {wanted}, got {brief(item)}")
     return array
 
 
 def as_inputs(value: Any, signature: Signature, field: str) -> dict[str, Array]:
-    """One array for each input, from a mapping or, for a model with one input, a bare array."""
+    """An array for each input given: in a mapping or, where the model needs only one, bare."""
     if type(value) is np.ndarray or not isinstance(value, Mapping):
-        if len(signature.inputs) > 1:
+        if len(signature.inputs) != 1:
             names = ", ".join(map(repr, signature.inputs))
             raise BadRequest(f"{field}: expected a dict with {names}, got {brief(value)}")
         [(name, spec)] = signature.inputs.items()
-        return {name: as_dtype(value, spec.dtype, f"{field}.{name}")}
+        return {name: as_tensor(value, spec, f"{field}.{name}")}
     signature.check_names(value, field)
     return {
-        name: as_dtype(value[name], spec.dtype, f"{field}.{name}")
-        for name, spec in signature.inputs.items()
+        name: as_tensor(value[name], spec, f"{field}.{name}")
+        for name, spec in signature.accepted.items()
+        if name in value
     }
 
 

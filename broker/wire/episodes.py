@@ -154,7 +154,9 @@ def _as_legal(value: Any, policy: TensorSpec | None) -> Sparse:
 def _check(episode: CheckedEpisode, signature: Signature) -> CheckedEpisode:
     policy = _policy_spec(signature)
     width = policy.size if policy else None
-    steps = signature.check_inputs(episode.observations, "observations")
+    steps = signature.check_rows(episode.observations, "observations")
+    for name, observed in episode.observations.items():
+        check_finite(observed, f"observations.{name}")
     actions = _per_step(episode.actions, steps, "actions")
     check_indices(actions, "actions", width)
     returns = as_dtype(_per_step(episode.returns, steps, "returns"), "float32", "returns")

@@ -63,7 +63,13 @@ class TooLarge(BadRequest):
     """A message is past the model's size limit."""
 
 
-_BY_CODE = {kind.code: kind for kind in FleetError.__subclasses__()}
+class Split(BadRequest):
+    """The calls in a merged request must come singly. Only a merged request gets this."""
+
+    code = "split"
+
+
+_BY_CODE = {kind.code: kind for kind in FleetError.__subclasses__()} | {Split.code: Split}
 
 
 def error_from_code(code: str, message: str) -> FleetError:

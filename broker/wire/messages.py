@@ -1,6 +1,7 @@
 """Wire format 1: the envelope of every message, and requests and replies as a worker sees them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -104,7 +105,11 @@ class Address(NamedTuple):
 
 @dataclass(slots=True)
 class Request:
-    """inputs: (rows, ...) each. select: flat indices into a row of the output, for each row."""
+    """
+    rows: as `Signature.rows_in` counts them.
+    select: flat indices into a row of the output, for each row.
+    merged: its rows come from separate calls.
+    """
 
     address: Address
     inputs: dict[str, Array]
@@ -112,6 +117,7 @@ class Request:
     version: int | str | None
     ttl_ms: float
     select: dict[str, Sparse]
+    merged: bool = False
 
 
 class Envelope(NamedTuple):
@@ -139,18 +145,24 @@ def open_envelope(body: bytes, limit: int) -> Envelope:
 def read_request(envelope: Envelope, signature: Signature) -> Request:
     address, ttl_ms, message = envelope
     inputs = decode_inputs(message.get("inputs"), signature, "inputs")
-    rows = signature.check_inputs(inputs)
+    signature.check_shapes(inputs)
+    rows = signature.rows_in(inputs)
     select = _decode_select(message.get("select"), signature, rows)
     if rows > 1:
         _check_reply_size(signature, rows, select)
-    return Request(address, inputs, rows, check_version(message.get("version")), ttl_ms, select)
+    version, merged = check_version(message.get("version")), bool(message.get("merged"))
+    return Request(address, inputs, rows, version, ttl_ms, select, merged)
 
 
 def decode_inputs(tensors: Any, signature: Signature, field: str) -> dict[str, Array]:
     if type(tensors) is not dict:
         raise BadRequest(f"{field}: expected a map of tensors, got {brief(tensors)}")
     signature.check_names(tensors, field)
-    return {name: decode_tensor(tensors[name], f"{field}.{name}") for name in signature.inputs}
+    return {
+        name: decode_tensor(tensors[name], f"{field}.{name}")
+        for name in signature.accepted
+        if name in tensors
+    }
 
 
 def _decode_select(select: Any, signature: Signature, rows: int) -> dict[str, Sparse]:
@@ -202,11 +214,13 @@ def find_address(body: bytes) -> Address | None:
     return Address(found[b"id"], found.get(b"reply_to", found[b"id"]))
 
 
-def encode_reply(id: str, version: int, digest: str, outputs: dict[str, Array]) -> bytes:
+def encode_reply(
+    id: str, version: int, digest: str, outputs: dict[str, Array], whole: Sequence[str] = ()
+) -> bytes:
+    """whole: the outputs whose first axis is not the request's rows."""
     tensors = {name: encode_tensor(array) for name, array in outputs.items()}
-    return pack(
-        {"v": WIRE_FORMAT, "id": id, "version": version, "digest": digest, "outputs": tensors}
-    )
+    reply = {"v": WIRE_FORMAT, "id": id, "version": version, "digest": digest, "outputs": tensors}
+    return pack(reply | {"whole": whole} if whole else reply)
 
 
 def encode_error(id: str, error: FleetError) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,22 +14,34 @@ from broker.wire.tensors import MAX_AXES, NUMERIC, OBJECTS, Array, dtype_name
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """One row of an input or output: no batch axis, and -1 for an axis of varying length."""
+    """An input or output. `shape` is one row's, with -1 for an axis of varying length.
+
+    whole: the tensor has no rows, and `shape` is all of it.
+    any_rank: it is whole, and may have any shape.
+    binary: a `str` that may hold bytes too, as TensorFlow's strings do.
+    """
 
     dtype: str
     shape: tuple[int, ...] = ()
+    _: KW_ONLY
+    whole: bool = False
+    any_rank: bool = False
+    binary: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", _declared_dtype(self.dtype))
-        object.__setattr__(self, "shape", _declared_shape(self.shape))
+        object.__setattr__(self, "any_rank", self.any_rank or (self.whole and self.shape is None))
+        object.__setattr__(self, "whole", self.whole or self.any_rank)
+        object.__setattr__(self, "shape", () if self.any_rank else _declared_shape(self.shape))
 
     def __str__(self) -> str:
-        return f"{self.dtype} ({', '.join(['rows', *map(str, self.shape)])})"
+        axes = [*(() if self.whole else ("rows",)), *map(str, self.shape)]
+        return f"{self.dtype} ({'any shape' if self.any_rank else ', '.join(axes)})"
 
     @cached_property
     def size(self) -> int | None:
-        """The items in a row, unless that varies."""
-        return None if -1 in self.shape else math.prod(self.shape)
+        """The items in a row, unless that varies or it has no rows."""
+        return None if self.whole or -1 in self.shape else math.prod(self.shape)
 
     @cached_property
     def row_bytes(self) -> int:
@@ -37,15 +49,36 @@ class TensorSpec:
         return (self.size or 0) * NUMERIC[self.dtype].itemsize if self.dtype in NUMERIC else 0
 
     def fits(self, shape: tuple[int, ...]) -> bool:
-        """Whether `shape` is the shape of one row."""
-        return shape == self.shape or (
-            len(shape) == len(self.shape)
-            and all(want in (-1, size) for want, size in zip(self.shape, shape, strict=True))
+        """Whether `shape` is that of one row, or of all of a whole tensor."""
+        return (
+            shape == self.shape
+            or self.any_rank
+            or (
+                len(shape) == len(self.shape)
+                and all(want in (-1, size) for want, size in zip(self.shape, shape, strict=True))
+            )
         )
 
     def describes(self, array: Array) -> bool:
-        """Whether `array` is some rows of this."""
-        return array.ndim > 0 and dtype_name(array) == self.dtype and self.fits(array.shape[1:])
+        """Whether `array` is some rows of this, or all of it."""
+        if (name := dtype_name(array)) != self.dtype and not (
+            name in OBJECTS and self.dtype in OBJECTS and (self.binary or not array.size)
+        ):
+            return False
+        return (
+            self.fits(array.shape) if self.whole else array.ndim > 0 and self.fits(array.shape[1:])
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        shape = None if self.any_rank else list(self.shape)
+        return {"dtype": self.dtype, "shape": shape} | ({"whole": True} if self.whole else {})
+
+    @classmethod
+    def from_json(cls, entry: Mapping[str, Any]) -> "TensorSpec":
+        return cls(entry["dtype"], entry["shape"], whole=entry.get("whole", False))
+
+
+Specs = Mapping[str, TensorSpec]
 
 
 def _declared_dtype(dtype: Any) -> str:
@@ -65,12 +98,19 @@ def _declared_shape(shape: Any) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Signature:
-    inputs: Mapping[str, TensorSpec]
-    outputs: Mapping[str, TensorSpec]
+    """`optional` inputs and `binary` are allowances: versions of one model may differ in them."""
+
+    inputs: Specs
+    outputs: Specs
+    optional: Specs = field(default_factory=dict, compare=False)
 
     def __str__(self) -> str:
         sides = (self.inputs, self.outputs)
         return " -> ".join(", ".join(f"{n}: {spec}" for n, spec in s.items()) for s in sides)
+
+    @cached_property
+    def accepted(self) -> Specs:
+        return {**self.inputs, **self.optional}
 
     @cached_property
     def plain_input(self) -> tuple[str, TensorSpec] | None:
@@ -95,42 +135,69 @@ class Signature:
         return candidates[0] if len(candidates) == 1 else None
 
     def check_names(self, given: Mapping[Any, Any], field: str) -> None:
-        if given.keys() != self.inputs.keys():
+        if not self.inputs.keys() <= given.keys() <= self.accepted.keys():
             came = ", ".join(brief(name) for name in list(given)[:8]) or "nothing"
-            raise BadRequest(f"{field}: expected {', '.join(map(repr, self.inputs))}; got {came}")
+            optional = ", ".join(map(repr, list(self.optional)[:8]))
+            raise BadRequest(
+                f"{field}: expected {', '.join(map(repr, self.inputs))}"
+                f"{optional and f', and optionally {optional}'}; got {came}"
+            )
 
-    def check_inputs(self, arrays: Mapping[str, Array], field: str = "inputs") -> int:
-        """The number of rows in `arrays`, which hold each input, if the model can take them."""
-        rows = 0
-        for name, spec in self.inputs.items():
-            array = arrays[name]
-            if not spec.describes(array):
+    def check_shapes(self, arrays: Mapping[str, Array], field: str = "inputs") -> None:
+        for name, array in arrays.items():
+            if not (spec := self.accepted[name]).describes(array):
                 came = f"{dtype_name(array)} {array.shape}"
                 raise BadRequest(f"{field}.{name}: expected {spec}, got {came}")
-            if not array.size:
-                raise BadRequest(f"{field}.{name}: expected some data, got shape {array.shape}")
-            if rows and len(array) != rows:
-                raise BadRequest(
-                    f"{field}.{name}: expected {rows} rows like the other inputs, got {len(array)}"
-                )
-            check_finite(array, f"{field}.{name}")
-            rows = len(array)
+
+    def rows_in(self, arrays: Mapping[str, Array]) -> int:
+        """The rows of each input that has rows. 0 if they differ, or if any is empty."""
+        rows = 0
+        for name, spec in self.inputs.items():
+            if not spec.whole:
+                if not (array := arrays[name]).size or rows not in (0, len(array)):
+                    return 0
+                rows = len(array)
         return rows
 
+    def check_rows(self, arrays: Mapping[str, Array], field: str = "inputs") -> int:
+        """The number of rows in `arrays`, if they could be part of a batch."""
+        self.check_shapes(arrays, field)
+        if rows := self.rows_in(arrays):
+            return rows
+        for name, array in arrays.items():
+            if not array.size:
+                raise BadRequest(f"{field}.{name}: expected some data, got shape {array.shape}")
+        came = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise BadRequest(f"{field}: expected as many rows of each input, got {came}")
+
     def to_json(self) -> dict[str, Any]:
-        """Lists, because the order of inputs and outputs matters to positional clients."""
-        return {
-            side: [{"name": n, "dtype": s.dtype, "shape": list(s.shape)} for n, s in specs.items()]
-            for side, specs in (("inputs", self.inputs), ("outputs", self.outputs))
-        }
+        return {"inputs": _listed(self.inputs), "outputs": _listed(self.outputs)}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Signature":
+        return cls(_named(document["inputs"]), _named(document["outputs"]))
+
+    def allowances(self) -> dict[str, Any]:
+        """What `to_json`, and so a version's digest, leaves out."""
+        binary = any(spec.binary for spec in (*self.inputs.values(), *self.outputs.values()))
+        return {"optional": _listed(self.optional), "binary": binary}
+
+    def allowing(self, allowances: Mapping[str, Any]) -> "Signature":
+        binary = allowances.get("binary", False)
         inputs, outputs = (
-            {spec["name"]: TensorSpec(spec["dtype"], spec["shape"]) for spec in document[side]}
-            for side in ("inputs", "outputs")
+            {name: replace(s, binary=binary and s.dtype == "str") for name, s in specs.items()}
+            for specs in (self.inputs, self.outputs)
         )
-        return cls(inputs, outputs)
+        return Signature(inputs, outputs, _named(allowances.get("optional", [])))
+
+
+def _listed(specs: Specs) -> list[dict[str, Any]]:
+    """A list, because the order of inputs and outputs matters to positional clients."""
+    return [{"name": name, **spec.to_json()} for name, spec in specs.items()]
+
+
+def _named(entries: list[dict[str, Any]]) -> Specs:
+    return {entry["name"]: TensorSpec.from_json(entry) for entry in entries}
 
 
 def check_finite(array: Array, field: str) -> None:

@@ -28,13 +28,17 @@ def dtype_name(array: Array) -> str:
     if name := _NAMES.get(array.dtype):
         return name
     if array.dtype.kind == "O":
-        return "bytes" if array.size and isinstance(array.flat[0], bytes) else "str"
+        return "bytes" if any(isinstance(item, bytes) for item in array.flat) else "str"
     return array.dtype.name
 
 
 def encode_tensor(array: Array) -> dict[str, Any]:
-    data = array.ravel().tolist() if array.dtype.kind == "O" else array.tobytes()
-    return {"dtype": dtype_name(array), "shape": array.shape, "data": data}
+    name = dtype_name(array)
+    if name == "bytes":  # a binary `str` tensor with any bytes in it travels as bytes throughout
+        data: Any = [item.encode() if isinstance(item, str) else item for item in array.flat]
+    else:
+        data = array.ravel().tolist() if name == "str" else array.tobytes()
+    return {"dtype": name, "shape": array.shape, "data": data}
 
 
 def decode_tensor(tensor: Any, field: str) -> Array:

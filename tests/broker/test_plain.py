@@ -52,13 +52,13 @@ def test_a_plain_reply_holds_what_a_general_one_does(start, end):
     assert msgpack.unpackb(plain) == msgpack.unpackb(general)
 
 
-def test_a_plain_request_that_is_not_finite_fails_alone(serve, server):
+def test_a_plain_request_need_not_be_finite(serve, server):
     serve()
     requests = [wire.request([[x, 0, 0, 0]]) for x in (1, np.inf, 3)]
     wire.send(server.redis, *requests)
-    first, bad, last = (wire.reply(server.redis, request["id"]) for request in requests)
+    first, infinite, last = (wire.reply(server.redis, request["id"]) for request in requests)
     assert (wire.output(first, "total"), wire.output(last, "total")) == (1, 3)
-    assert "inputs.x: expected finite" in bad["error"]["message"]
+    assert wire.output(infinite, "total") == np.inf
 
 
 @pytest.fixture(autouse=True)
@@ -87,6 +87,7 @@ def test_calls_made_together_share_requests_of_a_batch_at_most(serve, max_batch,
     outs = together(lambda client: [client.submit("scale", row) for row in X], merge=merge)
     np.testing.assert_array_equal([out["y"] for out in outs], X)
     assert worker.tally.requests == 1 + requests
+    assert all(out["y"].base is None or out["y"].base.size == 4 for out in outs)
     outs[0]["y"][:] = -1
     np.testing.assert_array_equal(outs[1]["y"], X[1])
 
@@ -105,7 +106,7 @@ def test_merged_calls_keep_their_own_rows_versions_and_cancellations(serve, flee
         return [
             *futures,
             client.submit("scale", {"x": X[:2]}),
-            client.submit("scale", X[1] * np.inf),
+            client.submit("scale", X[1, :3]),
         ]
 
     outs = together(calls)
@@ -188,7 +189,7 @@ def test_a_repeated_call_meets_errors_swaps_and_lost_connections(
         wait_until(lambda: fleet.predict("scale", X[1]) and routines)
 
     serve(factory=Picky)
-    for bad, error in [(X[5], ModelError), (X[1] * np.inf, BadRequest), (X[1, :3], BadRequest)]:
+    for bad, error in [(X[5], ModelError), (X[1, :3], BadRequest)]:
         settle()
         with pytest.raises(error):
             fleet.predict("scale", bad)

@@ -29,7 +29,6 @@ BAD = [
     (with_input(shape=[10**12, 4]), "got 16 bytes"),
     (with_input(shape=[-1, 4]), "inputs.x: expected a shape"),
     (with_input(data="text"), "got a str"),
-    (wire.request([[1, np.nan, 3, 4]]), "inputs.x: expected finite numbers"),
     (selecting([0, 1], [4]), "select.y: expected indices from 0 to 3, got 4"),
     (selecting([0, 1], [-1]), "select.y: expected indices from 0 to 3, got -1"),
     (selecting([0, 2], [1]), "select.y: expected offsets"),
@@ -85,7 +84,7 @@ def test_the_library_refuses_what_it_can_before_sending(serve, fleet):
     row = [1, 2, 3, 4]
     for call, said in [
         (lambda: fleet.predict("scale", np.ones((70_000, 4))), "raise --max-message-mb"),
-        (lambda: fleet.predict("scale", [1, np.inf, 3, 4]), "finite"),
+        (lambda: fleet.push_episode("scale", Episode([[np.nan] * 4], [1], [1])), "finite"),
         (lambda: fleet.predict("scale", row, select={"y": [9]}), "from 0 to 3, got 9"),
         (lambda: fleet.predict("scale", row, select={"y": [0, 1, 1, 0]}), "booleans"),
         (lambda: fleet.submit("scale", row, select={"y": Sparse([0, 1], [9])}).result(), "got 9"),

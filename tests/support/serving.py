@@ -38,8 +38,8 @@ def manifest_of(model, game=None):
 class FactorySource(Source):
     """Versions made by `factory(weights)`. The first has the weights b"1"."""
 
-    def __init__(self, name, factory, game=None, max_batch=None):
-        super().__init__(ModelSpec(name), RuntimeOptions(max_batch=max_batch))
+    def __init__(self, name, factory, game=None, max_batch=None, batching="auto"):
+        super().__init__(ModelSpec(name), RuntimeOptions(max_batch=max_batch, batching=batching))
         self.factory, self.manifest = factory, manifest_of(factory(b"1"), game)
 
     def register(self, registry):

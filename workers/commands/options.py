@@ -39,6 +39,12 @@ class DeviceName(StrEnum):
     gpu = "gpu"
 
 
+class BatchingMode(StrEnum):
+    auto = "auto"
+    on = "on"
+    off = "off"
+
+
 Redis = Annotated[
     str | None,
     option(
@@ -65,6 +71,9 @@ Game = Annotated[
 Outputs = Annotated[
     str | None, option("--outputs", "Names for a file's outputs, in order: value,policy.")
 ]
+SignatureName = Annotated[
+    str | None, option("--signature", "Which of a SavedModel's signatures.", metavar="NAME")
+]
 Blocks = Annotated[int | None, option("--blocks", "Residual blocks in the network.", min=1)]
 Filters = Annotated[int | None, option("--filters", "Filters in each convolution.", min=1)]
 
@@ -72,6 +81,10 @@ Runtime = Annotated[RuntimeName, option("--runtime", "What runs Keras models.")]
 Device = Annotated[DeviceName, option("--device", "Where models run.")]
 Threads = Annotated[int | None, option("--threads", "Threads for each model.", min=1)]
 MixedPrecision = Annotated[bool, option("--mixed-precision", "Compute in 16 bits on a GPU.")]
+Batching = Annotated[
+    BatchingMode | None,
+    option("--batching", "Whether requests share batches. By default, if no answer can change."),
+]
 MaxBatch = Annotated[
     int | None, option("--max-batch", "The most rows in a batch. By default the model's.", min=1)
 ]

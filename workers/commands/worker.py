@@ -22,12 +22,14 @@ def worker(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
     game: options.Game = None,
     outputs: options.Outputs = None,
+    signature: options.SignatureName = None,
     blocks: options.Blocks = None,
     filters: options.Filters = None,
     runtime: options.Runtime = options.RuntimeName.auto,
     device: options.Device = options.DeviceName.auto,
     threads: options.Threads = None,
     mixed_precision: options.MixedPrecision = False,
+    batching: options.Batching = None,
     max_batch: options.MaxBatch = None,
     max_wait_ms: options.MaxWaitMs = None,
     max_backlog: options.MaxBacklog = None,
@@ -47,8 +49,10 @@ def worker(
     from workers.models.sources.opening import open_sources
     from workers.models.sources.specs import parse_specs
 
-    how = RuntimeOptions(runtime.value, device.value, threads, mixed_precision, max_batch)
-    sources = open_sources(parse_specs(model, game, outputs, blocks, filters), how)
+    how = RuntimeOptions(
+        runtime.value, device.value, threads, mixed_precision, max_batch, str(batching or "auto")
+    )
+    sources = open_sources(parse_specs(model, game, outputs, blocks, filters, signature), how)
     limits = Limits(
         max_backlog or Limits.max_backlog,
         max_episode_backlog or Limits.max_episode_backlog,

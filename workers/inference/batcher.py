@@ -52,7 +52,7 @@ class Batcher:
             self._suspects.append(job)
         else:
             self._lines[job.delivery.priority].append(job)
-            self._rows[job.delivery.priority] += job.request.rows
+            self._rows[job.delivery.priority] += job.rows
 
     def drop(self, job: Job) -> None:
         """Forget the rest of a large request, a part of which has failed."""
@@ -74,13 +74,15 @@ class Batcher:
 
     def _take_from(self, line: deque[Job], enough: float) -> list[Part]:
         first = line[0]
+        if first.alone:
+            return [self._cut(line.popleft(), 1)]
         served, shapes = first.served, self._shapes_vary and first.row_shapes()
         room, parts, staying = served.max_batch, [], []
         yielding: list[Job] = []
         while line and room and served.max_batch - room < enough:
             job = line.popleft()
             alike = job.served is served and (not shapes or job.row_shapes() == shapes)
-            if not alike or room < job.request.rows <= served.max_batch:
+            if job.alone or not alike or room < job.rows <= served.max_batch:
                 staying.append(job)
                 continue
             run = LONG_RUN * served.max_batch
@@ -103,7 +105,7 @@ class Batcher:
 
     def _cut(self, job: Job, most: int) -> Part:
         start = job.taken
-        job.taken = end = min(start + most, job.request.rows)
+        job.taken = end = min(start + most, job.rows)
         if job in self._long:
             if not job.rows_left:
                 self._long.remove(job)

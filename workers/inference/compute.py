@@ -7,7 +7,7 @@ import numpy as np
 
 from broker.wire.errors import BadRequest, FleetError, ModelError
 from broker.wire.tensors import Array, Sparse
-from workers.inference.jobs import Part
+from workers.inference.jobs import Job, Part
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,9 @@ Outputs = dict[str, Array]
 def compute(parts: Sequence[Part]) -> list[Outputs | FleetError]:
     """Each part's outputs. If the model raises, halves are tried until the cause stands alone."""
     try:
-        return [*_scatter(parts, parts[0][0].served.model.predict(_gather(parts)))]
+        if (job := parts[0][0]).alone:
+            return [_compute_whole(job)]
+        return [*_scatter(parts, job.served.predict_batch(_gather(parts)))]
     except Exception as error:
         if len(parts) > 1:
             return compute(parts[: len(parts) // 2]) + compute(parts[len(parts) // 2 :])
@@ -25,6 +27,17 @@ def compute(parts: Sequence[Part]) -> list[Outputs | FleetError]:
             return [error]
         log.debug("the model raised", exc_info=True)
         return [ModelError(f"the model raised {type(error).__name__}: {error}")]
+
+
+def without_rows(job: Job, outputs: Outputs) -> list[str]:
+    """The outputs whose first axis is not the request's rows."""
+    served, rows = job.served, (job.request.rows,)
+    return [
+        name
+        for name, spec in served.signature.outputs.items()
+        if name not in job.request.select
+        and (spec.whole or name in served.whole_outputs or outputs[name].shape[:1] != rows)
+    ]
 
 
 def join(pieces: Sequence[Outputs]) -> Outputs | FleetError:
@@ -55,6 +68,19 @@ def _scatter(parts: Sequence[Part], outputs: Mapping[str, Array]) -> list[Output
         results.append(rows)
         at += end - start
     return results
+
+
+def _compute_whole(job: Job) -> Outputs:
+    inputs = {name: array.copy() for name, array in job.request.inputs.items()}
+    outputs, rows = dict(job.served.model.predict(inputs)), job.request.rows
+    for name, wanted in job.request.select.items():
+        if outputs[name].shape != (rows, *job.served.signature.outputs[name].shape):
+            raise BadRequest(
+                f"select.{name}: it has shape {outputs[name].shape}, and not a row for each of "
+                f"the request's {rows}; ask for all of it"
+            )
+        outputs[name] = _select(outputs[name], wanted, 0, rows)
+    return outputs
 
 
 def _select(rows: Array, wanted: Sparse, start: int, end: int) -> Array:

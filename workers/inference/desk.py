@@ -10,7 +10,7 @@ from broker.client.calls import backlog_full
 from broker.queues.plain import PlainCodec
 from broker.queues.requests import SUSPECT_DELIVERY, Answer, Delivery
 from broker.registry.directory import Limits
-from broker.wire.errors import BadRequest, FleetError, ModelError, Overloaded, Timeout
+from broker.wire.errors import BadRequest, FleetError, ModelError, Overloaded, Split, Timeout
 from broker.wire.messages import (
     Envelope,
     Request,
@@ -21,7 +21,7 @@ from broker.wire.messages import (
     read_request,
 )
 from workers.inference.batcher import Batcher
-from workers.inference.compute import Outputs, compute, join
+from workers.inference.compute import Outputs, compute, join, without_rows
 from workers.inference.express import MOST_BATCHES, Express
 from workers.inference.jobs import Job, Part, Served
 from workers.inference.pace import Pace
@@ -42,8 +42,8 @@ class Desk:
 
     def __init__(self, model: str, shelf: Shelf, limits: Limits, tally: Tally) -> None:
         self._model, self._shelf, self._limits, self._tally = model, shelf, limits, tally
-        self._signature = signature = shelf.catalog.signature
-        self.batcher = Batcher(any(spec.size is None for spec in self._signature.inputs.values()))
+        signature = shelf.catalog.signature
+        self.batcher = Batcher(any(spec.size is None for spec in signature.inputs.values()))
         self.express: Express | None = None
         if signature.plain_input:
             self.express = Express(PlainCodec(signature, limits.max_message_bytes))
@@ -79,7 +79,7 @@ class Desk:
         for delivery in deliveries:
             if (request := self._check(delivery, now, backlogged)) is not None:
                 self._accept(delivery, request)
-                rows += request.rows
+                rows += request.rows or 1
         return rows
 
     def unpark(self) -> None:
@@ -112,7 +112,8 @@ class Desk:
             return 0
         results = compute(parts)
         waits = [began - job.delivery.sent for job, start, _ in parts if not start]
-        now = self._note_batch(sum(end - start for _, start, end in parts), began, waits)
+        rows = sum(job.request.rows or 1 if job.alone else end - start for job, start, end in parts)
+        now = self._note_batch(rows, began, waits)
         for (job, _, _), result in zip(parts, results, strict=True):
             self._collect(job, result, now)
         return len(parts)
@@ -137,7 +138,7 @@ class Desk:
                 ttl = envelope.ttl_ms / 1000
                 needed = self._time_needed(delivery.priority, ttl) if backlogged else 0.0
                 if delivery.sent + ttl - now >= needed:
-                    return read_request(envelope, self._signature)
+                    return read_request(envelope, self._shelf.current.signature)
                 error = _TOO_LATE
             except BadRequest as refusal:
                 error = refusal
@@ -159,7 +160,21 @@ class Desk:
             self._refuse(delivery, request, error)
 
     def _hold(self, delivery: Delivery, request: Request, served: Served) -> None:
-        self.batcher.add(Job(delivery, request, delivery.sent + request.ttl_ms / 1000, served))
+        try:
+            # One of its calls may have killed a worker, and the others must not share its fate.
+            if request.merged and (not served.batched or delivery.deliveries > 1):
+                raise Split("send each of the calls in this request by itself")
+            served.signature.check_names(request.inputs, "inputs")
+            if not request.rows and not served.takes_any_rows:
+                served.signature.check_rows(request.inputs)
+        except BadRequest as error:
+            self._refuse(delivery, request, error)
+            return
+        only_rows = request.rows and len(request.inputs) == len(served.signature.inputs)
+        deadline = delivery.sent + request.ttl_ms / 1000
+        self.batcher.add(
+            Job(delivery, request, deadline, served, not (served.batched and only_rows))
+        )
 
     def _is_in_time(self, part: Part, now: float) -> bool:
         job = part[0]
@@ -175,8 +190,9 @@ class Desk:
             result = join(job.pieces)
         address, version = job.request.address, job.served.version
         if not isinstance(result, FleetError):
+            whole = without_rows(job, result) if job.alone else ()
             try:
-                reply = encode_reply(address.id, version.number, version.digest, result)
+                reply = encode_reply(address.id, version.number, version.digest, result, whole)
             except BadRequest as error:
                 result = ModelError(f"the model's outputs cannot be sent: {error}")
             else:
@@ -190,7 +206,8 @@ class Desk:
     ) -> None:
         if not self._tally.errors[error.code] and isinstance(error, ModelError):
             log.error("%s: %s (further model errors are only counted)", self._model, error)
-        self._tally.errors[error.code] += 1
+        if not isinstance(error, Split):  # its calls will come again
+            self._tally.errors[error.code] += 1
         address = request.address if request else find_address(delivery.body)
         left = delivery.sent + request.ttl_ms / 1000 - time.monotonic() if request else 0.0
         if address:

@@ -48,7 +48,7 @@ class Express:
                 return 0
             id, reply_to, ttl_ms, version, rows, data = request
             wanted = shelf.current if version is None else shelf.loaded(version)
-            if wanted is None or wanted is not (served := served or wanted):
+            if wanted is None or not wanted.batched or wanted is not (served := served or wanted):
                 return 0
             if rows > wanted.max_batch or (deadline := sent + ttl_ms / 1000) < done_by:
                 return 0
@@ -77,7 +77,7 @@ class Express:
             batch.append(data)
             total += rows
         try:
-            outputs = self._codec.columns(served.model.predict(self._codec.batch(batch, total)))
+            outputs = self._codec.columns(served.predict_batch(self._codec.batch(batch, total)))
         except Exception:
             log.debug("a batch failed, and is run again to find the cause", exc_info=True)
             return [], 0

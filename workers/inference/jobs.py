@@ -5,19 +5,44 @@ from dataclasses import dataclass, field
 
 from broker.queues.requests import SUSPECT_DELIVERY, Delivery
 from broker.registry.catalog import Version
+from broker.wire.errors import ModelError
 from broker.wire.messages import Request
+from broker.wire.signature import Signature
 from broker.wire.tensors import Array
 from workers.models.model import Model
+from workers.models.runtimes.graph import GraphModel
+from workers.models.runtimes.options import RuntimeOptions
 
 
 class Served:
     """A loaded version. Its model is closed when neither the shelf nor any job refers to it."""
 
-    def __init__(self, version: Version, model: Model, max_batch: int) -> None:
+    def __init__(self, version: Version, model: Model, options: RuntimeOptions) -> None:
         self.version = version
         self.model = model
-        self.max_batch = max_batch
         weakref.finalize(self, model.close)
+        graph = model if isinstance(model, GraphModel) else None
+        self.signature = graph.signature if graph else version.manifest.signature
+        self.predict_batch = graph.predict_batch if graph else model.predict
+        self.whole_outputs = graph.whole_outputs if graph else frozenset()
+        self.why_alone = _why_alone(model, self.signature, options.batching)
+        self.batched = self.why_alone is None
+        self.max_batch = (options.max_batch or model.max_batch) if self.batched else 1
+        self.takes_any_rows = bool(graph) or not model.batched
+        """Whether its inputs may be empty, or differ in their rows."""
+
+
+def _why_alone(model: Model, signature: Signature, batching: str) -> str | None:
+    specs = (*signature.inputs.items(), *signature.outputs.items())
+    if whole := next((f"{name!r} has no rows: it is {s}" for name, s in specs if s.whole), None):
+        if batching == "on":
+            raise ModelError(f"--batching on: {whole}; drop that option")
+        return whole
+    if batching != "auto":
+        return "--batching is off" if batching == "off" else None
+    if isinstance(model, GraphModel):
+        return model.why_alone
+    return None if model.batched else "its class says `batched = False`"
 
 
 @dataclass(slots=True, eq=False)
@@ -25,6 +50,7 @@ class Job:
     """`served` is fixed on arrival, so that a swap never falls between a large request's rows.
 
     deadline: on `time.monotonic`'s clock.
+    alone: it runs whole, as a batch of its own, and counts as one row in the line.
     taken: the rows given to batches so far. pieces: their outputs, if it takes several batches.
     """
 
@@ -32,12 +58,17 @@ class Job:
     request: Request
     deadline: float
     served: Served
+    alone: bool = False
     taken: int = 0
     pieces: list[dict[str, Array]] = field(default_factory=list)
 
     @property
+    def rows(self) -> int:
+        return 1 if self.alone else self.request.rows
+
+    @property
     def rows_left(self) -> int:
-        return self.request.rows - self.taken
+        return self.rows - self.taken
 
     @property
     def is_suspect(self) -> bool:

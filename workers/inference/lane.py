@@ -48,6 +48,7 @@ class Lane:
         self._transport, self._source, self._settings = transport, source, settings
         self._directory = Directory(transport)
         self._shelf = Shelf(source, Registry(transport, self.name))
+        self._posted: object = None
         self._pulse = Pulse(f"the serving of {self.name}")
         self._heartbeat = Heartbeat(transport, self.name, "worker", self.stats)
 
@@ -94,14 +95,20 @@ class Lane:
         for warning in self._directory.warnings(self.name):
             log.warning("%s", warning)
         self._shelf.open()
-        self._directory.post_limits(self.name, self._limits())
+        self._post()
         self.state, self.failure, self.tally = "serving", None, Tally()
         self._heartbeat.beat()
         stats = self.stats()
         log.info("%s: serving version %d on %s", self.name, stats["version"], stats["runtime"])
 
-    def _limits(self) -> Limits:
-        return replace(self._settings.limits, max_batch=self._shelf.current.max_batch)
+    def _post(self) -> None:
+        """Tell clients of a version that is served in a new way, and tell again after a wipe."""
+        served = self._shelf.current
+        facts = (served.max_batch, served.batched, served.signature.allowances())
+        limits, new = replace(self._settings.limits, max_batch=facts[0]), facts != self._posted
+        self._directory.post_limits(self.name, limits, replace=new)
+        self._directory.post_serving(self.name, served.signature, served.batched, replace=new)
+        self._posted = facts
 
     def _withdraw(self) -> None:
         """A mistyped name must not stay among the models."""
@@ -142,7 +149,7 @@ class Lane:
             shelf.changed.clear()
             try:
                 shelf.refresh()
-                self._directory.post_limits(self.name, self._limits(), replace=False)
+                self._post()
                 self._directory.enlist(self.name)  # on a cluster, another shard may lose the list
             except PASSING:
                 done.wait(0.1)  # the serving loop reports the outage

@@ -41,6 +41,7 @@ class Shelf:
         self._wishes: deque[tuple[Wanted, Future[Served]]] = deque()
         self._weights: dict[str, bytes] = {}
         self._failures: dict[str, tuple[float, ModelError]] = {}
+        self._said: set[str] = set()
 
     def open(self) -> None:
         self.catalog = self._source.register(self._registry)
@@ -130,10 +131,13 @@ class Shelf:
             raise ModelError(str(failure))
         try:
             model = self._source.load(version, self._fetch(version))
+            served = Served(version, model, self._source.options)
         except ModelError as error:
             self._failures[version.digest] = (time.monotonic() + _RETRY_SECONDS, error)
             raise
-        served = Served(version, model, self._source.options.max_batch or model.max_batch)
+        if served.why_alone and served.why_alone not in self._said:
+            self._said.add(served.why_alone)
+            log.info("%s: each request runs alone: %s", self._registry.model, served.why_alone)
         with self._lock:
             self._loaded[version.number, version.digest] = served
             spare = [k for k, s in self._loaded.items() if s is not getattr(self, "current", None)]

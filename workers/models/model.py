@@ -16,6 +16,8 @@ class Model:
     """One row of each input. It warms the model up, and the gateway's API page shows it."""
     max_batch: int = 64
     """The most rows that `predict` gets at once, unless `--max-batch` says otherwise."""
+    batched: bool = True
+    """False if a row's answer depends on other rows. `predict` then gets each request whole."""
     runtime: str = "python"
     """What computes it, as logs and `status` name it."""
 
@@ -23,7 +25,7 @@ class Model:
         """Load what `predict` needs. Each worker calls this once, before it reads requests."""
 
     def predict(self, batch: dict[str, Array]) -> Mapping[str, Array]:
-        """Every output for the rows of `batch`. All arrays are (rows, ...)."""
+        """Every output for the rows of `batch`. Arrays are (rows, ...), unless whole."""
         raise NotImplementedError
 
     def close(self) -> None:

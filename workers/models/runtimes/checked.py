@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from broker.wire.convert import as_dtype, as_inputs
+from broker.wire.convert import as_inputs, as_tensor
 from broker.wire.errors import BadRequest, FleetError, ModelError, brief
 from broker.wire.signature import Signature, TensorSpec
 from broker.wire.tensors import Array
@@ -21,6 +21,8 @@ def declared_signature(model: Model) -> Signature:
         raise BadRequest(f"{name} must define predict(self, batch)")
     if not isinstance(model.max_batch, int) or model.max_batch < 1:
         raise BadRequest(f"{name}.max_batch: expected 1 or more, got {brief(model.max_batch)}")
+    if not isinstance(model.batched, bool):
+        raise BadRequest(f"{name}.batched: expected True or False, got {brief(model.batched)}")
     declared_sample(model, signature)
     return signature
 
@@ -30,8 +32,11 @@ def declared_sample(model: Model, signature: Signature) -> dict[str, Array] | No
     if model.sample is None:
         return None
     field = f"{type(model).__name__}.sample"
-    batch = {name: row[None] for name, row in as_inputs(model.sample, signature, field).items()}
-    signature.check_inputs(batch, field)
+    row = as_inputs(model.sample, signature, field)
+    batch = {
+        name: row[name] if s.whole else row[name][None] for name, s in signature.inputs.items()
+    }
+    signature.check_shapes(batch, field)
     return batch
 
 
@@ -57,6 +62,8 @@ class CheckedModel(Model):
         self.inner = model
         self.inputs, self.outputs, self.sample = model.inputs, model.outputs, model.sample
         self.max_batch, self.runtime = max_batch or model.max_batch, model.runtime
+        specs = (*model.inputs.values(), *model.outputs.values())
+        self.batched = model.batched and not any(spec.whole for spec in specs)
 
     def setup(self) -> None:
         self.inner.setup()
@@ -65,7 +72,7 @@ class CheckedModel(Model):
                 self.predict(batch)
 
     def predict(self, batch: dict[str, Array]) -> Mapping[str, Array]:
-        rows = len(next(iter(batch.values())))
+        rows = len(next(iter(batch.values()))) if self.batched else None
         try:
             result = self.inner.predict(batch)
         except FleetError:
@@ -80,12 +87,13 @@ class CheckedModel(Model):
     def close(self) -> None:
         self.inner.close()
 
-    def _output(self, name: str, value: Any, rows: int) -> Array:
+    def _output(self, name: str, value: Any, rows: int | None) -> Array:
         spec, field = self.outputs[name], f"predict's result {name!r}"
         try:
-            array = as_dtype(value, spec.dtype, field)
+            array = as_tensor(value, spec, field)
         except BadRequest as error:  # the fault is not the caller's
             raise ModelError(str(error)) from None
-        if array.shape[:1] != (rows,) or not spec.fits(array.shape[1:]):
-            raise ModelError(f"{field}: expected {spec} with {rows} rows, got shape {array.shape}")
+        if not spec.describes(array) or (rows is not None and len(array) != rows):
+            wanted = spec if rows is None else f"{spec} with {rows} rows"
+            raise ModelError(f"{field}: expected {wanted}, got shape {array.shape}")
         return np.array(array, order="C")

@@ -7,6 +7,7 @@ from workers.process.cores import usual_threads
 
 RUNTIMES = ("auto", "tensorflow", "litert")
 DEVICES = ("auto", "cpu", "gpu")
+BATCHING = ("auto", "on", "off")
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,13 @@ class RuntimeOptions:
     threads: int | None = None
     mixed_precision: bool = False
     max_batch: int | None = None
+    batching: str = "auto"
 
     def __post_init__(self) -> None:
         for flag, value, known in (
             ("--runtime", self.runtime, RUNTIMES),
             ("--device", self.device, DEVICES),
+            ("--batching", self.batching, BATCHING),
         ):
             if value not in known:
                 raise BadRequest(f"{flag}: expected one of {', '.join(known)}; got {brief(value)}")

@@ -10,6 +10,8 @@ from workers.games import BUILT_IN
 
 MAX_BLOCKS = 64
 MAX_FILTERS = 512
+KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+FILE_SUFFIXES = (*KERAS_SUFFIXES, ".onnx")
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class ModelSpec:
     game: what `load_game` takes. A built-in network's own game is filled in.
     outputs: new names for the outputs of a file, in order.
     blocks, filters: the residual network's size; None means as registered.
+    signature: which of a SavedModel's.
     """
 
     name: str
@@ -27,6 +30,7 @@ class ModelSpec:
     outputs: Sequence[str] | None = None
     blocks: int | None = None
     filters: int | None = None
+    signature: str | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name, "model name")
@@ -48,6 +52,7 @@ def parse_specs(
     outputs: str | Sequence[str] | None = None,
     blocks: int | None = None,
     filters: int | None = None,
+    signature: str | None = None,
 ) -> list[ModelSpec]:
     """One spec for each `--model`. The other options go to the models that can use them."""
     if not models:
@@ -58,20 +63,27 @@ def parse_specs(
         name, equals, source = text.partition("=")
         if equals and not source:
             raise BadRequest(f"--model {brief(text)} has no source after '='")
-        if not equals and ("/" in name or ":" in name or name.endswith((".keras", ".onnx"))):
+        if not equals and ("/" in name or ":" in name or name.endswith(FILE_SUFFIXES)):
             raise BadRequest(f"--model {brief(text)} needs a name: write --model NAME={text}")
         if name in specs:
             raise BadRequest(f"--model {name} is given twice")
         own_game = len(models) > 1 and (source or name) in BUILT_IN
         own_names = len(models) > 1 and names_a_class(source)
         companions = (None if own_game else game, None if own_names else names, blocks, filters)
-        specs[name] = ModelSpec(name, source or None, *companions)
+        specs[name] = ModelSpec(name, source or None, *companions, signature)
     files = [spec for spec in specs.values() if spec.source not in (None, *BUILT_IN)]
     if names and not any(spec.outputs for spec in files):
         raise BadRequest("--outputs names the outputs of a file, and no --model has one")
+    if signature and not any(map(_may_be_a_saved_model, files)):
+        raise BadRequest("--signature picks one of a SavedModel's, and no --model is a SavedModel")
     if (blocks or filters) and len(files) == len(specs):
         raise BadRequest("--blocks and --filters size the built-in network, which no --model uses")
     return list(specs.values())
+
+
+def _may_be_a_saved_model(spec: ModelSpec) -> bool:
+    source = spec.source or ""
+    return not (names_a_class(source) or source.endswith(FILE_SUFFIXES))
 
 
 def names_a_class(source: str) -> bool:

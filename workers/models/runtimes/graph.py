@@ -1,0 +1,130 @@
+"""A user's graph, which must give each request what its runtime gives for that request alone."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from broker.wire.errors import BadRequest, FleetError, ModelError
+from broker.wire.signature import Signature, TensorSpec
+from broker.wire.tensors import Array
+from workers.models.failures import one_line
+from workers.models.model import Model
+from workers.models.samples import sample_batch
+
+Shape = Sequence[int] | None
+"""As a file declares it: -1 for an axis of any length, and None for any rank."""
+
+_PROBED_ROWS = 3
+_ROUNDING = 1e-2  # of an output's largest number: ample for float16, and far below a mix-up
+
+
+def spec_of(dtype: str, shape: Shape, *, binary: bool = False) -> TensorSpec:
+    """A first axis of any length, or of 1, is taken for the rows."""
+    if shape and shape[0] in (-1, 1):
+        return TensorSpec(dtype, tuple(shape[1:]), binary=binary)
+    return TensorSpec(dtype, tuple(shape or ()), whole=True, any_rank=shape is None, binary=binary)
+
+
+class GraphModel(Model):
+    """A subclass has `run`. `one_row` names the inputs whose first axis the file fixes at 1."""
+
+    def __init__(
+        self, signature: Signature, why_alone: str | None, one_row: Sequence[str] = ()
+    ) -> None:
+        self.signature, self.inputs, self.outputs = signature, signature.inputs, signature.outputs
+        self._one_row = one_row
+        if one_row and len(one_row) == len(self.inputs):  # each row is then a call of its own
+            varying = [name for name, spec in self.outputs.items() if spec.size is None]
+            why_alone = f"the shape of {varying[0]!r} may differ by row" if varying else None
+        self.why_alone = why_alone
+        """Why its rows are not known to be independent, unless they are."""
+        self.whole_outputs: frozenset[str] = frozenset()
+        """Those whose first axis is not the rows, though it may happen to be as long."""
+
+    def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
+        """One call of the runtime, with the outputs in the signature's order."""
+        raise NotImplementedError
+
+    def setup(self) -> None:
+        """Warm it on made-up rows, which can refute what the graph seemed to show.
+
+        It may fairly refuse them: a file says nothing of the values that it expects.
+        """
+        for batch, outputs in self._trials():
+            rows = (self.signature.rows_in(batch),)
+            self.whole_outputs |= {name for name, out in outputs.items() if out.shape[:1] != rows}
+            self.why_alone = self.why_alone or self._refute(batch, outputs)
+        self.batched = self.why_alone is None
+
+    def predict(self, batch: dict[str, Array]) -> Mapping[str, Array]:
+        try:
+            several = any(len(batch[name]) > 1 for name in self._one_row)
+            by_row = several and self.signature.rows_in(batch)
+            results = self._row_by_row(batch) if by_row else self.run(batch)
+        except FleetError:
+            raise
+        except Exception as error:
+            raise ModelError(f"{self.runtime} raised {one_line(error)}") from error
+        return dict(zip(self.outputs, results, strict=True))
+
+    def predict_batch(self, batch: dict[str, Array]) -> Mapping[str, Array]:
+        """For results that will be shared out by rows. No runtime holds a file to its word."""
+        outputs, rows = self.predict(batch), self.signature.rows_in(batch)
+        if misfit := self._misfit(outputs, rows):
+            raise ModelError(f"{misfit}; serve it with --batching off")
+        return outputs
+
+    def _misfit(self, outputs: Mapping[str, Array], rows: int) -> str | None:
+        for name, spec in self.outputs.items():
+            if (shape := outputs[name].shape)[:1] != (rows,) or not spec.fits(shape[1:]):
+                return f"{name!r} is declared as {spec}, and {rows} rows gave shape {shape}"
+        return None
+
+    def _row_by_row(self, batch: dict[str, Array]) -> list[Array]:
+        rows = range(self.signature.rows_in(batch))
+        answers = [self.run(self._row(batch, row)) for row in rows]
+        joined = []
+        for (name, spec), parts in zip(
+            self.outputs.items(), zip(*answers, strict=True), strict=True
+        ):
+            if spec.whole or {part.shape for part in parts} != {(1, *parts[0].shape[1:])}:
+                raise BadRequest(
+                    f"the model takes one row at a time, and its {name!r} for these rows cannot "
+                    "be stacked; send each row as a request of its own"
+                )
+            joined.append(np.concatenate(parts))
+        return joined
+
+    def _row(self, batch: Mapping[str, Array], row: int) -> dict[str, Array]:
+        specs = self.signature.accepted
+        return {name: a if specs[name].whole else a[row : row + 1] for name, a in batch.items()}
+
+    def _trials(self) -> Iterator[tuple[dict[str, Array], Mapping[str, Array]]]:
+        varied = sample_batch(self.inputs, 1 if self._one_row else _PROBED_ROWS)
+        blank = {name: a if a.dtype == object else np.zeros_like(a) for name, a in varied.items()}
+        for batch in (varied, self._row(blank, 0)):
+            with suppress(FleetError):
+                yield batch, self.predict(batch)
+
+    def _refute(self, batch: dict[str, Array], outputs: Mapping[str, Array]) -> str | None:
+        rows = self.signature.rows_in(batch)
+        if misfit := self._misfit(outputs, rows):
+            return misfit
+        for row in range(1, rows):
+            try:
+                alone = self.predict(self._row(batch, row))
+            except FleetError:
+                return "it refuses a row that it takes among others"
+            for name, output in alone.items():
+                if not _alike(output, outputs[name][row : row + 1]):
+                    return f"a row's {name!r} changed with the rows beside it"
+        return None
+
+
+def _alike(one: Array, other: Array) -> bool:
+    """Integers and text are left out: rounding can tip a choice between near equals."""
+    if one.shape != other.shape or one.dtype.kind != "f":
+        return one.shape == other.shape
+    scale = np.abs(one[np.isfinite(one)]).max(initial=1)
+    return np.allclose(one, other, rtol=0, atol=_ROUNDING * scale, equal_nan=True)
