@@ -8,7 +8,7 @@ from hypothesis import settings
 from broker import Client
 from broker.connection.transport import Transport
 from tests.support.processes import Commands
-from tests.support.servers import FakeServer, Server
+from tests.support.servers import Server
 from tests.support.serving import FactorySource, Scale, ThreadWorker
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -26,12 +26,11 @@ def _own_environment(monkeypatch):
 
 @pytest.fixture
 def server(request, tmp_path, monkeypatch):
-    """A real server, which commands and `Client()` use by default.
+    """The server that commands and `Client()` use by default: a real one, if one is installed.
 
     `@on_both_servers`, from tests.support.servers, runs a test on fakeredis too.
     """
-    kind = FakeServer if getattr(request, "param", "real") == "fake" else Server
-    with kind(tmp_path / "redis") as server:
+    with Server(tmp_path / "redis", fake=getattr(request, "param", None) == "fake") as server:
         monkeypatch.setenv("PLYFLEET_REDIS", server.url)
         yield server
 

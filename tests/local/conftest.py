@@ -1,7 +1,6 @@
 import pytest
 
 from tests.local.processes import MODELS, Up
-from tests.support.servers import server_program
 
 
 @pytest.fixture
@@ -10,8 +9,6 @@ def up(plyfleet, tmp_path):
     (tmp_path / "models.py").write_text(MODELS)
 
     def start(*arguments, fake=False):
-        if not fake:
-            server_program()
         return Up(plyfleet, arguments, fake)
 
     return start

@@ -1,4 +1,8 @@
-"""Private Redis servers on loopback."""
+"""Private Redis servers on loopback. With no real one installed, fakeredis stands in.
+
+A test is then skipped as soon as it uses what only a real server has: arguments, or a command in
+`REAL_ONLY`. One that needs a real server for a reason that cannot be seen has `@on_a_real_server`.
+"""
 
 import os
 import shutil
@@ -13,6 +17,9 @@ import redis
 
 from tests.support.waiting import wait_until
 
+NO_REAL_SERVER = "needs redis-server"
+REAL_ONLY = {"ACL", "BGSAVE", "CLIENT", "CONFIG", "DEBUG", "INFO", "MEMORY", "MONITOR", "SAVE"}
+
 
 def free_port():
     with socket.socket() as probe:
@@ -20,26 +27,37 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def server_program():
-    """PLYFLEET_TEST_SERVER, else the one on PATH. With none, the test is skipped."""
+def installed_server():
+    """PLYFLEET_TEST_SERVER, else the one on PATH, else None."""
     names = [os.environ.get("PLYFLEET_TEST_SERVER"), "redis-server", "valkey-server"]
-    program = next(filter(None, (shutil.which(name) for name in names if name)), None)
-    if program is None:
-        pytest.skip("needs redis-server or valkey-server on PATH")
-    return program
+    return next(filter(None, (shutil.which(name) for name in names if name)), None)
+
+
+def server_program():
+    return installed_server() or pytest.skip(NO_REAL_SERVER)
+
+
+class _FakeAdmin(redis.Redis):
+    def execute_command(self, *command, **options):
+        if command[0].split()[0].upper() in REAL_ONLY:
+            pytest.skip(NO_REAL_SERVER)
+        return super().execute_command(*command, **options)
 
 
 class Server:
-    """A real server, which forgets all at a restart unless `arguments` or a SAVE say otherwise."""
+    """It forgets all at a restart, unless `arguments` or a SAVE say otherwise."""
 
-    def __init__(self, folder, *arguments, port=None):
+    def __init__(self, folder, *arguments, port=None, fake=False):
+        self.fake = fake or not (arguments or installed_server())
         self.folder, self.arguments = folder, [str(argument) for argument in arguments]
         self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.process = None
-        self.redis = redis.Redis.from_url(self.url, protocol=2)
+        self.redis = (_FakeAdmin if self.fake else redis.Redis).from_url(self.url, protocol=2)
 
     def command(self):
+        if self.fake:
+            return [sys.executable, "-m", "workers.process.fake_server", str(self.port)]
         place = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
         return [server_program(), *place, "--save", "", *self.arguments]
 
@@ -80,9 +98,7 @@ class Server:
         self.kill()
 
 
-class FakeServer(Server):
-    def command(self):
-        return [sys.executable, "-m", "workers.process.fake_server", str(self.port)]
-
-
-on_both_servers = pytest.mark.parametrize("server", ["real", "fake"], indirect=True)
+on_a_real_server = pytest.mark.skipif(not installed_server(), reason=NO_REAL_SERVER)
+on_both_servers = pytest.mark.parametrize(
+    "server", [pytest.param("real", marks=on_a_real_server), "fake"], indirect=True
+)
