@@ -7,7 +7,6 @@ Times count from the launch of `up`, so they include its start.
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from broker import BadRequest, FleetError, Unavailable
+from broker.connection.addresses import recorded_url
 from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog, Version
 from broker.registry.directory import Directory
@@ -73,15 +73,14 @@ def record(game: str, up_options: Sequence[str], minutes: float, out: Path) -> N
     if (out / "data").exists():
         raise BadRequest(f"{out} holds an earlier run; remove it, or use --only judge or --out")
     (out / "snapshots").mkdir(parents=True, exist_ok=True)
-    port = _free_port()
     arguments = ["up", "--model", game, "--selfplay", "--minutes", str(minutes), *up_options]
-    arguments += ["--data-dir", str(out / "data"), "--port", str(port)]
+    arguments += ["--data-dir", str(out / "data"), "--port", "0"]
     print(f"plyfleet {' '.join(arguments)} > {out / 'up.log'}", flush=True)
     command = [sys.executable, "-c", "import cli; cli.app()", *arguments]
     with (
-        Transport(f"redis://127.0.0.1:{port}") as transport,
         (out / "up.log").open("w") as log,
         subprocess.Popen(command, stdout=log, stderr=log, env=_without_settings()) as up,
+        Transport(_url_of(up, out)) as transport,
     ):
         recorder = _Recorder(transport, game, minutes, out)
         try:
@@ -132,11 +131,14 @@ def read_progress(out: Path) -> list[dict[str, Any]]:
     return progress
 
 
+def _url_of(up: subprocess.Popen, out: Path) -> str:
+    while not (url := recorded_url(out / "data")):
+        if up.poll() is not None:
+            raise Unavailable(f"`up` did not start; see {out / 'up.log'}")
+        time.sleep(0.05)
+    return url
+
+
 def _without_settings() -> dict[str, str]:
     """The environment, less what would change a default."""
     return {name: value for name, value in os.environ.items() if not name.startswith("PLYFLEET_")}
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])

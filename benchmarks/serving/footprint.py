@@ -1,6 +1,7 @@
 """A client's memory; and a Tablut worker's memory and time to its first answer."""
 
 import math
+import os
 import subprocess
 import sys
 import time
@@ -50,9 +51,10 @@ def _one_life(network: Network, options) -> Figures:
 
 
 def _weigh_client(url: str, repeats: int) -> float:
-    command = [sys.executable, "-m", "benchmarks.serving.plain_client", url, str(repeats)]
+    command = [sys.executable, "-m", "benchmarks.serving.plain_client", str(repeats)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=ROOT, **pipes) as client:
+    environment = {**os.environ, "PLYFLEET_REDIS": url}  # it has the password
+    with subprocess.Popen(command, cwd=ROOT, env=environment, **pipes) as client:
         if not client.stdout.readline():
             raise Unavailable("the client whose memory is measured has failed")
         return peak_mb(psutil.Process(client.pid))

@@ -8,8 +8,8 @@ from broker import Client
 
 if __name__ == "__main__":
     random = np.random.default_rng(0)
-    with Client(sys.argv[1], timeout=60) as fleet:
-        for rows in [1, 64] * int(sys.argv[2]):
+    with Client(timeout=60) as fleet:
+        for rows in [1, 64] * int(sys.argv[1]):
             boards = random.integers(0, 2, (rows, 4, 9, 9), np.uint8)
             fleet.predict("tablut", boards)
             fleet.submit("tablut", boards).result()

@@ -39,12 +39,14 @@ class Address:
     options: Options = field(repr=False)
 
 
-def resolve_url(url: str | None) -> str:
-    """PLYFLEET_REDIS_PASSWORD goes with PLYFLEET_REDIS's URL alone, and so to no other server."""
-    configured = os.environ.get("PLYFLEET_REDIS")
-    url = url or configured or _recorded_url() or DEFAULT_URL
-    password = os.environ.get("PLYFLEET_REDIS_PASSWORD")
-    return _with_password(url, password) if password and url == configured else url
+def resolve_url(url: str | None, data_dir: Path | None = None) -> str:
+    """A password goes to no server but its own: PLYFLEET_REDIS_PASSWORD to PLYFLEET_REDIS's URL,
+    and that of a running `up` to the URL that it printed."""
+    configured, recorded = os.environ.get("PLYFLEET_REDIS"), recorded_url(data_dir)
+    url = url or configured or recorded or DEFAULT_URL
+    if url == configured and (password := os.environ.get("PLYFLEET_REDIS_PASSWORD")):
+        return _with_password(url, password)
+    return recorded if recorded and url == parse_address(recorded).where else url
 
 
 def _with_password(url: str, password: str) -> str:
@@ -108,9 +110,11 @@ def forget_address(data_dir: Path) -> None:
     (data_dir / _RECORD).unlink(missing_ok=True)
 
 
-def _recorded_url() -> str | None:
+def recorded_url(data_dir: Path | None = None) -> str | None:
+    """That of the `up` which is running on the folder, with its password."""
+    folder = data_dir or os.environ.get("PLYFLEET_DATA_DIR") or "plyfleet-data"
     try:
-        record = json.loads(Path("plyfleet-data", _RECORD).read_text())
+        record = json.loads(Path(folder, _RECORD).read_text())
         os.kill(record["pid"], 0)  # a record left by a killed `up` names a port now free for anyone
         return str(record["url"]) if record["format"] == 1 else None
     except (OSError, ValueError, KeyError, TypeError):

@@ -1,9 +1,12 @@
 // Asks a fleet for a tic-tac-toe move: one XADD and one BLPOP, as docs/wire.md describes.
 //
 //   ./client HOST PORT [BOARD [MODEL]]    BOARD is nine of x (to move), o and ., row by row
+//
+// The server's password, if it has one, is in PLYFLEET_REDIS_PASSWORD.
 
 #include <hiredis/hiredis.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <iostream>
 #include <map>
@@ -106,6 +109,10 @@ int main(int argc, char** argv) try {
       redisConnectWithTimeout(argv[1], std::stoi(argv[2]), patience), redisFree);
   if (!redis || redis->err) throw std::runtime_error(redis ? redis->errstr : "out of memory");
   redisSetTimeout(redis.get(), patience);
+  if (const char* password = std::getenv("PLYFLEET_REDIS_PASSWORD")) {
+    redisAppendCommand(redis.get(), "AUTH %s", password);
+    receive(redis.get());
+  }
 
   const Reply reply = predict(redis.get(), model, {{"board", planes(board)}});
   const std::vector<float> policy = floats(reply.outputs.at("policy"));

@@ -64,6 +64,15 @@ def test_the_cpp_client_gets_answers_and_errors(client, server, serve):
         assert client(deaf.getsockname()[1]) == (1, "error: Connection refused\n")
 
 
+def test_the_cpp_client_logs_in(client, server, serve, monkeypatch):
+    serve("tictactoe", TicTacToe)
+    assert client(server.port)[0] == 0
+    server.redis.config_set("requirepass", "sesame")  # open connections stay logged in
+    assert client(server.port) == (1, "error: NOAUTH Authentication required.\n")
+    monkeypatch.setenv("PLYFLEET_REDIS_PASSWORD", "sesame")
+    assert client(server.port) == (0, "version 0, move 8, value 0\n")
+
+
 def test_the_python_client_on_the_wire_page_runs_as_it_stands(server, serve, capsys):
     serve("tictactoe", TicTacToe)
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/wire.md").read_text(), re.DOTALL)[1]

@@ -31,6 +31,15 @@ def test_the_url_is_the_argument_else_the_variable_else_a_running_up(tmp_path, m
     assert resolve_url(None) == DEFAULT_URL
 
 
+def test_the_password_of_a_running_up_goes_to_its_own_url_alone(tmp_path, monkeypatch):
+    record_address(tmp_path, url := "redis://:secret@recorded:1")
+    assert resolve_url(None, tmp_path) == url
+    monkeypatch.setenv("PLYFLEET_DATA_DIR", str(tmp_path))
+    assert resolve_url(None) == resolve_url("redis://recorded:1") == url
+    for other in ("redis://recorded:2", "redis://other:1", "redis://:own@recorded:1"):
+        assert resolve_url(other) == other
+
+
 @pytest.mark.parametrize(
     ("url", "user"),
     [

@@ -33,6 +33,7 @@ def command_line(pid):
 
 class Up:
     def __init__(self, plyfleet, arguments, fake):
+        self._folder = plyfleet.folder
         port = () if "--redis" in arguments else ("--port", 0)
         environment = {**os.environ, "PATH": str(plyfleet.folder)} if fake else None
         self.process = plyfleet.start("up", *port, *arguments, env=environment, process_group=0)
@@ -42,8 +43,14 @@ class Up:
         return self.process.log
 
     @property
-    def url(self):
+    def printed_url(self):
         return re.search(r"Redis: (\S+)", self.process.wait_for("Redis: ").log)[1]
+
+    @property
+    def url(self):
+        """With the password, if its server is the private one."""
+        url, said = self.printed_url, re.search(r"its password is in (.*)", self.log)
+        return url.replace("//", f"//:{(self._folder / said[1]).read_text()}@") if said else url
 
     def client(self):
         return Client(self.url, timeout=60)

@@ -11,11 +11,12 @@ from contextlib import suppress
 from urllib.request import urlopen
 
 import pytest
+import redis
 
-from broker import Client
+from broker import Client, Episode, Unavailable
 from tests.local.processes import DOUBLE, command_line
 from tests.support.processes import PLYFLEET, is_running
-from tests.support.servers import Server
+from tests.support.servers import Server, on_a_real_server
 from tests.support.waiting import wait_until
 from workers.process.server import choose_port
 
@@ -24,19 +25,23 @@ def doubles(fleet):
     return fleet.predict("double", [21.0])["y"] == [42]
 
 
-@pytest.mark.parametrize("fake", [False, True], ids=["real", "fake"])
+on_both_kinds = pytest.mark.parametrize(
+    "fake", [pytest.param(False, marks=on_a_real_server), True], ids=["real", "fake"]
+)
+
+
+@on_both_kinds
 def test_it_serves_heals_stops_and_goes_on_where_it_stopped(up, plyfleet, tmp_path, fake):
     first = up("--model", DOUBLE, fake=fake)
     first.process.wait_for("serving double, version 0").wait_for("double gets no trainer")
-    assert ("forgets its queues at exit" in first.log) == fake
-    assert (tmp_path / "plyfleet-data" / "_redis").exists() != fake
+    assert ("runs on fakeredis" in first.log) == fake
 
     with first.client() as fleet:
         for role in ("worker", "redis"):
             os.kill(first.pids(role)[0], signal.SIGKILL)
             wait_until(lambda role=role: len(first.pids(role)) == 2)
             assert doubles(fleet)
-    plyfleet.run("promote", "--model", "double", "0", "--label", "kept", "--redis", first.url)
+    plyfleet.run("promote", "--model", "double", "0", "--label", "kept")
     first.interrupt()
     assert not (tmp_path / "plyfleet-data" / "_address.json").exists()
 
@@ -45,6 +50,37 @@ def test_it_serves_heals_stops_and_goes_on_where_it_stopped(up, plyfleet, tmp_pa
         assert doubles(fleet)
         assert fleet.models()["double"].labels["kept"] == 0
     second.interrupt()
+
+
+@on_both_kinds
+def test_only_the_owner_gets_in_and_waiting_episodes_outlast_a_stop(
+    up, tmp_path, monkeypatch, fake
+):
+    run = up("--model", DOUBLE, "--redis-memory-mb", 600, "--log-level", "debug", fake=fake)
+    run.process.wait_for("serving double")
+    with Client(run.printed_url) as stranger, pytest.raises(Unavailable, match="wants a password"):
+        doubles(stranger)
+    monkeypatch.chdir(tmp_path)
+    with Client(timeout=60) as found, Client(run.printed_url, timeout=60) as told:
+        assert doubles(found)
+        for step in range(20):
+            told.push_episode("double", Episode([[step]], actions=[0], returns=[1.0]))
+    with redis.Redis.from_url(run.url, protocol=2) as admin:
+        assert admin.info("memory")["maxmemory"] == 600 << 20
+        waiting = admin.xrange("plyfleet:{double}:episodes")
+
+    password = (tmp_path / "plyfleet-data/_redis/password").read_text()
+    assert not any(password in command_line(pid) for pid in run.family())
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    holding = {
+        p.name: p.stat().st_mode & 0o077 for p in files if password.encode() in p.read_bytes()
+    }
+    assert holding == {"password": 0, "_address.json": 0}
+    run.interrupt()
+
+    with redis.Redis.from_url(up("--model", DOUBLE, fake=fake).url, protocol=2) as admin:
+        assert len(waiting) == 20
+        assert admin.xrange("plyfleet:{double}:episodes") == waiting
 
 
 def test_a_second_up_is_refused_and_a_killed_one_takes_its_children_along(up, tmp_path):

@@ -1,8 +1,15 @@
 import os
 
+import psutil
 import pytest
 
-from workers.process.cores import available_cores, cpu_quota, fit_thread_pools, usual_threads
+from workers.process.cores import (
+    available_cores,
+    available_memory,
+    cpu_quota,
+    fit_thread_pools,
+    usual_threads,
+)
 
 V2 = "30 20 0:26 {root} {at}/v2 rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
 V1 = """31 20 0:27 {root} {at}/cpuset rw - cgroup cgroup rw,cpuset
@@ -62,6 +69,14 @@ def test_threads_follow_the_quota(machine, monkeypatch, limit, cores, alone, sha
     monkeypatch.setattr(os, "environ", {"NUMBA_NUM_THREADS": "7"})
     fit_thread_pools(process)
     assert (os.environ.get("OMP_NUM_THREADS"), os.environ["NUMBA_NUM_THREADS"]) == (pools, "7")
+
+
+def test_memory_is_the_tightest_limit_above_the_process_or_else_the_machine_s(machine):
+    files = {"v2/a/memory.max": "3000", "v2/a/b/memory.max": "max"}
+    assert available_memory(machine("0::/a/b", V2, files)) == 3000
+    mounts, files = V1.replace("cpuacct", "memory"), {"v1/c/memory.limit_in_bytes": "2000"}
+    assert available_memory(machine("2:memory:/c", mounts, files)) == 2000
+    assert available_memory(machine("0::/", V2, {})) == psutil.virtual_memory().total
 
 
 def test_a_system_with_no_cgroups_has_no_quota(tmp_path):

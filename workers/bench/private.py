@@ -24,9 +24,12 @@ class PrivateFleet:
     supervisor: Supervisor
 
     def start(self, role: str, *options: str) -> Child:
-        place = ["--redis", self.transport.url, "--namespace", self.transport.namespace]
-        command = [sys.executable, "-P", "-m", "cli", role, *place, *options]
-        return self.supervisor.start(Program(role, command, layer=1), log.debug)
+        place = {
+            "PLYFLEET_REDIS": self.transport.url,
+            "PLYFLEET_NAMESPACE": self.transport.namespace,
+        }
+        command = [sys.executable, "-P", "-m", "cli", role, *options]
+        return self.supervisor.start(Program(role, command, place, layer=1), log.debug)
 
     def wait_for_workers(self, model: str, count: int = 1) -> None:
         while not ((info := Directory(self.transport).find(model)) and len(info.workers) >= count):

@@ -36,6 +36,10 @@ def up(
         int | None,
         option("--port", "Of the private Redis; 0 for any free one.", min=0, max=65535),
     ] = None,
+    redis_memory_mb: Annotated[
+        int | None,
+        option("--redis-memory-mb", "Its cap. By default a quarter of the machine's.", min=16),
+    ] = None,
     redis: Annotated[
         str | None, option("--redis", "Use this Redis, not a private one.", metavar="URL")
     ] = None,

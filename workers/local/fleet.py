@@ -165,7 +165,7 @@ def run_fleet(
         screen = stack.enter_context(open_screen(interval, plan.logs_json))
         supervisor = stack.enter_context(Supervisor(holding=[lock]))
         if not url:
-            server = PrivateServer(data_dir / "_redis", port)
+            server = PrivateServer(data_dir / "_redis", port, plan.redis_memory)
             server.start(supervisor, monitor.stop)
             url = server.url
         transport = stack.enter_context(Transport(url, plan.namespace))

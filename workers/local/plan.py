@@ -24,6 +24,7 @@ SERVICES, CLIENTS = 1, 2
 _PLYFLEET = (sys.executable, "-P", "-m", "cli")  # -P: never a cli.py of the user's
 _USUAL_GATEWAY_PORT = 8000
 _EVERY_ROLE = ("namespace", "log_format", "log_level", "hang_seconds")
+_SERVER = ("port", "redis_memory_mb")
 _NETWORK = ("model", "game", "outputs", "blocks", "filters", "signature")
 _RUNTIME = ("runtime", "device", "mixed_precision", "batching", "max_batch", "max_wait_ms")
 _LIMITS = ("max_backlog", "max_episode_backlog", "max_message_mb")
@@ -53,6 +54,7 @@ class Plan:
         self.namespace: str = given["namespace"]
         self.logs_json: bool = given["log_format"] == "json"
         self.is_monitored: bool = given["metrics_port"] is not None
+        self.redis_memory: int | None = given["redis_memory_mb"] and given["redis_memory_mb"] << 20
         self._refuse_idle_options()
         self.gateway_port = (
             choose_port(given["gateway_port"], _USUAL_GATEWAY_PORT) if given["gateway"] else None
@@ -127,7 +129,7 @@ class Plan:
             (not given["selfplay"], _PLAYING, "needs --selfplay"),
             (given["no_arena"], _GATING, "needs the arena; drop --no-arena"),
             (not given["gateway"], ("gateway_port",), "needs --gateway"),
-            (given["redis"], ("port",), "is for the private server, which --redis replaces"),
+            (given["redis"], _SERVER, "is for the private server, which --redis replaces"),
         ):
             for name in names:
                 if idle and given[name] is not None:

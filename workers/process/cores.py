@@ -1,4 +1,4 @@
-"""How many cores this process may really use."""
+"""How many cores, and how much memory, this process may really use."""
 
 import math
 import os
@@ -41,9 +41,20 @@ def fit_thread_pools(process: Path = _SELF) -> None:
 def cpu_quota(process: Path = _SELF) -> float | None:
     """In CPUs: the tightest among its cgroup and those above it. None if there is none."""
     try:
-        return min(filter(None, map(_quota_of, _cgroups(process))), default=None)
+        return min(filter(None, map(_quota_of, _cgroups(process, "cpu"))), default=None)
     except (OSError, ValueError):  # not Linux
         return None
+
+
+def available_memory(process: Path = _SELF) -> int:
+    """In bytes: the machine's, or its container's limit if that is less."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError, ValueError):  # not Linux
+        for group in _cgroups(process, "memory"):
+            for file in ("memory.max", "memory.limit_in_bytes"):
+                with suppress(OSError, ValueError):  # no limit is "max" in v2
+                    limits.append(int((group / file).read_text()))
+    return min(limits)
 
 
 def _allowed_cores() -> int:
@@ -52,17 +63,17 @@ def _allowed_cores() -> int:
     return os.cpu_count() or 1
 
 
-def _cgroups(process: Path) -> Iterator[Path]:
-    """The folders of its groups, in v2 and in v1's `cpu` hierarchy, as far up as is mounted."""
+def _cgroups(process: Path, controller: str) -> Iterator[Path]:
+    """The folders of its groups, in v2 and in v1's `controller`, as far up as is mounted."""
     groups = {}
     for line in (process / "cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
+        if not controllers or controller in controllers.split(","):
             groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
     for line in (process / "mountinfo").read_text(errors="replace").splitlines():
         _, _, _, root, mounted_at, *_ = line.split()
         kind, *_, options = line.partition(" - ")[2].split()
-        if kind in groups and (kind == "cgroup2" or "cpu" in options.split(",")):
+        if kind in groups and (kind == "cgroup2" or controller in options.split(",")):
             own = groups[kind]
             below = own.relative_to(root) if own.is_relative_to(root) else PurePosixPath()
             yield from (Path(mounted_at, group) for group in (below, *below.parents))

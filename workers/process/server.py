@@ -1,19 +1,28 @@
 """A private Redis on a loopback port: the real server where there is one, else fakeredis."""
 
+import hashlib
 import importlib.util
 import logging
+import os
+import secrets
 import shutil
 import socket
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
-from broker.wire.errors import BadRequest
-from workers.process.supervisor import Program, Supervisor
+from broker.connection.transport import Transport
+from broker.wire.errors import BadRequest, FleetError
+from workers.process import append_only
+from workers.process.cores import available_memory
+from workers.process.supervisor import CannotStart, Program, Supervisor
 
 log = logging.getLogger(__name__)
 
 USUAL_PORT = 6479
+LEAST_MEMORY = 512 << 20
+"""The cap on a small machine. The default limits fit in it."""
 _HOST = "127.0.0.1"
 _READY = "ready to accept connections"
 _INSTALL = "install the real one with `apt install redis-server` or `brew install valkey`"
@@ -21,48 +30,117 @@ _SETTINGS = {
     "bind": _HOST,
     "save": "",
     "appendonly": "yes",
+    "aof-use-rdb-preamble": "no",
     "auto-aof-rewrite-min-size": "256mb",  # requests pass through the file too, so it grows fast
     "maxmemory-policy": "noeviction",
 }
 
 
 class PrivateServer:
-    """port: by default `USUAL_PORT`, or any free one if that is taken; 0 for any free one."""
+    """port: by default `USUAL_PORT`, or any free one if that is taken; 0 for any free one.
 
-    def __init__(self, folder: Path, port: int | None = None) -> None:
+    memory: the cap in bytes. By default a quarter of the machine's, since at its peak a server
+    takes twice its cap and more. `url` holds the password, so it is neither shown nor an argument.
+    """
+
+    def __init__(self, folder: Path, port: int | None = None, memory: int | None = None) -> None:
         self._folder = folder
         self._port = choose_port(port)
+        self._memory = memory or max(available_memory() // 4, LEAST_MEMORY)
         self._ready = threading.Event()
-        self.url = f"redis://{_HOST}:{self._port}"
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        password = _kept_password(folder / "password")
+        self._digest = hashlib.sha256(password.encode()).hexdigest()
+        self.url = f"redis://:{password}@{_HOST}:{self._port}"
 
     def start(self, supervisor: Supervisor, stop: threading.Event) -> None:
-        """Return once the server listens, or once `stop` is set.
+        """Return once the server listens, or once `stop` is set. It must be the first child.
 
-        Only its own output counts as proof: a stranger might have taken the port and answer a PING.
+        Each installed server is tried in turn, since a file that begins with a snapshot can be
+        read only by some.
         """
-        supervisor.start(Program("redis", self._command()), self._hear)
-        while not (self._ready.wait(0.05) or stop.is_set()):
-            supervisor.step()
+        failures = []
+        for command in self._commands():
+            append_only.join_parts(self._folder)
+            child = supervisor.start(Program("redis", command), self._hear)
+            # Only its own output counts as proof: a stranger might have taken the port.
+            while child.process.poll() is None:
+                if self._ready.wait(0.05):
+                    return self._settle_in()
+                if stop.is_set():
+                    return None
+            failures.append(child.last_words().removeprefix("error: "))
+            supervisor.stop()
+        raise CannotStart(f"redis cannot start: {failures[0].rstrip('.')}{self._cure()}")
 
-    def _command(self) -> list[str]:
-        if executable := shutil.which("valkey-server") or shutil.which("redis-server"):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            settings = {**_SETTINGS, "port": str(self._port), "dir": str(self._folder.resolve())}
-            return [executable, *(w for name, v in settings.items() for w in (f"--{name}", v))]
+    def _commands(self) -> list[list[str]]:
+        """Anyone can read a command, so it has only the password's digest."""
+        if programs := installed_servers():
+            place = {"port": str(self._port), "dir": str(self._folder.resolve())}
+            settings = {**_SETTINGS, **place, "maxmemory": str(self._memory)}
+            words = [word for name, value in settings.items() for word in (f"--{name}", value)]
+            login = ["--user", "default", "on", f"#{self._digest}", "~*", "&*", "+@all"]
+            return [[program, *words, *login] for program in programs]
         if importlib.util.find_spec("fakeredis") is None:
             raise BadRequest(f"there is no Redis server on PATH; {_INSTALL}, or pass --redis URL")
         log.warning(
             "no valkey-server or redis-server is on PATH, so this runs on fakeredis, which is "
-            "slower and forgets its queues at exit; %s",
+            "slower and saves its queues only at exit; %s",
             _INSTALL,
         )
-        return [sys.executable, "-P", "-m", "workers.process.fake_server", str(self._port)]
+        fake = [sys.executable, "-P", "-m", "workers.process.fake_server", str(self._port)]
+        file = f"--file={self._folder.resolve() / append_only.FILE}"
+        return [[*fake, file, f"--digest={self._digest}", f"--maxmemory={self._memory}"]]
+
+    def _settle_in(self) -> None:
+        log.info(
+            "redis holds up to %d MB (--redis-memory-mb); its password is in %s",
+            self._memory >> 20,
+            self._folder / "password",
+        )
+        # This replaces any snapshot by plain commands. And a server rewrites its file by itself
+        # only once that has doubled since the start, which short runs might never bring about.
+        with Transport(self.url) as transport, suppress(FleetError):  # fakeredis has no need
+            transport.execute(None, "BGREWRITEAOF")
+
+    def _cure(self) -> str:
+        append_only.join_parts(self._folder)
+        with suppress(FileNotFoundError), (self._folder / append_only.FILE).open("rb") as file:
+            if file.read(1) not in b"*":
+                return (
+                    f". {self._folder} has a snapshot that needs the server which wrote it: put "
+                    "that on PATH for one start, or delete the folder, and with it the episodes "
+                    "that the trainer has yet to store"
+                )
+        return ""
 
     def _hear(self, line: str) -> None:
         if _READY in line.lower():
             self._ready.set()
-        elif "error" in line.lower():
+        elif "error" in line.lower() and self._ready.is_set():
             log.warning("redis: %s", line)
+
+
+def installed_servers() -> list[str]:
+    """All that are on PATH, Valkey's first. One may hide another: Valkey ships a `redis-server`."""
+    names = ("valkey-server", "redis-server")
+    found = (shutil.which(name, path=folder) for name in names for folder in os.get_exec_path())
+    by_file: dict[str, str] = {}
+    for program in filter(None, found):
+        by_file.setdefault(os.path.realpath(program), program)
+    return list(by_file.values())
+
+
+def _kept_password(path: Path) -> str:
+    """The same at each start, so that clients outlive a restart, unless others may have read it."""
+    with suppress(FileNotFoundError):
+        if not path.stat().st_mode & 0o077 and len(kept := path.read_text().strip()) == 64:
+            return kept
+        path.unlink()
+    path.touch(0o600)
+    path.write_text(password := secrets.token_hex(32))
+    return password
 
 
 def choose_port(wanted: int | None, usual: int = USUAL_PORT) -> int:
