@@ -1,12 +1,13 @@
-"""A model's versions and labels, as one immutable document. Nothing here does I/O.
+"""A run's versions, labels and settings, as one immutable document. Nothing here does I/O.
 
-The same JSON stands in Redis and in the trainer's folder, so either can restore the other.
+The same JSON stands in Redis and in the model's folder, so either can restore the other.
 """
 
 import hashlib
 import json
+import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from broker.wire.errors import BadRequest, Unavailable, UnknownVersion
@@ -17,7 +18,8 @@ from broker.wire.signature import Signature
 STORE_FORMAT = 1
 KEEP_NEWEST = 8
 MAX_LABELS = 32
-_MAX_NOTES = 100
+MAX_NOTES = 100
+FROM = "from:"  # what the origin of a `--from` starts with
 
 Mode = Literal["auto", "gated", "pinned"]
 
@@ -72,8 +74,14 @@ class Catalog:
     """
     highest: the highest number ever given out, so that none is given twice.
     revision: Redis's clock at the last change, in microseconds; 0 for a fresh seed alone.
-    origins: digests of the files that workers were started with, each registered only once.
+    origins: digests of all that roles were ever started with.
     conflicts: sentences about numbers that have meant two digests.
+    run: tells this history from every other under the same name.
+    head: the number that training continues from, and that `current` follows.
+    trials: the numbers that were only put under a label, and that nothing follows.
+    started: the origin of the head, if a role was started with it; else empty.
+    settings: the options that the run was given, by name.
+    changes: [old, new] of the settings that the next version is to note.
     """
 
     signature: Signature
@@ -85,6 +93,12 @@ class Catalog:
     revision: int = 0
     origins: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
+    run: str = ""
+    head: int = -1
+    trials: tuple[int, ...] = ()
+    started: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    changes: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def mode(self) -> Mode:
@@ -93,6 +107,31 @@ class Catalog:
     @property
     def latest(self) -> Version:
         return self.versions[max(self.versions)]
+
+    @property
+    def line(self) -> list[Version]:
+        """All but the trials: the head, and then the others from the newest back."""
+        numbers = sorted(self.versions, key=lambda n: (n == self.head, n), reverse=True)
+        return [self.versions[n] for n in numbers if n == self.head or n not in self.trials]
+
+    @property
+    def trained(self) -> bool:
+        """Whether a trainer has made weights for it, or was told to go on from some."""
+        made = any(v.manifest.algorithm or v.notes.get("steps") for v in self.line)
+        return made or any(origin.startswith(FROM) for origin in self.origins)
+
+    def describe(self) -> str:
+        steps = max(version.notes.get("steps", 0) for version in self.line)
+        return f"run {self.run} (versions up to {self.highest}, {steps} steps)"
+
+    def with_digest(self, digest: str) -> Version | None:
+        kept = (*self.line, *self.versions.values())
+        return next((version for version in kept if version.digest == digest), None)
+
+    def is_same_run(self, other: "Catalog") -> bool:
+        """A shared version counts too, since the first release stored no run's name."""
+        shared = (other.versions.get(n) == version for n, version in self.versions.items())
+        return self.run == other.run or any(shared)
 
     def resolve(self, wanted: int | str | None = None) -> Version:
         """The version for a number, a label or `current~N`; `current` by default."""
@@ -112,18 +151,27 @@ class Catalog:
         if signature != self.signature:
             raise BadRequest(
                 f"a model's signature never changes: {model!r} is [{self.signature}], and this is "
-                f"[{signature}]; use another name, or `plyfleet remove --model {model}` first"
+                f"[{signature}]; use another name, or set the run aside with `plyfleet up --fresh` "
+                f"or `plyfleet remove --model {model}`"
             )
 
     def adding(self, version: Version) -> "Catalog":
-        """With a newest version. `current` is left alone, unless this is the first."""
+        """With a newest version, which is a trial until it leads. The first leads at once."""
         number = version.number
         return replace(
             self,
             versions={**self.versions, number: version},
             labels={"current": number, "previous": number, **self.labels, "latest": number},
             highest=number,
+            run=self.run or _name_run(version),
+            head=self.head if self.versions else number,
+            trials=(*self.trials, number) if self.versions else (),
         )
+
+    def leading(self, number: int, started: str = "") -> "Catalog":
+        """With another head."""
+        trials = tuple(n for n in self.trials if n != number)
+        return replace(self, head=number, trials=trials, started=started)
 
     def labelling(self, label: str, number: int) -> "Catalog":
         if check_name(label, "label") in ("latest", "previous"):
@@ -136,60 +184,33 @@ class Catalog:
         return replace(self, labels=labels)
 
     def following(self) -> "Catalog":
-        """With `current` at the newest version, if it moves by itself."""
-        return self.labelling("current", self.latest.number) if self.mode == "auto" else self
+        """With `current` at the head, if it moves by itself."""
+        return self.labelling("current", self.head) if self.mode == "auto" else self
 
     def noting_origin(self, origin: str) -> "Catalog":
-        return replace(self, origins=(*self.origins, origin)[-_MAX_NOTES:])
+        others = (known for known in self.origins if known != origin)
+        return replace(self, origins=(*others, origin)[-MAX_NOTES:])
 
-    def pruned(self) -> "Catalog":
+    def setting(self, given: Mapping[str, Any]) -> "Catalog":
+        """With these settings in place of its own. None takes one away."""
+        changes = dict(self.changes)
+        for name, new in given.items():
+            old = changes.pop(name, [self.settings.get(name)])[0]
+            if old != new and (old is not None or self.trained):
+                changes[name] = [old, new]
+        settings = {n: v for n, v in {**self.settings, **given}.items() if v is not None}
+        return replace(self, settings=settings, changes=changes)
+
+    def pruned(self, pinned: Collection[int] = ()) -> "Catalog":
         """Keep the labelled, the newest, and four in each doubling of age beyond those."""
-        newest, labelled = sorted(self.versions)[-KEEP_NEWEST:], set(self.labels.values())
+        needed = {*sorted(self.versions)[-KEEP_NEWEST:], *self.labels.values(), self.head, *pinned}
 
         def kept(number: int) -> bool:
             stride = 1 << max(0, (self.highest - number).bit_length() - 3)
-            return number in newest or number in labelled or number % stride == 0
+            return number in needed or number % stride == 0
 
-        return replace(self, versions={n: v for n, v in self.versions.items() if kept(n)})
-
-    def lost_from(self, stored: "Catalog | None") -> list[Version]:
-        """The versions that `stored` lacks because Redis forgot them, not because it pruned."""
-        if stored is None or (stored.revision == 0 and self.revision > 0):
-            return list(self.versions.values())
-        behind = stored.revision <= self.revision or stored.highest < self.highest
-        if self.revision == 0 or not (behind or self._clashes(stored)):
-            return []
-        return [version for n, version in self.versions.items() if n not in stored.versions]
-
-    def restoring(self, stored: "Catalog | None", held: Collection[int]) -> "Catalog | None":
-        """`stored`, mended from this survivor's copy, which has the weights of `held`."""
-        found = {v.number: v for v in self.lost_from(stored) if v.number in held}
-        if stored is None or (stored.revision == 0 and self.revision > 0):
-            if not found:
-                return stored
-            own = ("current", "previous", "latest")  # which must always name a version
-            mended = {label: max(found) for label in own if self.labels[label] not in found}
-            return replace(self, versions=found, labels={**self.labels, **mended})
-        if self.revision == 0:
-            return stored
-        clashes = [
-            f"version {n} has meant two digests: {stored.versions[n].digest[:12]} is kept, and "
-            f"{self.versions[n].digest[:12]} was lost by Redis"
-            for n in self._clashes(stored)
-        ]
-        versions = {**stored.versions, **found}
-        newer = self if self.revision > stored.revision else stored
-        return replace(
-            newer,
-            versions=versions,
-            labels={**newer.labels, "latest": max(versions)},
-            highest=max(self.highest, stored.highest),
-            conflicts=tuple(dict.fromkeys([*stored.conflicts, *clashes]))[-_MAX_NOTES:],
-        )
-
-    def _clashes(self, other: "Catalog") -> list[int]:
-        shared = self.versions.keys() & other.versions.keys()
-        return sorted(n for n in shared if self.versions[n].digest != other.versions[n].digest)
+        versions = {n: version for n, version in self.versions.items() if kept(n)}
+        return replace(self, versions=versions, trials=tuple(filter(kept, self.trials)))
 
     def to_json(self) -> str:
         versions = [
@@ -215,16 +236,31 @@ class Catalog:
             check_format(document["format"], where)
             signature = Signature.from_json(document["signature"])
             versions = {v["number"]: _version(v, signature) for v in document["versions"]}
-            plain = ("labels", "gated", "pinned", "highest", "revision")
-            return cls(
-                signature,
-                versions,
-                origins=tuple(document["origins"]),
-                conflicts=tuple(document["conflicts"]),
-                **{name: document[name] for name in plain},
-            )
+            document = _first_release_defaults(versions, document["origins"]) | document
+            own: dict[str, Any] = {"signature": signature, "versions": versions}
+            own |= {name: tuple(document[name]) for name in ("origins", "conflicts", "trials")}
+            return cls(**{each.name: document[each.name] for each in fields(cls)} | own)
         except (ValueError, KeyError, TypeError) as error:
             raise Unavailable(f"{where} is damaged: {error!r}") from None
+
+
+def _name_run(first: Version) -> str:
+    mark = hashlib.sha256(f"{first.created!r} {first.digest}".encode()).hexdigest()[:6]
+    return time.strftime(f"%Y%m%d-%H%M-{mark}", time.gmtime(first.created))
+
+
+def _first_release_defaults(versions: Mapping[int, Version], origins: list[str]) -> dict[str, Any]:
+    """What a catalog implies that was written before these were stored."""
+    head = versions[max(versions)]
+    own = () if head.notes else (head.digest, head.manifest.digest(b""))
+    return {
+        "run": _name_run(versions[min(versions)]),
+        "head": head.number,
+        "trials": [],
+        "started": next((origin for origin in origins if origin in own), ""),
+        "settings": {},
+        "changes": {},
+    }
 
 
 def _version(entry: Mapping[str, Any], signature: Signature) -> Version:

@@ -2,8 +2,7 @@
 
 import json
 import secrets
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,19 +10,22 @@ from broker.connection.commands import Script
 from broker.connection.transport import Transport
 from broker.registry.catalog import STORE_FORMAT, Catalog, Manifest, Version
 from broker.registry.directory import Directory
+from broker.registry.editing import Change, Editor
 from broker.registry.lease import Lease, LeaseLost
-from broker.wire.errors import BadRequest, Disconnected, ModelError, UnknownVersion
+from broker.registry.pins import read_pins
+from broker.registry.restoring import restored
+from broker.wire.errors import Disconnected, ModelError, UnknownVersion
 
 CHUNK_BYTES = 1 << 20  # small enough that a transfer never holds up requests
 _UPLOAD_SECONDS = 60
 _COMMIT = Script("commit")
 
-Change = Callable[[Catalog | None], Catalog | None]
+Mending = Callable[[Catalog | None], Catalog | None]
 Weights = Callable[[Version], bytes | None]
 
 
-class Registry:
-    """Each change is a pure function of the catalog, committed by one compare-and-set script."""
+class Registry(Editor):
+    """Each change is committed by one compare-and-set script."""
 
     def __init__(self, transport: Transport, model: str) -> None:
         self.transport = transport
@@ -33,9 +35,6 @@ class Registry:
 
     def find(self) -> Catalog | None:
         return self._read()[1]
-
-    def catalog(self) -> Catalog:
-        return self._existing(self.find())
 
     def weights(self, version: Version) -> bytes:
         key, chunks = self._keys.weights(version.number), range(-(-version.size // CHUNK_BYTES))
@@ -48,65 +47,12 @@ class Registry:
             f"the weights of version {version.number} of {self.model!r} do not match their digest"
         )
 
-    def register(self, manifest: Manifest, weights: bytes, origin: str) -> Catalog:
-        """Add what a process was started with, unless its `origin` has been added before."""
-
-        def change(catalog: Catalog | None) -> Catalog:
-            if catalog and origin in catalog.origins:
-                catalog.check_signature(manifest.signature, self.model)
-                return catalog
-            added = self._adding(catalog, manifest, weights, {})
-            return added.following().noting_origin(origin)
-
+    def register(
+        self, manifest: Manifest, weights: bytes, origin: str, over: str | None = None
+    ) -> Catalog:
         if self.find() is None:  # a client that is waiting for the model calls it at once
             Directory(self.transport).post_serving(self.model, manifest.signature, batched=False)
-        return self._update(change, lambda _: weights, seed=True)
-
-    def publish(
-        self,
-        manifest: Manifest,
-        weights: bytes,
-        *,
-        label: str | None = None,
-        notes: Mapping[str, Any] | None = None,
-        lease: Lease | None = None,
-    ) -> Catalog:
-        """Add a version, which becomes the returned catalog's `latest`.
-
-        With no label, `current` follows if its mode is auto. The label `current` pins it.
-        With a lease, only that lease's holder can succeed.
-        """
-
-        def change(catalog: Catalog | None) -> Catalog:
-            added = self._adding(catalog, manifest, weights, notes or {})
-            return _by_hand(added, label, added.latest.number) if label else added.following()
-
-        return self._update(change, lambda _: weights, lease=lease)
-
-    def promote(self, version: int | str, label: str = "current") -> Catalog:
-        """Move a label by hand. Moving `current` pins it."""
-        number = self.catalog().resolve(version).number  # once: a retry must not move it again
-        return self._edit(lambda c: _by_hand(c, label, c.resolve(number).number))
-
-    def promote_gated(self, number: int) -> Catalog:
-        """Move `current` on the arena's word, if the mode is still gated."""
-        return self._edit(
-            lambda c: c.labelling("current", c.resolve(number).number) if c.mode == "gated" else c
-        )
-
-    def release(self) -> Catalog:
-        """Unpin `current`: the trainer or the arena moves it again."""
-        return self._edit(lambda c: replace(c, pinned=False).following())
-
-    def set_gated(self, gated: bool) -> Catalog:
-        return self._edit(lambda c: c if c.gated == gated else replace(c, gated=gated).following())
-
-    def unlabel(self, label: str) -> Catalog:
-        if label in ("current", "previous", "latest"):
-            raise BadRequest(f"the label {label!r} always exists")
-        return self._edit(
-            lambda c: replace(c, labels={n: v for n, v in c.labels.items() if n != label})
-        )
+        return super().register(manifest, weights, origin, over)
 
     def restore(self, known: Catalog, weights: Weights) -> Catalog | None:
         """Give Redis back what it has lost of `known`, and return the catalog as it then stands.
@@ -120,8 +66,7 @@ class Registry:
                 return stored
             if stored:
                 stored.check_signature(known.signature, self.model)
-            lost = known.lost_from(stored)
-            return known.restoring(stored, {v.number for v in lost if weights(v) is not None})
+            return restored(known, stored, lambda version: weights(version) is not None)
 
         if catalog := self._commit(change, weights, None):
             self._restore_weights([v for v in catalog.versions.values() if v.size], weights)
@@ -132,7 +77,7 @@ class Registry:
         keys, catalog = self._keys, self.find()
         weights = [keys.weights(number) for number in (catalog.versions if catalog else ())]
         queues = (*keys.requests, keys.readers, keys.episodes, keys.dead_letters, keys.trainer)
-        self._execute("UNLINK", keys.catalog, keys.info, keys.reports, *queues, *weights)
+        self._execute("UNLINK", keys.catalog, keys.info, keys.reports, keys.pins, *queues, *weights)
         Directory(self.transport).delist(self.model)
 
     def _restore_weights(self, versions: list[Version], weights: Weights) -> None:
@@ -147,41 +92,20 @@ class Registry:
             if (now := self.find()) and now.versions.get(version.number) == version:  # not pruned
                 self.transport.transaction(self.model, ("RENAME", upload, key), ("PERSIST", key))
 
-    def _adding(
-        self, catalog: Catalog | None, manifest: Manifest, weights: bytes, notes: Mapping[str, Any]
-    ) -> Catalog:
-        digest = manifest.digest(weights)
-        if catalog is None:
-            catalog = Catalog(manifest.signature)
-        else:
-            catalog.check_signature(manifest.signature, self.model)
-            if catalog.latest.digest == digest:  # so a publish that is sent twice counts once
-                return catalog
-        number = catalog.highest + 1
-        return catalog.adding(Version(number, digest, manifest, len(weights), time.time(), notes))
-
-    def _edit(self, edit: Callable[[Catalog], Catalog]) -> Catalog:
-        return self._update(lambda catalog: edit(self._existing(catalog)), lambda _: None)
-
     def _update(
-        self,
-        change: Callable[[Catalog | None], Catalog],
-        weights: Weights,
-        *,
-        lease: Lease | None = None,
-        seed: bool = False,
+        self, change: Change, weights: bytes = b"", lease: Lease | None = None, seed: bool = False
     ) -> Catalog:
         def revise(old: Catalog | None) -> Catalog:
             new = change(old)
-            if new == old or (seed and old is None):
+            is_seed = old is None or (old.revision == 0 and old.versions == new.versions)
+            if new == old or (seed and is_seed):
                 return new
-            seconds, micros = self._execute("TIME")
-            revision = max(new.revision + 1, int(seconds) * 10**6 + int(micros))
-            return replace(new.pruned(), revision=revision)
+            micros, pinned = read_pins(self.transport, self.model)
+            return replace(new.pruned(pinned), revision=max(new.revision + 1, micros))
 
-        return self._existing(self._commit(revise, weights, lease))
+        return self._existing(self._commit(revise, lambda _: weights, lease))
 
-    def _commit(self, change: Change, weights: Weights, lease: Lease | None) -> Catalog | None:
+    def _commit(self, change: Mending, weights: Weights, lease: Lease | None) -> Catalog | None:
         keys, token = self._keys, lease.token if lease else ""
         while True:
             text, old, summarised = self._read()
@@ -234,13 +158,9 @@ class Registry:
         return self.transport.execute(self.model, *command)
 
 
-def _by_hand(catalog: Catalog, label: str, number: int) -> Catalog:
-    return replace(catalog.labelling(label, number), pinned=catalog.pinned or label == "current")
-
-
 def _summary(catalog: Catalog) -> list[str]:
     """What game clients may read of the catalog: fields and their values, in turn."""
-    manifest = catalog.latest.manifest
+    manifest = catalog.line[0].manifest
     deterministic = [n for n, version in catalog.versions.items() if version.manifest.deterministic]
     summary = {
         "format": str(STORE_FORMAT),

@@ -57,6 +57,8 @@ class Keys:
         self.catalog = f"{root}:private:catalog"
         # A sorted set: the request streams' consumers, by the end of their leases. It expires.
         self.readers = f"{root}:private:readers"
+        # A sorted set: NUMBER:TOKEN of versions not to prune, by the end of each pin. It expires.
+        self.pins = f"{root}:private:pins"
         # A string that expires: the token of the one trainer that may work.
         self.trainer = f"{root}:private:trainer"
         # A capped list: the newest episodes that the trainer refused.

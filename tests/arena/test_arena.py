@@ -19,12 +19,12 @@ from tests.support.serving import manifest_of
 from tests.support.waiting import wait_until
 from workers.arena.court import Interrupted
 from workers.arena.gate import Gate
-from workers.arena.loop import CANDIDATE_LABEL, Arena, ArenaSettings
+from workers.arena.loop import Arena, ArenaSettings
 from workers.games import load_game
 from workers.models.model import Model
 from workers.models.resnet.residual import Residual
 from workers.players.lineup import Lineup
-from workers.training.folder import ModelFolder
+from workers.runs.folder import ModelFolder
 
 GAME = load_game("tictactoe")
 WORTH = {}  # by planes: each square's value for the mover
@@ -118,7 +118,6 @@ def test_the_gate_promotes_only_the_stronger(make_arena, registry, transport):
     verdicts = posted(transport)["verdicts"]
     assert [(v["candidate"], v["passed"]) for v in verdicts] == [(1, False), (2, True), (3, False)]
     assert all(v["wins"] + v["draws"] + v["losses"] < 200 for v in verdicts)
-    assert CANDIDATE_LABEL not in registry.catalog().labels
 
     make_arena().step()
     assert registry.catalog().mode == "gated"

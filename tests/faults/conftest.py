@@ -7,8 +7,8 @@ import pytest
 from broker.registry.store import Registry
 from tests.support.doubler import start_worker
 from tests.support.proxy import Proxy
+from workers.runs.folder import ModelFolder
 from workers.training.collector import Collector
-from workers.training.folder import ModelFolder
 from workers.training.replay import ReplayLimits, ReplayStore
 
 

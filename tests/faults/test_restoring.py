@@ -9,7 +9,7 @@ from broker.connection.transport import Transport
 from broker.registry.store import Registry
 from tests.support.serving import FactorySource, Scale, ThreadWorker, manifest_of
 from tests.support.waiting import wait_until
-from workers.training.folder import ModelFolder
+from workers.runs.folder import ModelFolder
 
 LABELS = {"current": 3, "previous": 1, "latest": 4, "best": 2}
 MANIFEST = manifest_of(Scale)

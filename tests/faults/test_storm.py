@@ -26,7 +26,7 @@ from tests.support.storm_client import MODEL, TIMEOUT
 from tests.support.waiting import wait_until
 from workers.models.formats.graphs import build_graph
 from workers.models.formats.weights import set_weights
-from workers.training.folder import ModelFolder
+from workers.runs.folder import ModelFolder
 
 SEED = int(os.environ.get("PLYFLEET_TEST_SEED", 0))
 SCALE = float(os.environ.get("PLYFLEET_TEST_STORM", 1))

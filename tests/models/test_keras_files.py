@@ -41,7 +41,7 @@ def test_new_weights_swap_live_and_a_new_graph_comes_with_its_worker(source, reg
     assert first.default_version(retrained.register(registry())).number == 1
     catalog = wider.register(registry())
     assert (first.default_version(catalog).number, wider.default_version(catalog).number) == (1, 2)
-    assert first.register(registry()) == catalog
+    assert first.register(registry()).versions == catalog.versions
     with pytest.raises(ModelError, match="not started with; give it as --model net=SOURCE"):
         source("net").load(catalog.latest, registry().weights(catalog.latest))
 

@@ -159,7 +159,7 @@ def test_processes_that_start_together_agree_on_one_version_0(source, registry):
     assert catalogs[0].latest.manifest.game == "tictactoe"
 
 
-def test_a_new_size_is_the_next_version_and_old_flags_change_nothing(source, registry):
+def test_a_new_size_is_the_next_version_and_an_old_one_comes_back(source, registry):
     def start(**sizes):
         catalog = source("tablut", **sizes).register(registry())
         architecture = catalog.resolve().manifest.architecture
@@ -170,7 +170,7 @@ def test_a_new_size_is_the_next_version_and_old_flags_change_nothing(source, reg
     assert start(filters=8) == (1, 3, 8)
     assert start() == (1, 3, 8)
     assert start(blocks=1) == (2, 1, 8)
-    assert start(blocks=3, filters=16) == (2, 1, 8)
+    assert start(blocks=3, filters=16) == (0, 3, 16)
 
 
 def test_a_registered_network_needs_neither_its_game_nor_its_size(source, registry):

@@ -11,9 +11,9 @@ from workers.models.runtimes.backend import load_keras
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.opening import open_source
 from workers.models.sources.specs import ModelSpec
+from workers.runs.folder import ModelFolder
 from workers.training.algorithm import load_algorithm
 from workers.training.checkpoint import Checkpoint
-from workers.training.folder import ModelFolder
 from workers.training.settings import Settings
 from workers.training.trainer import Trainer
 

@@ -14,8 +14,8 @@ from tests.support.waiting import wait_until
 from tests.training import crashing
 from tests.training.rig import MODEL, push, scripted, stored_ids
 from workers.models.formats.files import read_model_file
+from workers.runs.folder import ModelFolder
 from workers.training.checkpoint import Checkpoint
-from workers.training.folder import ModelFolder
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from broker import BadRequest, Client, FleetError, ModelError, UnknownVersion
 from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
+from broker.registry.pins import Pin
 from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
 from broker.wire.errors import AccessDenied
@@ -29,7 +30,6 @@ from workers.report.ratings import Rating, parse_ratings, rated_versions
 
 log = logging.getLogger(__name__)
 
-CANDIDATE_LABEL = "gate-candidate"  # a labelled version is not pruned in the middle of its match
 _GATE_ROUND = 20  # games between two looks at a candidate's score
 _POLL_SECONDS = 0.5
 _SIMULATIONS = 32
@@ -124,28 +124,27 @@ class Arena:
         return catalog.revision == 0 and any(e.version for e in self._ledger.versions())
 
     def _gate_pair(self, catalog: Catalog, kept: list[Entrant]) -> tuple[Entrant, Entrant] | None:
-        """The newest version and `current`, if the gate has yet to decide between them."""
-        current = next((e for e in kept if e.version == catalog.labels["current"]), None)
-        if catalog.mode != "gated" or current is None or kept[-1].key == current.key:
+        """The head and `current`, if the gate has yet to decide between them."""
+        playable = {entrant.version: entrant for entrant in kept}
+        current = playable.get(catalog.labels["current"])
+        head = next((playable[v.number] for v in catalog.line if v.number in playable), None)
+        if catalog.mode != "gated" or not (current and head) or head.key == current.key:
             return None
-        digests = [kept[-1].digest, current.digest]
+        digests = [head.digest, current.digest]
         judged = any(verdict["digests"] == digests for verdict in self._ledger.verdicts)
-        return None if judged else (kept[-1], current)
+        return None if judged else (head, current)
 
     def _judge(self, candidate: Entrant, current: Entrant) -> None:
         self._state, gate, number = "gating", self._settings.gate, candidate.version or 0
-        with suppress(BadRequest):  # the model has all the labels that it may
-            self._registry.promote(number, CANDIDATE_LABEL)
         try:
-            match = self._court.match(candidate, current)
-            while (passed := gate.verdict(match.score.total)) is None:
-                self._court.play(match, min(_GATE_ROUND, gate.games - match.games))
-            self._record(candidate, current, match.score)
-            if passed:
-                self._registry.promote_gated(number)
+            with Pin(self._transport, self._model, number):
+                match = self._court.match(candidate, current)
+                while (passed := gate.verdict(match.score.total)) is None:
+                    self._court.play(match, min(_GATE_ROUND, gate.games - match.games))
+                self._record(candidate, current, match.score)
+                if passed:
+                    self._registry.promote_gated(number)
         finally:
-            with suppress(FleetError):
-                self._registry.unlabel(CANDIDATE_LABEL)
             self._court.take_worker_seconds()  # the gate is not held to the share
         self._ledger.note_verdict(candidate, current, match.score.total, passed)
         self._save()

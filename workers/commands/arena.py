@@ -108,9 +108,9 @@ def match(
 
     from workers.arena.match import Match
     from workers.players.lineup import Lineup
-    from workers.training.folder import ModelFolder
+    from workers.runs.folder import ModelFolder
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its labels are removed
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its pins are removed
     folders = partial(ModelFolder, data_dir)
     with Lineup(model, redis, namespace, threads or 1, folders=folders) as lineup:
         rules = lineup.game(game, [player, opponent])

@@ -36,7 +36,7 @@ def play(
 
     from workers.arena.terminal import find_side, play_person
     from workers.players.lineup import Lineup
-    from workers.training.folder import ModelFolder
+    from workers.runs.folder import ModelFolder
 
     with Lineup(model, redis, namespace, folders=partial(ModelFolder, data_dir)) as lineup:
         rules = lineup.game(game, [player])

@@ -75,8 +75,8 @@ def trainer(
     from workers.models.runtimes.options import RuntimeOptions
     from workers.models.sources.opening import open_source
     from workers.models.sources.specs import parse_specs
+    from workers.runs.folder import ModelFolder
     from workers.training.algorithm import load_algorithm
-    from workers.training.folder import ModelFolder
     from workers.training.replay import ReplayLimits
     from workers.training.role import run_trainer
     from workers.training.settings import Settings

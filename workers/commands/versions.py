@@ -22,8 +22,8 @@ def versions(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """List a model's kept versions and their labels."""
-    from workers.training.library import open_library
-    from workers.training.listing import print_versions
+    from workers.runs.library import open_library
+    from workers.runs.listing import print_versions
 
     with open_library(model, data_dir, redis, namespace) as library:
         print_versions(library.model, library.read(), as_json=as_json)
@@ -47,8 +47,8 @@ def promote(
     """Move a label to a version. Moving `current` pins it there until --release."""
     from broker.wire.errors import BadRequest
     from broker.wire.keys import check_name
-    from workers.training.library import open_library
-    from workers.training.listing import describe_label
+    from workers.runs.library import open_library
+    from workers.runs.listing import describe_label
 
     if [version is not None, release, unlabel is not None].count(True) != 1:
         raise BadRequest("give one of VERSION, --release and --unlabel LABEL")
@@ -77,8 +77,8 @@ def publish(
 ) -> None:
     """Add a file as a model's next version, and pin `current` to it."""
     from workers.models.formats.files import read_model_file
-    from workers.training.library import open_library
-    from workers.training.listing import describe_label
+    from workers.runs.library import open_library
+    from workers.runs.listing import describe_label
 
     with open_library(model, data_dir, redis, namespace) as library, library.editing() as registry:
         manifest, weights = read_model_file(file, registry.find(), outputs)
@@ -102,7 +102,7 @@ def export(
     from workers.models.formats import files
     from workers.models.sources.opening import open_source
     from workers.models.sources.specs import parse_specs
-    from workers.training.library import open_library
+    from workers.runs.library import open_library
 
     (spec,) = parse_specs([model], outputs=outputs)
     with open_library(spec.name, data_dir, redis, namespace) as library:
@@ -121,7 +121,7 @@ def remove(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Delete a model from Redis, and set its folder aside so that it does not come back."""
-    from workers.training.library import open_library
+    from workers.runs.library import open_library
 
     with open_library(model, data_dir, redis, namespace) as library:
         moved = library.remove()

@@ -51,6 +51,7 @@ class Lane:
         self._posted: object = None
         self._pulse = Pulse(f"the serving of {self.name}")
         self._heartbeat = Heartbeat(transport, self.name, "worker", self.stats)
+        source.claim.announce = self._heartbeat.beat
 
     def run(self, stop: threading.Event) -> None:
         with ExitStack() as stack:
@@ -70,6 +71,7 @@ class Lane:
             "hung": hung,
             "error": str(self.failure) if self.failure else self._shelf.trouble,
             "swaps": self._shelf.swaps,
+            "origin": self._source.claim.origin,
             **self.tally.stats(),
         }
         if self.state == "serving":

@@ -49,6 +49,7 @@ class Shelf:
             self.current = self._load(self._source.default_version(self.catalog))
         except (ModelError, UnknownVersion) as error:
             self.current = self._fall_back(error)
+        self._source.claim.explain(self.catalog, self.current.version)
         self._hold_weights()
 
     def get(self, wanted: Wanted | None) -> Served | Future[Served]:
@@ -74,8 +75,11 @@ class Shelf:
         """Follow the catalog, giving Redis back whatever it has lost of it, and grant wishes."""
         wishes = len(self._wishes)  # those made later may name a version that this read misses
         stored = self._registry.restore(self.catalog, self._held_weights)
-        self.catalog = stored or self._source.register(self._registry)
+        claim, registry = self._source.claim, self._registry
+        self.catalog = claim.renew(registry, stored) if stored else self._source.register(registry)
         self._follow()
+        if self.trouble is None:
+            claim.explain(self.catalog, self.current.version)
         for _ in range(wishes):
             self._grant(*self._wishes[0])
             self._wishes.popleft()

@@ -20,7 +20,7 @@ from workers.process.server import PrivateServer, choose_port
 from workers.process.supervisor import CannotStart, Child, Program, Supervisor
 from workers.report.observer import Observer, Report
 from workers.report.screens import Screen, open_screen
-from workers.training.folder import ModelFolder
+from workers.runs.folder import ModelFolder
 
 log = logging.getLogger(__name__)
 

@@ -117,7 +117,7 @@ class Plan:
             yield _role("arena", self._name("arena", spec), CLIENTS, **common, **gating)
 
     def _why_untrainable(self, catalog: Catalog) -> str | None:
-        if catalog.latest.manifest.architecture.get("kind") not in (residual.KIND, graphs.KIND):
+        if catalog.line[0].manifest.architecture.get("kind") not in (residual.KIND, graphs.KIND):
             return "only Keras models can be trained"
         if catalog.signature.policy_output is None and self._given["algorithm"] is None:
             return "it has no policy output; name one with --outputs, or bring an --algorithm"
@@ -143,7 +143,7 @@ class Plan:
 
 
 def _why_no_play(spec: ModelSpec, catalog: Catalog) -> str | None:
-    manifest = catalog.latest.manifest
+    manifest = catalog.line[0].manifest
     game = spec.game or (manifest.game if manifest.game in BUILT_IN else None)
     if game is None:
         return "it plays no built-in game, and no --game is given"

@@ -1,16 +1,16 @@
 """From players' names, as typed, to a game and players. Redis is used only if a name needs it."""
 
 import logging
-import secrets
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from broker import BadRequest, Client, FleetError, ModelError, UnknownModel
+from broker import BadRequest, Client, ModelError, UnknownModel
 from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog, Version
+from broker.registry.pins import Pin
 from broker.registry.store import Registry
 from broker.wire.errors import Disconnected
 from workers.games import BUILT_IN, Game, load_game
@@ -87,12 +87,12 @@ class Lineup(ExitStack):
             return NetworkPlayer(f"{model}@{version.number}", local, simulations)
         asked = wanted if follow else version.number
         remote = RemoteNetwork(self._fleet, self._fleet.info(model), game, version=asked)
-        if not follow and version.number > 0:  # version 0 is never pruned
-            self._hold(model, version.number)
+        if not follow or str(wanted).isdigit():
+            self.enter_context(Pin(self._transport, model, version.number))
         return NetworkPlayer(f"{model}@{asked}", remote, simulations)
 
     def _game_of(self, model: str) -> Game[Any]:
-        return built_in_game(model, self._find(model)[0].latest.manifest.game)
+        return built_in_game(model, self._find(model)[0].line[0].manifest.game)
 
     def _find(self, model: str) -> tuple[Catalog, Folder | None]:
         """Its catalog, with its folder if that is where the catalog is from."""
@@ -115,21 +115,6 @@ class Lineup(ExitStack):
         model = load_saved(version, weights, self._threads)
         self.callback(model.close)
         return model
-
-    def _hold(self, model: str, number: int) -> None:
-        """A version with a label is not pruned."""
-        registry, label = Registry(self._transport, model), f"match-{secrets.token_hex(4)}"
-
-        def release() -> None:
-            with suppress(FleetError):
-                registry.unlabel(label)
-
-        self.callback(release)
-        try:
-            registry.promote(number, label)
-        except FleetError as error:
-            advice = "if a trainer prunes it, play a file from `plyfleet export`"
-            log.warning("version %d cannot be labelled (%s); %s", number, error, advice)
 
     def _split(self, name: str) -> tuple[str, int | str]:
         prefix, _, version = name.rpartition("@")

@@ -12,7 +12,7 @@ from broker.wire.episodes import decode_episode
 from broker.wire.errors import BadRequest
 from workers.process.durable import using_disk
 from workers.process.patience import patiently
-from workers.training.folder import ModelFolder
+from workers.runs.folder import ModelFolder
 from workers.training.replay import Arrival, ReplayStore
 
 log = logging.getLogger(__name__)

@@ -15,8 +15,8 @@ from workers.process.monitor import Monitor
 from workers.process.patience import PASSING, patiently
 from workers.process.pulse import Pulse, find_hang
 from workers.report import metrics
+from workers.runs.folder import ModelFolder
 from workers.training.algorithm import Algorithm
-from workers.training.folder import ModelFolder
 from workers.training.settings import Settings
 from workers.training.trainer import Trainer
 
@@ -43,6 +43,7 @@ def run_trainer(
         return (
             (trainer.stats() if trainer else _STANDBY)
             | own
+            | {"origin": source.claim.origin}
             | {"seconds": time.monotonic() - started, "hung": find_hang()}
         )
 
@@ -58,7 +59,8 @@ def run_trainer(
 
     monitor.exports.append(lambda sheet: metrics.trainer(sheet, registry.model, stats()))
     with ExitStack() as stack:
-        stack.enter_context(Heartbeat(registry.transport, registry.model, "trainer", stats))
+        heartbeat = Heartbeat(registry.transport, registry.model, "trainer", stats)
+        source.claim.announce = stack.enter_context(heartbeat).beat
         if not patiently(claim, stop):
             log.info("another trainer is using %s; standing by", folder.path)
             monitor.set_ready()

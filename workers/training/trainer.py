@@ -16,10 +16,10 @@ from workers.games import BUILT_IN, load_game
 from workers.models.sources.source import Source
 from workers.process.durable import using_disk
 from workers.process.pulse import excused
+from workers.runs.folder import ModelFolder
 from workers.training.algorithm import Algorithm
 from workers.training.checkpoint import Checkpoint, Progress
 from workers.training.collector import Collector
-from workers.training.folder import ModelFolder
 from workers.training.learner import Learner
 from workers.training.lineage import Lineage
 from workers.training.replay import ReplayStore
@@ -73,9 +73,9 @@ class Trainer:
             self._version = version
             waited = time.monotonic() - self._published_at >= self._settings.publish_seconds
             if head.digest != version.digest and (waited or self._stop.is_set()):
-                self._version = self._lineage.publish(head, version, self.collector.lease)
-                self._published_at = time.monotonic()
-                log.info("published version %d of %s", self._version.number, self._folder.model)
+                if published := self._lineage.publish(head, version, self.collector.lease):
+                    self._version, self._published_at = published, time.monotonic()
+                    log.info("published version %d of %s", published.number, self._folder.model)
                 return True
             if self._round_is_due() and not self._stop.is_set():
                 self._train(rounds, learner, head, version)

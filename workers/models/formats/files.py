@@ -54,10 +54,10 @@ def read_model_file(
 
 
 def _read_safetensors(path: Path, catalog: Catalog | None) -> tuple[Manifest, bytes]:
-    """Weights from elsewhere carry no stamp, and are taken to fit the newest version's graph."""
+    """Weights from elsewhere carry no stamp, and are taken to fit the head's graph."""
     with safetensors.safe_open(path, "numpy") as file:
         stamp = (file.metadata() or {}).get(STAMP_NAME)
-    manifest = read_stamp(stamp) if stamp else catalog.latest.manifest if catalog else None
+    manifest = read_stamp(stamp) if stamp else catalog.line[0].manifest if catalog else None
     if manifest is None or manifest.architecture["kind"] not in (residual.KIND, graphs.KIND):
         raise BadRequest("it holds only weights, and the model has no Keras graph for them")
     return manifest, pack(graphs.fitting_arrays(manifest, path.read_bytes()))

@@ -21,7 +21,6 @@ from workers.models.model import Model
 from workers.models.runtimes.checked import CheckedModel, declared_sample, declared_signature
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.runtimes.saved_model import SavedModel
-from workers.models.sources.registering import register_once
 from workers.models.sources.source import Source
 from workers.models.sources.specs import ModelSpec
 
@@ -47,7 +46,7 @@ class CodeSource(Source):
     def register(self, registry: Registry) -> Catalog:
         with blaming(f"{self.spec.source} cannot be loaded"):
             manifest = Manifest(self._signature(), self._architecture)
-        catalog = register_once(registry, self._adopt(manifest, registry), b"", self.can_load)
+        catalog = self.claim.make(registry, self._adopt(manifest, registry), b"", self.can_load)
         self._own = super().default_version(catalog)
         return catalog
 

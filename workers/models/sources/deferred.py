@@ -43,5 +43,5 @@ class DeferredSource(Source):
         if self._opened is None:
             with blaming(f"{self.spec.source} cannot be loaded"):
                 self._opened = self._open()
-            self.keras_file = self._opened.keras_file
+            self.keras_file, self._opened.claim = self._opened.keras_file, self.claim
         return self._opened

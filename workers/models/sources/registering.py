@@ -1,10 +1,8 @@
 """Fitting a file or a class to the model that it is registered under."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from broker.registry.catalog import Catalog, Manifest, Version
-from broker.registry.store import Registry
+from broker.registry.catalog import Catalog, Manifest
 from broker.wire.errors import BadRequest
 from broker.wire.signature import Signature
 
@@ -18,7 +16,7 @@ def adopt(manifest: Manifest, catalog: Catalog | None, *, named: bool) -> Manife
     if catalog is None:
         return manifest
     own, registered = manifest.signature, catalog.signature
-    manifest = replace(manifest, game=manifest.game or catalog.latest.manifest.game)
+    manifest = replace(manifest, game=manifest.game or catalog.line[0].manifest.game)
     renamed = not named and own.outputs.keys().isdisjoint(registered.outputs)
     if renamed and len(own.outputs) == len(registered.outputs):
         outputs = dict(zip(registered.outputs, own.outputs.values(), strict=True))
@@ -30,14 +28,3 @@ def adopt(manifest: Manifest, catalog: Catalog | None, *, named: bool) -> Manife
             f"a model's inputs and outputs keep their order: it is [{registered}], not [{own}]"
         )
     return replace(manifest, signature=registered)
-
-
-def register_once(
-    registry: Registry, manifest: Manifest, weights: bytes, serves: Callable[[Version], bool]
-) -> Catalog:
-    """Add a version, unless it was added before and the process still has one that it `serves`."""
-    origin = manifest.digest(weights)
-    catalog = registry.register(manifest, weights, origin)
-    if not any(map(serves, catalog.versions.values())):  # a rollback to code that was pruned
-        catalog = registry.register(manifest, weights, f"{origin}:{catalog.highest}")
-    return catalog

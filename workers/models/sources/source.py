@@ -11,6 +11,7 @@ from workers.games import BUILT_IN, load_game
 from workers.models.model import Model
 from workers.models.resnet.residual import Residual
 from workers.models.runtimes.options import RuntimeOptions
+from workers.models.sources.claim import Claim
 from workers.models.sources.registering import adopt
 from workers.models.sources.specs import ModelSpec
 
@@ -22,6 +23,7 @@ class Source(ABC):
     def __init__(self, spec: ModelSpec, options: RuntimeOptions) -> None:
         self.spec = spec
         self.options = options
+        self.claim = Claim(spec)
         self.game = load_game(spec.game) if spec.game else None
 
     @abstractmethod

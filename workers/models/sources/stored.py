@@ -23,7 +23,7 @@ from workers.models.runtimes.litert import LiteRTModel, Plan
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.runtimes.traced import TracedGraph
 from workers.models.runtimes.verified import load_residual
-from workers.models.sources.registering import adopt, register_once
+from workers.models.sources.registering import adopt
 from workers.models.sources.source import Source
 from workers.models.sources.specs import ModelSpec
 
@@ -120,27 +120,26 @@ class NetworkSource(StoredSource):
     """A game's residual network or, with no game, whatever is registered under the name."""
 
     def register(self, registry: Registry) -> Catalog:
-        catalog = registry.find()
-        versions = sorted(catalog.versions.items()) if catalog else []
-        manifests = [
-            v.manifest for _, v in versions if v.manifest.architecture.get("kind") == residual.KIND
-        ]
-        asked = self.spec.source or self.spec.blocks or self.spec.filters
-        if catalog and not manifests and not asked:
+        catalog, spec = registry.find(), self.spec
+        sized = spec.blocks or spec.filters
+        if catalog and not (sized or spec.source or (self.game and _is_residual(catalog.line[0]))):
             return catalog
-        registered = Residual.from_json(manifests[-1].architecture) if manifests else None
+        manifest, weights = self.seed(catalog)
+        if sized or (catalog and catalog.line[0].manifest.architecture != manifest.architecture):
+            return self.claim.make(registry, manifest, weights, self.can_load, seed=True)
+        # A size that was left out is nobody's wish, so it lays no claim.
+        return catalog or registry.register(manifest, weights, manifest.digest(b""))
+
+    def seed(self, catalog: Catalog | None) -> tuple[Manifest, bytes]:
+        """Fresh weights, of the size that is asked for or else of the catalog's."""
+        kept = list(filter(_is_residual, catalog.line)) if catalog else []
+        registered = Residual.from_json(kept[0].manifest.architecture) if kept else None
         network = self._network(registered, known=catalog is not None)
-        if catalog and network == registered:
-            return catalog
-        manifest = network.manifest(self.game.name if self.game else manifests[-1].game)
-        seed = network.seed(catalog.highest + 1 if catalog else 0)
-        origin = manifest.digest(b"")
-        if catalog and origin in catalog.origins:
-            log.info(
-                "%s has had %d blocks of %d filters before, so no version is added",
-                *(self.spec.name, network.blocks, network.filters),
-            )
-        return registry.register(adopt(manifest, catalog, named=True), seed, origin)
+        manifest = network.manifest(self.game.name if self.game else None)
+        # The seed that this size had before, so that going back to it adds no version.
+        before = [v.number for v in kept if v.manifest.architecture == manifest.architecture]
+        number = min(before, default=catalog.highest + 1 if catalog else 0)
+        return adopt(manifest, catalog, named=True), network.seed(number)
 
     def _network(self, registered: Residual | None, known: bool) -> Residual:
         name = self.spec.name
@@ -157,6 +156,10 @@ class NetworkSource(StoredSource):
         return replace(network, blocks=blocks, filters=filters)
 
 
+def _is_residual(version: Version) -> bool:
+    return version.manifest.architecture.get("kind") == residual.KIND
+
+
 class FileSource(StoredSource):
     """A .keras or .onnx file, read once: what happens to it on disk later changes nothing."""
 
@@ -170,7 +173,7 @@ class FileSource(StoredSource):
 
     def register(self, registry: Registry) -> Catalog:
         manifest, weights = self._describe()
-        return register_once(registry, self._adopt(manifest, registry), weights, self.can_load)
+        return self.claim.make(registry, self._adopt(manifest, registry), weights, self.can_load)
 
     def can_load(self, version: Version) -> bool:
         if version.manifest.architecture.get("kind") == graphs.KIND and self.keras_file:

@@ -8,12 +8,23 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from broker.registry.catalog import Catalog, Version
+from broker.registry.restoring import clashes
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, ModelError, UnknownVersion
 from broker.wire.keys import check_name
 from workers.process.durable import locked, write_atomically
 
 log = logging.getLogger(__name__)
+
+
+class OtherRun(BadRequest):
+    def __init__(self, folder: "ModelFolder", ours: Catalog, theirs: Catalog) -> None:
+        super().__init__(
+            f"{folder.path} holds {ours.describe()}, and Redis holds another under the name "
+            f"{folder.model!r}: {theirs.describe()}; neither was changed. Keep them apart with "
+            "--namespace, --redis or --data-dir, or delete Redis's with "
+            f"`plyfleet remove --model {folder.model} --redis URL`"
+        )
 
 
 class ModelFolder:
@@ -56,13 +67,17 @@ class ModelFolder:
         known = self.catalog()
         if known is None:
             return registry.find()
-        try:
-            return registry.restore(known, self.weights)
-        except BadRequest as error:
-            raise BadRequest(
-                f"{self.path} holds another model than Redis's {self.model!r}; move the folder "
-                f"away, or choose another --data-dir ({error})"
-            ) from None
+        if (stored := registry.find()) and self.is_stranger(stored):
+            raise OtherRun(self, known, stored)
+        return registry.restore(known, self.weights)
+
+    def is_stranger(self, stored: Catalog) -> bool:
+        """Whether this holds another run than Redis, and neither is a fresh seed that may go."""
+        known = self.catalog()
+        if known is None or known.is_same_run(stored):
+            return False
+        has_history = known.revision > 0 or self.replay.exists()
+        return known.signature != stored.signature or (has_history and stored.revision > 0)
 
     def mirror(self, registry: Registry) -> Catalog | None:
         """Copy Redis's catalog and weights in, and return that catalog.
@@ -107,16 +122,15 @@ class ModelFolder:
             path.unlink()
 
     def _keep_displaced(self, catalog: Catalog) -> None:
-        """Where Redis gives our numbers to other weights, ours may be the only copy: keep them."""
+        """Where Redis has gone another way, ours may be the only copy: keep it."""
         known = self.catalog()
         if known is None or known.revision == 0:
             return
-        ours = known.versions
-        if any(n in ours and ours[n].digest != v.digest for n, v in catalog.versions.items()):
+        if clashes(known, catalog) or known.head not in catalog.versions:
             copy = self.path.parent / "_displaced" / known.latest.digest[:12] / self.model
             shutil.copytree(self._versions, copy / self._versions.name, dirs_exist_ok=True)
             shutil.copy(self._catalog, copy)
-            log.warning("Redis has other versions under the same numbers; ours are now in %s", copy)
+            log.warning("Redis has other versions in place of ours, which are now in %s", copy)
 
     def _weights_file(self, version: Version) -> Path:
         # The catalog may come from Redis, so only numbers go into the name.

@@ -11,7 +11,7 @@ from broker.registry.directory import Directory
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, Disconnected, FleetError, Unavailable
 from workers.process.durable import using_disk
-from workers.training.folder import ModelFolder
+from workers.runs.folder import ModelFolder
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Library:
             self._folder.restore(self._registry)  # or a new version would take a used number
         yield self._registry
         catalog = self._registry.find()
-        if known and catalog and _same_model(known, catalog):
+        if known and catalog and known.is_same_run(catalog):
             with using_disk(self._folder.path):
                 self._folder.mirror(self._registry)
 
@@ -73,10 +73,3 @@ class Library:
 def open_library(model: str, data_dir: Path, url: str | None, namespace: str) -> Iterator[Library]:
     with Transport(url, namespace) as transport:
         yield Library(Registry(transport, model), ModelFolder(data_dir, model))
-
-
-def _same_model(known: Catalog, catalog: Catalog) -> bool:
-    """False for a folder that only shares a name with the model of some other fleet."""
-    shared = known.versions.keys() & catalog.versions.keys()
-    same = [known.versions[number] == catalog.versions[number] for number in shared]
-    return bool(same) and all(same)

@@ -9,7 +9,7 @@ from broker import BadRequest, TensorSpec
 from broker.registry.catalog import Manifest
 from broker.wire.signature import Signature
 from tests.training.rig import MODEL
-from workers.training.folder import ModelFolder
+from workers.runs.folder import ModelFolder
 
 SIGNATURE = Signature({"x": TensorSpec("float32", (1,))}, {"y": TensorSpec("float32", (1,))})
 MANIFEST = Manifest(SIGNATURE, {"kind": "test"})
@@ -31,7 +31,7 @@ def all_weights(registry):
 
 
 def test_it_needs_no_tensorflow():
-    code = "import sys, workers.training.library; print('tensorflow' in sys.modules)"
+    code = "import sys, workers.runs.library; print('tensorflow' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
@@ -91,14 +91,28 @@ def test_a_damaged_file_is_not_restored(server, folder, registry):
     assert registry.catalog().resolve("previous").number == 2
 
 
-def test_weights_whose_numbers_redis_gave_to_others_are_kept_aside(server, folder, registry):
+@pytest.mark.parametrize("more", [1, 100])
+def test_weights_whose_numbers_redis_gave_to_others_are_kept_aside(server, folder, registry, more):
+    publish(registry, b"a")
+    server.redis.save()
+    ours = publish(registry, b"precious")
+    folder.mirror(registry)
+    server.restart()
+    publish(registry, *(b"%d" % n for n in range(more)))
+    folder.mirror(registry)
+    (aside,) = folder.path.parent.glob("_displaced/*")
+    assert ModelFolder(aside, MODEL).weights(ours.latest) == b"precious"
+
+
+def test_two_runs_of_one_name_are_refused_by_name_and_left_alone(server, folder, registry):
     ours = publish(registry, b"a", b"precious")
     folder.mirror(registry)
     server.redis.flushall()
-    publish(registry, b"a", b"other", b"more")
-    assert "version 1 has meant two digests" in folder.mirror(registry).conflicts[0]
-    (aside,) = folder.path.parent.glob("_displaced/*")
-    assert ModelFolder(aside, MODEL).weights(ours.latest) == b"precious"
+    theirs = publish(registry, b"a", b"other", b"more")
+    with pytest.raises(BadRequest, match=f"holds run {ours.run} .* another .* run {theirs.run} "):
+        folder.mirror(registry)
+    assert (folder.catalog(), registry.catalog()) == (ours, theirs)
+    assert folder.weights(ours.latest) == b"precious"
 
 
 def test_a_folder_of_another_signature_is_left_alone(server, folder, registry):
@@ -106,7 +120,7 @@ def test_a_folder_of_another_signature_is_left_alone(server, folder, registry):
     folder.mirror(registry)
     server.redis.flushall()
     registry.publish(Manifest(Signature(SIGNATURE.outputs, SIGNATURE.inputs), {}), b"z")
-    with pytest.raises(BadRequest, match="holds another model"):
+    with pytest.raises(BadRequest, match="Redis holds another"):
         folder.mirror(registry)
     assert folder.catalog() == before
 

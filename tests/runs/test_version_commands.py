@@ -11,7 +11,7 @@ from tests.training.rig import MODEL
 from workers.games import load_game
 from workers.models.formats.files import read_model_file
 from workers.models.resnet.residual import Residual
-from workers.training.folder import ModelFolder
+from workers.runs.folder import ModelFolder
 
 
 @pytest.fixture
