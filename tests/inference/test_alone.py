@@ -114,4 +114,4 @@ def test_a_merged_request_is_split_at_its_first_rescue(serve, transport):
 
     rescuer, outs = asyncio.run(main())
     np.testing.assert_array_equal([out["y"] for out in outs], X[:5])
-    assert (rescuer.tally.requests, rescuer.tally.rows) == (1 + 5, 5)
+    wait_until(lambda: (rescuer.tally.requests, rescuer.tally.rows) == (1 + 5, 5))
