@@ -25,7 +25,7 @@ class Game(ABC, Generic[State]):
 
     policy_shape: tuple[int, ...]
     max_moves: int
-    """Self-play calls a game drawn after this many moves."""
+    """A game that is unfinished after this many moves is a draw."""
     name: str
     """Defaults to the class's name in lower case."""
     sides: tuple[str, str] = ("first", "second")
@@ -99,6 +99,8 @@ class Game(ABC, Generic[State]):
         """The legal action that `text` names. Raises `IllegalMove`, saying why, if none."""
         self._require_unfinished(state)
         moves = {self.format_move(state, action): int(action) for action in self.legal(state)}
+        if text.strip() in moves:  # in chess, bxc3 is not Bxc3
+            return moves[text.strip()]
         for name, action in moves.items():
             if name.lower() == text.strip().lower():
                 return action

@@ -5,11 +5,13 @@ import importlib
 import importlib.util
 import inspect
 import sys
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
 from broker import BadRequest
+from workers.games.checked import CheckedGame, describe, has_built_in_rules
 from workers.games.checks import check_game
 from workers.games.game import Game
 
@@ -27,7 +29,7 @@ def load_game(name: str) -> Game[Any]:
     """The game with a built-in name, or at `module:Class` or `file.py:Class`.
 
     The last two run the user's code: never pass a name that was read from Redis unless it is
-    in `BUILT_IN`.
+    in `BUILT_IN`. Such a game is tried out first, and its answers are checked from then on.
     """
     if name in BUILT_IN:
         module, _, class_name = _BUILT_IN_CLASSES[name].partition(":")
@@ -40,14 +42,20 @@ def load_game(name: str) -> Game[Any]:
         )
     game_class = load_class(name, Game)  # type: ignore[type-abstract]
     try:
+        _check_class(game_class)
         game = game_class()
-        check_game(game)
-        _check_name(game)
     except BadRequest as error:
         raise BadRequest(f"game {name}: {error}") from error
     except Exception as error:
-        raise BadRequest(f"game {name} failed when tried: {_describe(error)}") from error
-    return game
+        raise BadRequest(f"game {name} failed when tried: {describe(error)}") from error
+    return game if has_built_in_rules(game, "material") else CheckedGame(game)
+
+
+@cache  # a process may load its game several times
+def _check_class(game_class: type[Game[Any]]) -> None:
+    game = game_class()
+    check_game(game)
+    _check_name(game)
 
 
 def _check_name(game: Game[Any]) -> None:
@@ -91,7 +99,7 @@ def _import(place: str) -> ModuleType:
     except BadRequest:
         raise
     except Exception as error:
-        raise BadRequest(f"cannot import {place}: {_describe(error)}") from error
+        raise BadRequest(f"cannot import {place}: {describe(error)}") from error
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -116,7 +124,3 @@ def _search_last(folder: Path) -> None:
     """Let a user's code import its neighbours, without letting them shadow a library."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
-
-
-def _describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"

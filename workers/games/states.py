@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from broker import BadRequest
-
 if TYPE_CHECKING:
     from workers.games.game import Game
 
@@ -65,7 +63,7 @@ class PlainStateArray:
         states = [self._states[slot] for slot in slots.tolist()]
         outcomes = [game.outcome(state) for state in states]
         moves = [
-            self._moves(state) if outcome is None else []
+            game.legal(state) if outcome is None else []
             for state, outcome in zip(states, outcomes, strict=True)
         ]
         # Trying every move is too slow in Python for any state but a root.
@@ -82,21 +80,6 @@ class PlainStateArray:
             actions=np.fromiter(chain.from_iterable(moves), np.int32),
             verdicts=np.array(verdicts, np.int8),
         )
-
-    def _moves(self, state: Any) -> list[int]:
-        game = self._game
-        moves = [int(action) for action in game.legal(state)]
-        if not moves:
-            raise BadRequest(
-                f"game {game.name!r} reached a state with no outcome and no legal move; "
-                "make outcome() end it, or add a pass move"
-            )
-        if min(moves) < 0 or max(moves) >= game.policy_size:
-            raise BadRequest(
-                f"legal() of game {game.name!r} gave a move outside 0 to {game.policy_size - 1}; "
-                "moves are flat indices into policy_shape"
-            )
-        return moves
 
     def _verdict(self, state: Any, action: int) -> int:
         outcome = self._game.outcome(self._game.play(state, action)) or 0
