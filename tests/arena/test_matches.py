@@ -23,7 +23,7 @@ class Spy:
     def __init__(self):
         self.shown = []
 
-    def moves(self, game, states, rng):
+    def moves(self, game, states, rng, moves_left):
         self.shown.append(list(states))
         return [game.legal(state)[0] for state in states]
 

@@ -9,7 +9,7 @@ from workers.games import load_game
 class FirstMove:
     name = "first move"
 
-    def moves(self, game, states, rng):
+    def moves(self, game, states, rng, moves_left):
         return [game.legal(state)[0] for state in states]
 
 

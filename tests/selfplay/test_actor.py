@@ -12,6 +12,7 @@ from broker.registry.directory import Limits
 from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
 from broker.wire.episodes import decode_episode
+from tests.support.games import TwoRoads
 from tests.support.serving import manifest_of
 from tests.support.waiting import wait_until
 from workers import Model
@@ -81,6 +82,12 @@ def trainer(transport, **stats):
 @pytest.fixture
 def worker(serve):
     return serve("m", network_for(TICTACTOE), game="tictactoe")
+
+
+def test_the_search_sees_the_move_cap(server, fleet, serve):
+    serve("m", network_for(TwoRoads()))
+    actor_for(fleet, TwoRoads(), games=8, simulations=99, **WHOLE_GAMES).run()
+    assert [episode.returns.tolist() for episode in episodes(server, fleet)] == [[1, -1, 1, -1]] * 8
 
 
 @pytest.mark.parametrize("name", ["tictactoe", "reversi", "tablut"])

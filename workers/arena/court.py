@@ -94,9 +94,15 @@ class _Watched:
     def __init__(self, player: Player, on_fault: Callable[[], None]) -> None:
         self.name, self._player, self._on_fault = player.name, player, on_fault
 
-    def moves(self, game: Game[Any], states: Sequence[Any], rng: np.random.Generator) -> list[int]:
+    def moves(
+        self,
+        game: Game[Any],
+        states: Sequence[Any],
+        rng: np.random.Generator,
+        moves_left: Sequence[int] | None = None,
+    ) -> list[int]:
         try:
-            return self._player.moves(game, states, rng)
+            return self._player.moves(game, states, rng, moves_left)
         except (ModelError, UnknownVersion) as error:
             self._on_fault()
             raise type(error)(f"version {self.name} cannot play: {error}") from error

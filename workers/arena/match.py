@@ -69,7 +69,8 @@ class Match:
             due = [
                 board for board in self._boards if game.to_move(board.state) ^ board.side == number
             ]
-            actions = player.moves(game, [board.state for board in due], self._rng)
+            moves_left = [self._max_moves - board.moves for board in due]
+            actions = player.moves(game, [board.state for board in due], self._rng, moves_left)
             for board, action in zip(due, actions, strict=True):
                 board.state, board.moves = game.play(board.state, action), board.moves + 1
             self._score_finished()

@@ -7,7 +7,7 @@ import numpy as np
 
 from broker import BadRequest
 from workers.games import Game
-from workers.players.alphabeta import best_move, legal_moves
+from workers.players.alphabeta import best_move
 
 _TRIES = 30
 _LOOKAHEAD = 3
@@ -53,8 +53,8 @@ def _random_lines(
         state = game.initial()
         line: list[int] = []
         while len(line) < length and game.outcome(state) is None:
-            moves = legal_moves(game, state)
-            line.append(moves[rng.integers(len(moves))])
+            moves = game.legal(state)
+            line.append(moves[int(rng.integers(len(moves)))])
             state = game.play(state, line[-1])
         if game.outcome(state) is None:
             yield tuple(line), state

@@ -26,13 +26,17 @@ def play_person(
     rng: np.random.Generator,
     ask: Callable[[str], str] = input,
 ) -> None:
-    """One game, in which the person has `side`."""
+    """One game, in which the person has `side`. It is a draw at the move cap."""
     print(f"You are {game.sides[side]}, against {opponent.name}. Type a move, moves, undo or quit.")
     states = [game.initial()]
     while (outcome := game.outcome(states[-1])) is None:
-        state = states[-1]
+        state, moves_left = states[-1], game.max_moves - (len(states) - 1)
+        if not moves_left:
+            print(f"The game has reached its cap of {game.max_moves} moves.")
+            outcome = 0
+            break
         if game.to_move(state) != side:
-            [action] = opponent.moves(game, [state], rng)
+            [action] = opponent.moves(game, [state], rng, [moves_left])
             print(f"{game.sides[1 - side]} plays {game.format_move(state, action)}")
             states.append(game.play(state, action))
         elif not _take_turn(game, states, ask):

@@ -2,11 +2,11 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from broker import BadRequest
 from workers.games import Game
 from workers.games.compiled import CompiledGame, Position
 from workers.players.alphabeta_kernel import WIN, explore, start_line
@@ -28,22 +28,24 @@ class Best(NamedTuple):
         return abs(self.value) >= WIN - MAX_DEPTH
 
 
-def legal_moves(game: Game[Any], state: Any) -> list[int]:
-    """The moves of an unfinished state, of which a game must have at least one."""
-    if moves := [int(action) for action in game.legal(state)]:
-        return moves
-    raise BadRequest(f"game {game.name!r} reached a state with no outcome and no legal move")
-
-
 def best_move(
-    game: Game[Any], state: Any, depth: int, rng: np.random.Generator, deadline: float = math.inf
+    game: Game[Any],
+    state: Any,
+    depth: int,
+    rng: np.random.Generator,
+    deadline: float = math.inf,
+    moves_left: float = math.inf,
 ) -> Best:
-    """One of the best moves, each as likely. Raises `TimeoutError` at a monotonic `deadline`."""
-    moves = legal_moves(game, state)
+    """One of the best moves, each as likely. Raises `TimeoutError` at a monotonic `deadline`.
+
+    A line that is unfinished after `moves_left` is a draw, whatever its material.
+    """
+    moves = list(game.legal(state))
     rng.shuffle(moves)  # the first of equal moves is kept
+    depth, capped = int(min(depth, moves_left)), moves_left <= depth
     if isinstance(game, CompiledGame):
-        return _compiled(game, state, moves, depth, deadline)
-    return _plain(game, state, moves, depth, deadline)
+        return _compiled(game, state, moves, depth, capped, deadline)
+    return _plain(game, state, moves, depth, capped, deadline)
 
 
 def deepen(game: Game[Any], state: Any, rng: np.random.Generator, deadline: float) -> Best:
@@ -60,26 +62,28 @@ def deepen(game: Game[Any], state: Any, rng: np.random.Generator, deadline: floa
 
 
 def _compiled(
-    game: CompiledGame, state: Position, moves: list[int], depth: int, deadline: float
+    game: CompiledGame, state: Position, moves: list[int], depth: int, capped: bool, deadline: float
 ) -> Best:
     line, ply = start_line(state, moves, depth), 0
     while ply >= 0:
         _check_clock(deadline)
-        ply = explore(game.rules, line, ply, _STEPS_BETWEEN_CLOCK_CHECKS)
+        ply = explore(game.rules, line, capped, ply, _STEPS_BETWEEN_CLOCK_CHECKS)
     root = line.frames[0]
     return Best(int(root["best"]), float(root["beta" if game.to_move(state) else "alpha"]))
 
 
-def _plain(game: Game[Any], root: Any, moves: list[int], depth: int, deadline: float) -> Best:
+def _plain(
+    game: Game[Any], root: Any, moves: list[int], depth: int, capped: bool, deadline: float
+) -> Best:
     def value(state: Any, ply: int, alpha: float, beta: float) -> float:
         outcome = game.outcome(state)
         if outcome is not None:
             return outcome * (WIN - ply)
         if ply == depth:
-            return game.material(state)
-        return choose(state, legal_moves(game, state), ply, alpha, beta).value
+            return 0 if capped else game.material(state)
+        return choose(state, game.legal(state), ply, alpha, beta).value
 
-    def choose(state: Any, actions: list[int], ply: int, alpha: float, beta: float) -> Best:
+    def choose(state: Any, actions: Sequence[int], ply: int, alpha: float, beta: float) -> Best:
         _check_clock(deadline)
         best, first = actions[0], game.to_move(state) == 0
         for action in actions:

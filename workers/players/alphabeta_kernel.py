@@ -78,8 +78,11 @@ def _descend(rules: int, frames: Records, ply: int, cells: Cells, moves: Actions
 
 
 @jit
-def explore(rules: int, line: Line, ply: int, steps: int) -> int:
-    """Search on from `ply` for some steps. Returns the ply to resume at, or -1 when done."""
+def explore(rules: int, line: Line, capped: bool, ply: int, steps: int) -> int:
+    """Search on from `ply` for some steps. Returns the ply to resume at, or -1 when done.
+
+    capped: whether the last ply is the move cap.
+    """
     frames, moves, cells, keys = line
     for _ in range(steps):
         frame = frames[ply]
@@ -98,7 +101,7 @@ def explore(rules: int, line: Line, ply: int, steps: int) -> int:
             elif kernels.draws_on_repetition(rules) and _repeats(keys, key_index, child):
                 value = 0.0
             elif ply + 1 == len(frames):
-                value = float(kernels.material(rules, child))
+                value = 0.0 if capped else float(kernels.material(rules, child))
             else:
                 ply += 1
                 _descend(rules, frames, ply, child, moves[ply])

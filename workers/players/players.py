@@ -1,14 +1,16 @@
 """Whatever picks moves: the fixed anchors, and a network with search."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, Protocol
 
 import numpy as np
 
 from broker import BadRequest
 from workers.games import Game
-from workers.players.alphabeta import MAX_DEPTH, best_move, legal_moves
+from workers.players.alphabeta import MAX_DEPTH, best_move
 from workers.search.evaluation import Evaluate
 from workers.search.search import Settings, search
 
@@ -19,16 +21,31 @@ class Player(Protocol):
     @property
     def name(self) -> str: ...
 
-    def moves(self, game: Game[Any], states: Sequence[Any], rng: np.random.Generator) -> list[int]:
-        """A legal action for each of these unfinished states."""
+    def moves(
+        self,
+        game: Game[Any],
+        states: Sequence[Any],
+        rng: np.random.Generator,
+        moves_left: Sequence[int] | None = None,
+    ) -> list[int]:
+        """A legal action for each of these unfinished states.
+
+        moves_left: for each, how many more moves the cap allows. None if there is no cap.
+        """
 
 
 class RandomPlayer:
     name = "random"
 
-    def moves(self, game: Game[Any], states: Sequence[Any], rng: np.random.Generator) -> list[int]:
-        choices = [legal_moves(game, state) for state in states]
-        return [moves[rng.integers(len(moves))] for moves in choices]
+    def moves(
+        self,
+        game: Game[Any],
+        states: Sequence[Any],
+        rng: np.random.Generator,
+        moves_left: Sequence[int] | None = None,
+    ) -> list[int]:
+        choices = [game.legal(state) for state in states]
+        return [moves[int(rng.integers(len(moves)))] for moves in choices]
 
 
 @dataclass(frozen=True)
@@ -39,8 +56,17 @@ class AlphaBetaPlayer:
     def name(self) -> str:
         return f"alphabeta:{self.depth}"
 
-    def moves(self, game: Game[Any], states: Sequence[Any], rng: np.random.Generator) -> list[int]:
-        return [best_move(game, state, self.depth, rng).action for state in states]
+    def moves(
+        self,
+        game: Game[Any],
+        states: Sequence[Any],
+        rng: np.random.Generator,
+        moves_left: Sequence[int] | None = None,
+    ) -> list[int]:
+        return [
+            best_move(game, state, self.depth, rng, moves_left=left).action
+            for state, left in zip(states, moves_left or repeat(math.inf), strict=False)
+        ]
 
 
 @dataclass(frozen=True)
@@ -51,14 +77,21 @@ class NetworkPlayer:
     evaluate: Evaluate
     simulations: int
 
-    def moves(self, game: Game[Any], states: Sequence[Any], rng: np.random.Generator) -> list[int]:
+    def moves(
+        self,
+        game: Game[Any],
+        states: Sequence[Any],
+        rng: np.random.Generator,
+        moves_left: Sequence[int] | None = None,
+    ) -> list[int]:
         settings = Settings(self.simulations, noise=False)
         width = max(1, _MOST_NODES // (self.simulations + 1))
-        return [
-            choice.action
-            for start in range(0, len(states), width)
-            for choice in search(game, states[start : start + width], self.evaluate, settings, rng)
-        ]
+        choices = []
+        for start in range(0, len(states), width):
+            part = slice(start, start + width)
+            caps = moves_left and moves_left[part]
+            choices += search(game, states[part], self.evaluate, settings, rng, caps)
+        return [choice.action for choice in choices]
 
 
 def find_anchor(name: str) -> Player | None:

@@ -4,7 +4,9 @@ The method is from "Policy improvement by planning with Gumbel" (Danihelka et al
 root, sequential halving shares the simulations among moves sampled without replacement. Below
 it, visits follow the improved policy, softmax(logits + sigma(completed Q)). Each candidate has
 its own subtree, so one leaf for each can be evaluated together without changing the result.
-Moves that are known to lose are left out everywhere.
+
+No simulation enters a solved move, so each adds a node, and a tree with fewer nodes than there are
+simulations is solved. A solved draw still competes for the final choice and the policy target.
 """
 
 from typing import NamedTuple
@@ -14,7 +16,7 @@ from numpy.typing import NDArray
 
 from workers.games.jit import jit
 from workers.games.states import Slots
-from workers.search.tree import Floats, Records, add_pending_visit, back_up, exact_value
+from workers.search.tree import Floats, Records, add_pending_visit, exact_value
 
 Scores = NDArray[np.float64]
 
@@ -52,8 +54,11 @@ def _q(nodes: Records, edges: Records, edge: int) -> float:
 
 
 @jit
-def _sigmas(nodes: Records, edges: Records, node: int, sigmas: Scores) -> None:
-    """Write sigma(completed Q) of each move, less its maximum; -inf for a move ruled out."""
+def _sigmas(nodes: Records, edges: Records, node: int, draws: bool, sigmas: Scores) -> None:
+    """Write sigma(completed Q) of each move, less its maximum; -inf for a move ruled out.
+
+    Solved losses are ruled out, and without `draws` so are solved draws.
+    """
     first, count = nodes[node].first, nodes[node].end - nodes[node].first
     solved = exact_value(nodes, edges, node)
     if not np.isnan(solved):
@@ -63,7 +68,7 @@ def _sigmas(nodes: Records, edges: Records, node: int, sigmas: Scores) -> None:
     visits, most, weight, weighted, low, high, unvisited = 0, 0, 0.0, 0.0, np.inf, -np.inf, False
     for move in range(count):
         edge = edges[first + move]
-        if edge.exact < 0:
+        if edge.exact < 0 or (edge.exact == 0 and not draws):
             sigmas[move] = -np.inf
         elif edge.child < 0 or nodes[edge.child].visits == 0:
             sigmas[move], unvisited = np.nan, True
@@ -82,9 +87,11 @@ def _sigmas(nodes: Records, edges: Records, node: int, sigmas: Scores) -> None:
 
 
 @jit
-def _improved_policy(nodes: Records, edges: Records, node: int, policy: Scores) -> None:
+def _improved_policy(
+    nodes: Records, edges: Records, node: int, draws: bool, policy: Scores
+) -> None:
     first, count = nodes[node].first, nodes[node].end - nodes[node].first
-    _sigmas(nodes, edges, node, policy)
+    _sigmas(nodes, edges, node, draws, policy)
     total, sigma, factor = 0.0, 0.0, 1.0
     for move in range(count):
         if policy[move] != sigma:  # the unvisited share one sigma, which saves most exponentials
@@ -97,13 +104,13 @@ def _improved_policy(nodes: Records, edges: Records, node: int, policy: Scores) 
 
 @jit
 def _next_edge(nodes: Records, edges: Records, node: int, policy: Scores) -> int:
-    """The edge whose visits lag furthest behind the improved policy; -1 if all must wait."""
-    _improved_policy(nodes, edges, node, policy)
+    """The unsolved edge whose visits lag furthest behind the improved policy; -1 if all wait."""
+    _improved_policy(nodes, edges, node, False, policy)
     first, total = nodes[node].first, nodes[node].visits + nodes[node].pending
     best, best_lag = -1, -np.inf
     for edge in range(first, nodes[node].end):
         child, lag = edges[edge].child, policy[edge - first]
-        if edges[edge].exact < 0 or (child >= 0 and not nodes[child].evaluated):
+        if not np.isnan(edges[edge].exact) or (child >= 0 and not nodes[child].evaluated):
             continue
         if child >= 0:
             lag -= (nodes[child].visits + nodes[child].pending) / total
@@ -115,37 +122,34 @@ def _next_edge(nodes: Records, edges: Records, node: int, policy: Scores) -> int
 @jit
 def _simulate(
     nodes: Records, edges: Records, node: int, edge: int, free: int, scratch: Scores
-) -> int:
-    """Walk down from an edge. Returns the node reached, `free` if it is new, or -1 if blocked."""
+) -> bool:
+    """Walk down from an edge to a new node, numbered `free`. False if the way is blocked."""
     while edge >= 0:
         child = int(edges[edge].child)
         if child < 0:
             edges[edge].child, nodes[free].parent, nodes[free].via = free, node, edge
             add_pending_visit(nodes, free)
-            return free
-        if not nodes[child].evaluated or abs(edges[edge].exact) > 0:
+            return True
+        if not nodes[child].evaluated:
             break
-        if edges[edge].exact == 0:
-            add_pending_visit(nodes, child)
-            back_up(nodes, edges, child, 0.0, False)
-            return child
         node, edge = child, _next_edge(nodes, edges, child, scratch)
-    return -1
+    return False
 
 
 @jit
-def _keep_best(forest: Forest, root: int, width: int) -> NDArray[np.int64]:
+def _keep_best(forest: Forest, root: int, width: int, draws: bool) -> NDArray[np.int64]:
     """Make the `width` best moves the candidates, and return their edges, best first.
 
-    Other moves come in only to replace candidates that were found to lose.
+    Other moves come in only to replace candidates that were solved. With `draws`, every solved
+    draw counts as a candidate.
     """
     nodes, edges, _, root_edges, scores = forest
     first, count = nodes[root].first, nodes[root].end - nodes[root].first
-    _sigmas(nodes, edges, root, scores)
+    _sigmas(nodes, edges, root, draws, scores)
     for move in range(count):
         extra = root_edges[first + move]
         scores[move] += extra.noise + np.log(edges[first + move].prior)
-        scores[move] += _INCUMBENCY * extra.candidate
+        scores[move] += _INCUMBENCY * (extra.candidate or edges[first + move].exact == 0)
         extra.candidate = False
     chosen = np.empty(width, np.int64)
     for place in range(width):
@@ -187,13 +191,12 @@ def _allowance(forest: Forest, root: int, budget: int, considered: int) -> int:
 @jit
 def select_leaves(
     forest: Forest, free: int, budget: int, considered: int, leaves: int
-) -> tuple[Slots, NDArray[np.int32], int]:
+) -> tuple[Slots, NDArray[np.int32]]:
     """Start one simulation for each candidate of each root, or more to make `leaves` in all.
 
-    New nodes are numbered from `free`. Returns their parents, the actions that lead to them,
-    and how many simulations were started, which counts those that met a known draw.
+    New nodes are numbered from `free`. Returns their parents, and the actions that lead to them.
     """
-    nodes, edges, first_new, started = forest.nodes, forest.edges, free, 0
+    nodes, edges, first_new = forest.nodes, forest.edges, free
     allowances, searching = np.empty(len(forest.roots), np.int32), 0
     for root in range(len(forest.roots)):
         allowances[root] = _allowance(forest, root, budget, considered)
@@ -202,18 +205,17 @@ def select_leaves(
         if allowances[root] <= 0:
             continue
         plan = forest.roots[root]
-        candidates = _keep_best(forest, root, plan.width)
+        candidates = _keep_best(forest, root, plan.width, False)
         rounds = max(1, leaves // (searching * len(candidates)))
         for turn in range(min(allowances[root], rounds * len(candidates))):
             edge = candidates[turn % len(candidates)]
-            reached = _simulate(nodes, edges, root, edge, free, forest.scratch)
-            plan.spent += reached >= 0
-            started += reached >= 0
-            free += reached == free
+            if _simulate(nodes, edges, root, edge, free, forest.scratch):
+                plan.spent += 1
+                free += 1
     parents, actions = np.empty(free - first_new, np.int32), np.empty(free - first_new, np.int32)
     for n in range(free - first_new):
         parents[n], actions[n] = nodes[first_new + n].parent, edges[nodes[first_new + n].via].action
-    return parents, actions, started
+    return parents, actions
 
 
 @jit
@@ -223,12 +225,13 @@ def conclude(forest: Forest) -> tuple[NDArray[np.int32], Floats, Floats]:
     actions, values = np.empty(roots, np.int32), np.empty(roots, np.float32)
     policy = np.empty(len(forest.root_edges), np.float32)
     for root in range(roots):
-        edge = _keep_best(forest, root, 1)[0]
+        _keep_best(forest, root, 1, False)  # the best unsolved move, to set against the draws
+        edge = _keep_best(forest, root, 1, True)[0]
         q = _q(nodes, edges, edge)
         if not np.isnan(edges[edge].exact):
             q = np.sign(q)
         actions[root], values[root] = edges[edge].action, nodes[root].value if np.isnan(q) else q
-        _improved_policy(nodes, edges, root, forest.scratch)
+        _improved_policy(nodes, edges, root, True, forest.scratch)
         for move in range(nodes[root].end - nodes[root].first):
             policy[nodes[root].first + move] = forest.scratch[move]
     return actions, values, policy

@@ -15,6 +15,8 @@ from workers.games.states import ONGOING, Observation, Slots
 from workers.search import gumbel, tree
 from workers.search.evaluation import Evaluate, Evaluation, Leaves, PendingEvaluation
 
+_NO_CAP = 2**31 - 1
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -67,6 +69,9 @@ class Search:
 
     Call `advance` until it returns False, then `choices`. Advancing several searches in turn
     lets one compute while the others' requests are being answered.
+
+    moves_left: for each state, how many more moves may be played before the game is called a
+        draw. None where it is played without a cap.
     """
 
     def __init__(
@@ -76,6 +81,7 @@ class Search:
         evaluate: Evaluate,
         settings: Settings,
         rng: np.random.Generator | None = None,
+        moves_left: Sequence[int] | None = None,
     ) -> None:
         self.budget = settings.simulations
         """Simulations for each root; may be changed on the way, up to `settings.simulations`."""
@@ -86,11 +92,12 @@ class Search:
         self._states = game.state_array(states, capacity)
         slots = np.arange(len(states), dtype=np.int32)
         self._roots = roots = self._states.observe(slots)
-        if (roots.outcomes != ONGOING).any():
+        caps = [min(left, _NO_CAP) for left in moves_left or [_NO_CAP] * len(states)]
+        if (roots.outcomes != ONGOING).any() or min(caps) < 1:
             raise BadRequest("cannot search for a move in a game that is over")
         if settings.simulations == 0:
             roots.verdicts[:] = 0
-        self._forest = _plant(roots, capacity, game.policy_size)
+        self._forest = _plant(roots, caps, capacity, game.policy_size)
         if settings.noise:
             noise = (rng or np.random.default_rng()).gumbel(size=len(roots.actions))
             self._forest.root_edges["noise"] = noise
@@ -125,7 +132,7 @@ class Search:
     def _simulate(self) -> bool:
         settings, free = self._settings, self._node_count
         budget = min(self.budget, settings.simulations)
-        parents, actions, started = gumbel.select_leaves(
+        parents, actions = gumbel.select_leaves(
             self._forest, free, budget, settings.considered, settings.leaves
         )
         if len(parents):
@@ -133,7 +140,7 @@ class Search:
             slots = np.arange(free, self._node_count, dtype=np.int32)
             self._states.step(parents, actions, slots)
             self._open(slots, self._states.observe(slots))
-        return started > 0
+        return len(parents) > 0
 
     def _open(self, slots: Slots, seen: Observation) -> None:
         first_edge, edges = self._edge_count, self._forest.edges
@@ -167,10 +174,10 @@ class Search:
         tree.store_evaluations(self._forest.nodes, self._forest.edges, slots, logits, values)
 
 
-def _plant(roots: Observation, capacity: int, policy_size: int) -> gumbel.Forest:
+def _plant(roots: Observation, caps: list[int], capacity: int, policy_size: int) -> gumbel.Forest:
     count, moves = len(roots.planes), len(roots.actions)
     nodes = np.zeros(capacity, tree.NODE)
-    nodes["parent"][:count], nodes["pending"][:count] = -1, 1
+    nodes["parent"][:count], nodes["pending"][:count], nodes["moves_left"][:count] = -1, 1, caps
     return gumbel.Forest(
         nodes=nodes,
         # Generous, since memory that is never written costs nothing and growing means copying.
@@ -187,11 +194,12 @@ def search(
     evaluate: Evaluate,
     settings: Settings,
     rng: np.random.Generator | None = None,
+    moves_left: Sequence[int] | None = None,
 ) -> list[Choice]:
     """A move for each of `states`, none of which may be finished."""
     if not states:
         return []
-    running = Search(game, states, evaluate, settings, rng)
+    running = Search(game, states, evaluate, settings, rng, moves_left)
     while running.advance():
         pass
     return running.choices()

@@ -4,7 +4,7 @@ Nodes 0 to roots - 1 are the roots, and their edges come first. A node's number 
 slot in the game's `StateArray`. Nothing here knows a game.
 
 Beside averages, a tree keeps exact values: an edge is solved when it ends the game or leads to
-a solved node, and a node when one edge wins or all are solved.
+a solved node, and a node when one edge wins or all are solved. The move cap ends a game too.
 """
 
 from typing import Any, NamedTuple
@@ -27,9 +27,11 @@ NODE = np.dtype(
         ("end", "i4"),
         ("visits", "i4"),
         ("pending", "i4"),  # visits that still wait for the network
+        ("moves_left", "i4"),  # before the move cap
         ("value", "f4"),  # the network's, for this node's mover
         ("mover", "i1"),
         ("evaluated", "?"),
+        ("can_draw", "?"),  # one of its edges is a solved draw
         ("total", "f8"),  # of the values of all visits, for the parent's mover
     ],
     align=True,
@@ -91,10 +93,14 @@ def back_up(nodes: Records, edges: Records, node: int, value: float, exact: bool
         node = here.parent
         if exact:
             edges[here.via].exact = value
+            nodes[node].can_draw |= value == 0
             solved = exact_value(nodes, edges, node)
             exact = not np.isnan(solved)
             if exact:
                 value = solved * _FADE
+        if nodes[node].can_draw:
+            # A solved draw is never visited again, so this is how it counts in the averages.
+            value = max(value, 0.0)
 
 
 @jit
@@ -116,13 +122,19 @@ def open_nodes(
         node, start, count = nodes[slots[row]], offsets[row], offsets[row + 1] - offsets[row]
         node.first, node.end = first_edge + start, first_edge + start + count
         node.mover = movers[row]
+        if node.parent >= 0:
+            node.moves_left = nodes[node.parent].moves_left - 1
         for move in range(start, start + count):
             edge = edges[first_edge + move]
             edge.action, edge.child, edge.prior = actions[move], -1, 1 / count
-            edge.exact = verdicts[move] if verdicts[move] else np.nan
+            # A move may be judged lost for a reply that the cap leaves no time for.
+            known = verdicts[move] > 0 or (verdicts[move] < 0 and node.moves_left > 1)
+            edge.exact = verdicts[move] if known else np.nan
             kept_actions[kept_offsets[kept] + move - start] = actions[move]
         if outcomes[row] != ONGOING:
             value = float(outcomes[row] * (1 - 2 * movers[row]))
+        elif node.moves_left == 0:
+            value = 0.0
         else:
             value = exact_value(nodes, edges, slots[row]) * _FADE
         if np.isnan(value) or node.parent < 0:

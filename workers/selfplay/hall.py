@@ -64,7 +64,8 @@ class _Lane:
     ) -> None:
         self.tables, self.memo, self.past = tables, memo, tables[0].past_to_move
         self.settings = settings
-        self.search = Search(game, [table.state for table in tables], self._ask, settings, rng)
+        states, moves_left = [t.state for t in tables], [t.moves_left for t in tables]
+        self.search = Search(game, states, self._ask, settings, rng, moves_left)
 
     def _ask(self, leaves: Leaves) -> Reply | Recall:
         self.reply = self.memo(leaves)

@@ -24,7 +24,7 @@ class Table:
         self.past_side = past_side
         """The side that a past version plays, if any."""
         self.state = game.initial()
-        self._moves = 0
+        self.moves_left = game.max_moves
         self._steps: list[Choice] = []
         self._movers: list[int] = []
         self._opinions: list[float] = []  # each chosen move's Q for the first player, kept or not
@@ -38,16 +38,16 @@ class Table:
     def outcome(self) -> int | None:
         """As the game's, but a draw at the move cap."""
         outcome = self._game.outcome(self.state)
-        return 0 if outcome is None and self._moves >= self._game.max_moves else outcome
+        return 0 if outcome is None and self.moves_left == 0 else outcome
 
     def open_at_random(self, moves: int, rng: np.random.Generator) -> None:
         """Play up to `moves` random moves, stopping short of the game's end."""
-        for _ in range(min(moves, self._game.max_moves - 1)):
+        for _ in range(min(moves, self.moves_left - 1)):
             legal = list(self._game.legal(self.state))
             following = self._game.play(self.state, int(legal[rng.integers(len(legal))]))
             if self._game.outcome(following) is not None:
                 return
-            self.state, self._moves = following, self._moves + 1
+            self.state, self.moves_left = following, self.moves_left - 1
 
     def play(self, choice: Choice, record: bool) -> None:
         mover = self._game.to_move(self.state)
@@ -56,7 +56,8 @@ class Table:
             self._movers.append(mover)
             self._places.append(len(self._opinions))
         self._opinions.append(-choice.value if mover else choice.value)
-        self.state, self._moves = self._game.play(self.state, choice.action), self._moves + 1
+        self.state = self._game.play(self.state, choice.action)
+        self.moves_left -= 1
 
     def forget_steps(self) -> None:
         """Let the moves so far count as an opening."""
