@@ -24,7 +24,7 @@ def quote(value: Any) -> str:
     """A state or an answer, on one short line."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    elif type(value).__repr__ is object.__repr__:  # which shows only an address
+    elif repr(value) == object.__repr__(value):  # which shows only an address
         value = getattr(value, "__dict__", value)
     text = " ".join(repr(value).split())
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
