@@ -7,12 +7,10 @@ import subprocess
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 from broker import TensorSpec
 from broker.registry.directory import Limits
 from broker.registry.store import Registry
-from cli import app
 from tests.support.serving import FactorySource, Scale, manifest_of
 from tests.support.waiting import wait_until
 from workers.models.model import Model
@@ -47,19 +45,9 @@ class Echo(Model):
         return batch
 
 
-@pytest.fixture
-def predict(server, tmp_path, monkeypatch, caplog):
-    """Runs the command in this process, in a folder that has x.npy."""
-    monkeypatch.chdir(tmp_path)
-    np.save("x.npy", X)
-
-    def run(*arguments, model="scale", status=0, **options):
-        command = ["predict", "--model", model, *arguments]
-        result = CliRunner().invoke(app, command, catch_exceptions=False, **options)
-        assert result.exit_code == status, result.output
-        return result.stderr if status else result.stdout
-
-    return run
+@pytest.fixture(autouse=True)
+def _rows_in_a_file(tmp_path):
+    np.save(tmp_path / "x.npy", X)
 
 
 def one_by_one(rows):
@@ -111,9 +99,8 @@ def test_text_bytes_and_varying_lengths(serve, predict):
     rows = [{"ids": ids} for ids in ([1, 2], [3, 4], [5], [6, 7])]
     lines = "".join(json.dumps(row) + "\n" for row in rows)
     assert predict("-", "--output-format", "jsonl", model="echo", input=lines) == lines
-    assert "ids is int32 (rows, -1)" in predict(
-        "x.npy", "--output", "o.npz", model="echo", status=1
-    )
+    refusal = predict("-", "--output", "o.npz", model="echo", input=lines, status=1)
+    assert "line 3: its 'ids' has shape (1,) and the first row's has (2,)" in refusal
 
 
 def test_a_failure_says_why_and_leaves_the_previous_output(serve, predict, tmp_path):
@@ -123,7 +110,10 @@ def test_a_failure_says_why_and_leaves_the_previous_output(serve, predict, tmp_p
     before = set(tmp_path.iterdir())
     for arguments, why in [
         (["bad.csv", "--output", "out.csv"], "bad.csv: line 501: expected 4 value(s)"),
-        (["x.npy", "--output", "out.csv", "--version", "7"], "rows 1 to 64: no version 7"),
+        (
+            ["x.npy", "--output", "out.csv", "--version", "7"],
+            "x.npy: row 1 and the next 63: no version 7",
+        ),
         (["out.csv", "--output", "./out.csv"], "is the input"),
         (["x.npy", "--output", "out.xlsx"], "--output: end out.xlsx in"),
         (["x.npy", "--output", "nowhere/out.csv"], "a folder that exists"),

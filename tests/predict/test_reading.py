@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from broker import BadRequest, TensorSpec
+from broker.wire.signature import Signature
 from workers.predict import json_rows
-from workers.predict.reading import Hints, read_rows
+from workers.predict.hints import Hints
+from workers.predict.reading import read_rows
 
 X = {"x": TensorSpec("float32", (4,))}
 BOARD = {"board": TensorSpec("uint8", (2, 1, 3))}
@@ -22,6 +24,7 @@ TEXT = {"text": TensorSpec("str")}
 BLOB = {"image": TensorSpec("bytes")}
 MIXED = {"user_name": TensorSpec("str"), "x": TensorSpec("float32", (2,)), **BLOB}
 
+NAN, INF = np.nan, np.inf
 ROWS = [[1.5, 2, -3, 1234.5], [5, 0.125, 7, 8]]
 BODY = "1.5,2,-3,1234.5\n5,0.125,7,8\n"
 CSV = "x_0,x_1,x_2,x_3\n" + BODY
@@ -46,7 +49,7 @@ def read(tmp_path_factory):
     def read(content, inputs=X, name="rows", **hints):
         path = folder / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        pieces = list(read_rows(path, inputs, Hints(**hints)))
+        pieces = list(read_rows(path, Signature(inputs, {}), Hints(**hints)))
         assert all(inputs[n].describes(a) for piece in pieces for n, a in piece.arrays.items())
         found = [[row for piece in pieces for row in piece.arrays[n].tolist()] for n in inputs]
         return found[0] if len(inputs) == 1 else list(zip(*found, strict=True))
@@ -59,10 +62,6 @@ SAME = {
     "no header": BODY,
     "byte-order mark": "\ufeff" + CSV,
     "mark and no header": "\ufeff" + BODY,
-    "utf-16": CSV.replace(",", "\t").encode("utf-16"),
-    "utf-16 with no mark": CSV.encode("utf-16-be"),
-    "utf-32": CSV.encode("utf-32"),
-    "windows-1252": ("Résumé\n" + CSV).encode("cp1252"),
     "crlf": CSV.replace("\n", "\r\n"),
     "cr": CSV.replace("\n", "\r"),
     "ctrl-z": CSV + "\x1a",
@@ -78,7 +77,9 @@ SAME = {
     "spaces after commas": CSV.replace(",", ", "),
     "savetxt": saved(np.savetxt, ROWS),
     "savetxt with a header": saved(np.savetxt, ROWS, delimiter=",", header="x0,x1,x2,x3"),
-    "blank lines": "\n \n" + CSV.replace("\n", "\n\n,,,\n"),
+    "blank lines": "\n \n" + CSV.replace("\n", "\n\n"),
+    "empty rows around it": ",,,\n" + CSV + ",,,\n,,,\n",
+    "comment that was saved again": CSV + "# checked,,,\n",
     "title": "Positions, 2024\n\n" + CSV,
     "title and no header": "Report 2024,,,\n" + BODY,
     "comments": "# by hand\n" + BODY.replace("\n", "\n# checked\n"),
@@ -93,7 +94,8 @@ SAME = {
     "lists in cells": 'id,x\n1,"[1.5, 2, -3, 1234.5]"\n2,[5.    0.125 7.    8.   ]',
     "json array": json.dumps(ROWS),
     "json indented": json.dumps({"x": ROWS}, indent=2),
-    "json utf-16": json.dumps({"X ": ROWS}).encode("utf-16"),
+    "json key spelt otherwise": json.dumps({"X ": ROWS}),
+    "json keys in any order": '{"a":1.5,"b":2,"c":-3,"d":1234.5}\n{"d":8,"c":7,"a":5,"b":0.125}',
     "json records": json.dumps([{"id": 1, "x": row} for row in ROWS]),
     "json wrapped": json.dumps({"instances": ROWS}),
     "json quoted numbers": json.dumps([list(map(str, row)) for row in ROWS]),
@@ -120,10 +122,30 @@ def test_as_people_save_it(read, kind):
 REFUSED = [
     ("", X, "it holds no rows"),
     ("x0,x1,x2,x3\n", X, "it holds no rows"),
-    ("[]", X, "it holds no rows"),
+    ("[]", X, "expected some data"),
+    ("[1,2,3,4]\n[]\n[5,6,7,8]", X, "line 2: x: expected some data"),
     ("1,2,x,4\n5,6,7,8", X, "line 1: column 3: expected a number, got 'x'"),
-    ("NA,NA,NA,NA\n5,6,7,8", X, "line 1: column 1: expected a number, got 'NA'"),
-    (CSV + "\n1,,3,4", X, "line 5: 'x_1': expected a number, got nothing"),
+    ("1,1,NA,1,1,1", BOARD, "line 1: column 3: expected a number, got 'NA'; uint8 has no NaN"),
+    ("1,1,1,1,1,", BOARD, "line 1: column 6: expected a number, got nothing"),
+    (CSV + "1,2,3", X, "line 4: it has 3 cell.* and the header has 4"),
+    (",1,2,3,\n,4,5,6,", X, "line 1: the empty cells at either end may be missing values"),
+    ("1,2,3,4\n,,,\n5,6,7,8", X, "line 2: this empty row .*--empty-rows"),
+    ("x\n1\n\n3", ONE, "line 3: this empty row"),
+    ("1,2\n\n3", IDS, "line 2: this empty row"),
+    ("text\nfirst\n\nthird", TEXT, "line 3: this empty row"),
+    ("text\nfirst\na\rb\nthird\n", TEXT, "line 3: a lone carriage return"),
+    ("sentence\nhello\ntext\nworld", TEXT, "line 3: 'text' may be in a row, or in the header"),
+    ("Text 1\nText 2", TEXT, "line 1: 'Text 1' may be a header or a row"),
+    ("a,b,c,d\n?,?,?,?\n" + BODY, X, "line 2: '.' may be in a row"),
+    ("id,note,x\n1,a,2\n,Total,2", ONE, "line 3: 'Total' looks like a sum"),
+    ("text,votes\nyes,2\nGrand Total,2", TEXT, "line 3: 'Grand Total' looks like a sum"),
+    ("user name,x0,x1,image\na,1,2,\nTOTAL:,1,2,\n,,,", MIXED, "line 3: 'TOTAL:' looks like"),
+    ("1e999,2,3,4", X, "line 1: column 1: '1e999' does not fit"),
+    ("[9007199254740993.0]", IDS, "line 1: ids: expected int64.* not exact"),
+    ('{"a":1,"b":2,"c":3,"d":4}\n{"a":1,"b":2,"c":3,"e":4}', X, "line 2: only one of .* 'd'"),
+    ("text\nлюди".encode("cp1251"), TEXT, "line 2: this is not utf-8 text.*--encoding"),
+    (CSV.encode("utf-16"), X, "line 1: this is not utf-8 text.*--encoding"),
+    (CSV.encode("utf-16-le"), X, "line 1: this is not utf-8 text.*--encoding"),
     (BODY + "1,2,3", X, "line 3: expected 4 value.* got 3"),
     ("9,1,2,3,4", X, "line 1: expected 4 value.* got 5; to leave columns out"),
     (CSV + "1,2,3,4,5", X, "line 4: it has 5 cells and the header has 4"),
@@ -141,14 +163,13 @@ REFUSED = [
     ("sentence\nhello", TEXT, "line 1: 'sentence' may be a header or a row"),
     ("user name,x\nann,[1 2]", MIXED, "line 1: expected 'image'"),
     ("a,1,2,AA==", MIXED, "expected a header that names 'user_name', 'x', 'image'"),
-    ("text\né\n".encode() + b"\xe9", TEXT, "line 3: this is not UTF-8 text.*--encoding"),
-    (b"\x89PNG\r\n\x1a\n\0\0\0\r", X, "expected text, got binary data"),
+    ("text\né\n".encode() + b"\xe9", TEXT, "line 3: this is not utf-8 text.*--encoding"),
+    (b"\x89PNG\r\n\x1a\n\0\0\0\r", X, "this is not utf-8 text.*--input-format"),
     (JSONL + '{"x": [1,2,3,4],}', X, "line 3, column 17: this is not JSON"),
     ('{"x": [1,2,3,4]\n' + JSONL, X, "line 2, column 1: .* begins on line 1"),
     ('{"x": 1, "x": 2}', ONE, "the key 'x' is there twice"),
-    ("[1, 2, null, 4]", X, "expected a number, got null"),
-    ("[1, 2, NaN, 4]", X, "expected finite numbers"),
-    ("[[1, 2, 3, 4], [1]]", X, "unequal length"),
+    ("[1, 2, null, 4]", IDS, "expected int64 numbers, got null"),
+    ("[[1, 2, 3, 4], [1]]", X, r"line 1: row 2: x: expected rows of shape \(4,\)"),
     ('[{"x": [1,2,3,4]}, {"x": [1]}]', X, r"item 2: x: expected rows of shape \(4,\)"),
     ('{"a": [1], "b": [1], "c": [1], "d": [1]}', X, "may be rows or columns"),
     ("[" * 100_000, X, "this JSON cannot be read"),
@@ -156,7 +177,7 @@ REFUSED = [
     ('{"image": "cat.png"}', BLOB, "expected bytes in base64"),
     ('{"user_name": ["a", "b"], "x": [1, 2], "image": ""}', MIXED, "as many rows of each"),
     (saved(np.save, np.zeros((3, 1, 2))), BOARD, r"shape \(2, 1, 3\), got shape \(3, 1, 2\)"),
-    (saved(np.save, [[0] * 4, [0, np.inf, 0, 0]]), X, "row 2: x: expected finite"),
+    (saved(np.save, [[0] * 4, [0, 1e99, 0, 0]]), X, "row 2: x: .* does not fit"),
     (saved(np.save, np.zeros((0, 4))), X, "expected some data"),
     (saved(np.save, ROWS)[:-1], X, "not a whole .npy file"),
     (saved(np.savez, ROWS)[:-9], X, "not a whole .npz file"),
@@ -183,6 +204,31 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("sentence\nwell, yes", TEXT, "t.csv", header=True) == ["well, yes"]
     assert read("text\nлюди".encode("cp1251"), TEXT, "t.csv", encoding="cp1251") == ["люди"]
     assert read("text\n[a]", TEXT, format="lines") == ["text", "[a]"]
+    assert read("Notes\ntext\nfirst", TEXT, "t.csv", header=True) == ["first"]
+    for content, name in [("text\na\n\nb\n\n", "t.csv"), ("a\n\nb\n\n", "t.txt")]:
+        assert read(content, TEXT, name, keep_empty=True) == ["a", "", "b", ""]
+        assert read(content, TEXT, name, keep_empty=False) == ["a", "b"]
+    with pytest.raises(BadRequest, match="line 1: this empty row"):
+        read("\na", TEXT, "t.txt")
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("x0,x1,x2,x3\n,NA,inf,-Infinity\n1,,,", [[NAN, NAN, INF, -INF], [1, NAN, NAN, NAN]]),
+        (",2,3,4\n,6,7,8", [[NAN, 2, 3, 4], [NAN, 6, 7, 8]]),
+        ("1,2,3,\n5,,,", [[1, 2, 3, NAN], [5, NAN, NAN, NAN]]),
+        ("1,5;;;\n;2;3;4", [[1.5, NAN, NAN, NAN], [NAN, 2, 3, 4]]),
+        ("id,a,b,c,d\nk,,,,\nm,1,2,3,4", [[NAN] * 4, [1, 2, 3, 4]]),
+        ("id,x0,x1,x2,x3\n# 1,5,,,\n# a note", [[5, NAN, NAN, NAN]]),
+        ('a,b,c,d\n1,2,3,4\n"","","",""', [[1, 2, 3, 4], [NAN] * 4]),
+        ('[null, NaN, "Infinity", -Infinity]', [[NAN, NAN, INF, -INF]]),
+        (saved(np.save, [NAN, 1, INF, -INF]), [[NAN, 1, INF, -INF]]),
+    ],
+    ids=range(9),
+)
+def test_missing_and_infinite_numbers(read, content, rows):
+    np.testing.assert_array_equal(read(content), rows)
 
 
 def test_a_later_number_settles_the_decimal_mark(read):
@@ -200,7 +246,8 @@ def test_one_row_or_many_whole_or_flat(read):
 
 def test_rows_of_varying_length(read):
     rows = [[5, 2**60 + 1], [7], [1, 2, 3]]
-    assert read("\n".join(map(json.dumps, rows)), IDS) == rows
+    assert read("\n".join(map(json.dumps, rows)), IDS) == read(json.dumps(rows), IDS) == rows
+    assert read("[1]\n[]\n[2]", IDS) == read('ids\n1\n""\n2', IDS) == [[1], [], [2]]
     assert read("\n".join(",".join(map(str, row)) for row in rows), IDS) == rows
     assert read(f"ids0,ids1,ids2\n5,{2**60 + 1},\n7,,\n1,2,3", IDS) == rows
 
@@ -211,11 +258,24 @@ def test_text_stays_text(read):
     assert read("\r\n".join(texts), TEXT, "t.txt") == read("\n".join(texts), TEXT) == texts
     assert read(json.dumps(texts), TEXT) == read(saved(np.save, texts), TEXT) == texts
     assert read('text\r\n"two\r\nlines"\r\n', TEXT, "t.csv") == ["two\nlines"]
+    assert read('text\r"two\rlines"\r', TEXT, "t.csv") == ["two\nlines"]
+    assert read('text\n"lone\rreturn"\n', TEXT, "t.csv") == ["lone\rreturn"]
+    assert read('text\nfirst\n""\nthird\n""', TEXT, "t.csv") == ["first", "", "third", ""]
+    assert read("id,text\n1,a;text\n2,total", TEXT, "t.csv") == ["a;text", "total"]
+    assert read("text\nText 1\nTotal", TEXT, "t.csv") == ["Text 1", "Total"]
 
 
 def test_bytes_are_a_whole_file_or_base64(read):
     assert read(b"\x89PNG\0\r\n", BLOB, "cat.png") == [b"\x89PNG\0\r\n"]
     assert read('["AP8=", "YQ=="]', BLOB, "b.json") == [b"\0\xff", b"a"]
+
+
+def test_a_string_that_may_be_bytes(read):
+    file = {"file": TensorSpec("str", binary=True)}
+    assert read(b"\x89PNG\xff", file, "cat.png") == [b"\x89PNG\xff"]
+    assert read("a\nb", file, "words.dat") == read("a\nb", file, "words.txt") == ["a", "b"]
+    assert read('[{"b64": "/w=="}, "a"]', file, "f.json") == [b"\xff", "a"]
+    assert read('file\n"{""b64"": ""/w==""}"\na', file, "f.csv") == [b"\xff", "a"]
 
 
 def test_several_inputs(read):
@@ -254,7 +314,10 @@ def test_json_lines_may_pass_the_limit_of_a_document(read, monkeypatch):
 )
 def test_any_numbers_come_back_exactly(read, rows, marks, top, encoding):
     table = top + "\r\n".join(",".join(f"{number:.9e}" for number in row) for row in rows)
-    assert read(table.translate(str.maketrans(",.", marks)).encode(encoding)) == rows
+    assert (
+        read(table.translate(str.maketrans(",.", marks)).encode(encoding), encoding=encoding)
+        == rows
+    )
 
 
 PIECES = [

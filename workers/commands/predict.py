@@ -40,6 +40,11 @@ class Decimal(StrEnum):
     comma = "comma"
 
 
+class EmptyRows(StrEnum):
+    keep = "keep"
+    skip = "skip"
+
+
 class Priority(StrEnum):
     normal = "normal"
     low = "low"
@@ -75,7 +80,16 @@ def predict(
     decimal: Annotated[
         Decimal | None, option("--decimal", "The decimal mark, if in doubt.")
     ] = None,
-    encoding: Annotated[str | None, option("--encoding", "A text's encoding, if in doubt.")] = None,
+    empty_rows: Annotated[
+        EmptyRows | None, option("--empty-rows", "Whether they hold missing values, or are gaps.")
+    ] = None,
+    encoding: Annotated[
+        str, option("--encoding", "That of a text file, such as cp1251 or utf-16.")
+    ] = "utf-8",
+    whole: Annotated[
+        bool,
+        option("--whole", "Send each file or JSON line as one request, and not each row alone."),
+    ] = False,
     priority: Annotated[
         Priority, option("--priority", "With low, other callers go first.")
     ] = Priority.normal,
@@ -87,8 +101,9 @@ def predict(
     from broker import BadRequest, Client, FleetError
     from broker.connection.transport import Transport
     from broker.wire.messages import check_version
+    from workers.predict.hints import Hints
     from workers.predict.progress import with_progress
-    from workers.predict.reading import Hints, read_files
+    from workers.predict.reading import read_files
     from workers.predict.sample import sample_rows
     from workers.predict.sending import Sender, await_model
     from workers.predict.writing import write_answers
@@ -99,14 +114,20 @@ def predict(
     if output and output.resolve() in (file.resolve() for file in files):
         raise BadRequest(f"--output: {output} is the input, which would be lost")
     written_as = output_format or (OutputFormat.json if as_json else _format_of(output))
-    hints = Hints(input_format, encoding, header, {"point": ".", "comma": ","}.get(decimal or ""))
+    mark = {"point": ".", "comma": ","}.get(decimal or "")
+    keep_empty = {"keep": True, "skip": False}.get(empty_rows or "")
+    hints = Hints(input_format, encoding, header, mark, keep_empty, whole)
     wanted = check_version(version)
     with Client(redis, namespace, timeout) as fleet, Transport(redis, namespace) as transport:
         info = await_model(fleet, model)
-        rows = read_files(files, info.inputs, hints) if files else [sample_rows(transport, info)]
-        sender = Sender(fleet, info, wanted, "low" if priority is Priority.low else "normal")
+        sender = Sender(fleet, info, wanted, "low" if priority is Priority.low else "normal", whole)
+        signature = info.signature if whole else sender.signature
+        rows = (
+            read_files(files, signature, hints) if files else [sample_rows(transport, info, whole)]
+        )
+        answers = with_progress(sender.answers(rows), not output)
         try:
-            write_answers(with_progress(sender.answers(rows), not output), info, written_as, output)
+            write_answers(answers, model, sender.signature.outputs, written_as, output)
         except BrokenPipeError:
             raise  # `| head` has had enough, and typer ends quietly
         except OSError as error:

@@ -5,43 +5,60 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from broker.wire.convert import as_array
 from broker.wire.errors import BadRequest, brief
-from broker.wire.signature import TensorSpec
+from broker.wire.signature import Signature, TensorSpec
+from broker.wire.tensors import MAX_AXES
 from workers.predict.columns import Columns
 from workers.predict.numbers import Numbers
-from workers.predict.records import Inputs, is_textual
+from workers.predict.records import is_textual, size_of
+from workers.values import from_json
 
 
 def read_cells(
-    cells: Sequence[Any], names: Sequence[str], columns: Columns, inputs: Inputs, numbers: Numbers
+    cells: Sequence[Any],
+    names: Sequence[str],
+    columns: Columns,
+    signature: Signature,
+    numbers: Numbers,
 ) -> dict[str, Any]:
     """Each input's value, from cells of text or of parsed JSON. `names` may be empty."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, positions in columns.items():
-        spec, own = inputs[name], [cells[at] for at in positions]
-        while spec.size is None and len(own) > 1 and own[-1] in ("", None):
+        spec, own = signature.accepted[name], [cells[at] for at in positions]
+        if name in signature.optional and all(cell in ("", None) for cell in own):
+            continue
+        while size_of(spec) is None and len(own) > 1 and own[-1] in ("", None):
             own.pop()  # a short row in a wide table
+        if len(own) == 1 and spec.any_rank and isinstance(own[0], int | float):
+            values[name] = own[0]
+            continue
+        is_ready = False
         if len(own) == 1 and (whole := _whole_value(own[0], spec)) is not None:
-            if not isinstance(own[0], str):
-                values[name] = whole
-                continue
-            own, positions = whole, positions * len(whole)
+            is_ready, own, positions = isinstance(own[0], list), whole, positions * len(whole)
         if not is_textual(spec):
-            own = _read_numbers(own, positions, names, numbers)
-        values[name] = _as_one_row(own, spec, name)
+            own = _read_numbers(own, positions, names, spec, numbers)
+        values[name] = own if is_ready else _as_one_row(own, spec, name)
     return values
 
 
 def _read_numbers(
-    cells: list[Any], positions: list[int], names: Sequence[str], numbers: Numbers
+    cells: list[Any], positions: list[int], names: Sequence[str], spec: TensorSpec, numbers: Numbers
 ) -> list[Any]:
+    def read(cell: Any, depth: int = 0) -> Any:
+        if isinstance(cell, str):  # in JSON too, since some exporters put quotes around numbers
+            number = numbers.read(cell)
+            if number != number and "float" not in spec.dtype:
+                came = brief(cell) if cell else "nothing"
+                raise BadRequest(f"expected a number, got {came}; {spec.dtype} has no NaN")
+            return number
+        if type(cell) is list and depth < MAX_AXES and not {str, list}.isdisjoint(map(type, cell)):
+            return [read(item, depth + 1) for item in cell]
+        return cell
+
     values = []
     try:
         for cell in cells:
-            if cell is None:
-                raise BadRequest("expected a number, got null")
-            values.append(numbers.read(cell) if isinstance(cell, str) else cell)
+            values.append(read(cell))
     except BadRequest as error:
         at = positions[len(values)]
         raise BadRequest(f"{brief(names[at]) if names else f'column {at + 1}'}: {error}") from None
@@ -52,10 +69,10 @@ def _whole_value(cell: Any, spec: TensorSpec) -> list[Any] | None:
     """The list in one cell, as JSON or numpy prints it."""
     if isinstance(cell, list):
         return cell
-    if not isinstance(cell, str) or (is_textual(spec) and spec.size == 1):
+    if not isinstance(cell, str) or (is_textual(spec) and size_of(spec) == 1):
         return None
     if not cell.lstrip().startswith("["):
-        return cell.split() if spec.size != 1 and not is_textual(spec) else None
+        return cell.split() if size_of(spec) != 1 and not is_textual(spec) else None
     try:
         value: list[Any] = json.loads(cell)
     except (ValueError, RecursionError):
@@ -67,10 +84,10 @@ def _whole_value(cell: Any, spec: TensorSpec) -> list[Any] | None:
 
 def _as_one_row(values: list[Any], spec: TensorSpec, name: str) -> Any:
     """A row from its items in C order, or from lists that have its shape already."""
-    if spec.size == 1 and len(values) == 1:
+    if size_of(spec) == 1 and len(values) == 1:
         return values[0]
     if len(spec.shape) > 1 and spec.shape.count(-1) == 1 and not is_textual(spec):
-        array = as_array(values, name)
+        array = from_json(values, spec.dtype, name)
         if array.ndim == 1:
             try:
                 return array.reshape(spec.shape)

@@ -1,12 +1,15 @@
 """Which of a table's columns, or of an object's keys, hold which input."""
 
+import logging
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 
 from broker.wire.errors import BadRequest, brief
-from broker.wire.signature import TensorSpec
-from workers.predict.records import Inputs
+from broker.wire.signature import Signature, Specs, TensorSpec
+from workers.predict.records import size_of
+
+log = logging.getLogger(__name__)
 
 Columns = dict[str, list[int]]
 """For each input, the positions of its columns: one for all of it, or one for each item."""
@@ -21,7 +24,7 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name.strip().lstrip("#").casefold())
 
 
-def named_columns(names: Sequence[str], inputs: Inputs) -> Columns:
+def named_columns(names: Sequence[str], inputs: Specs) -> Columns:
     """The inputs that are named, as `x` or as `x0`, `x_1`, `x[2]` and so on."""
     whole = {name: _called(name, names) for name in inputs}
     taken = {at for positions in whole.values() for at in positions}
@@ -29,18 +32,19 @@ def named_columns(names: Sequence[str], inputs: Inputs) -> Columns:
     return {name: positions for name, positions in found.items() if positions}
 
 
-def find_columns(names: Sequence[str], inputs: Inputs) -> Columns:
+def find_columns(names: Sequence[str], signature: Signature) -> Columns:
     """Every input's columns. A model's only input takes them in order if none has its name."""
-    found = named_columns(names, inputs)
+    inputs, found = signature.inputs, named_columns(names, signature.accepted)
     came = ", ".join(brief(name) for name in names[:8]) + (", ..." if len(names) > 8 else "")
-    if not found and len(inputs) == 1:
+    if len(inputs) == 1 and found.keys().isdisjoint(inputs):
         [(name, spec)] = inputs.items()
-        rest = [at for at, column in enumerate(names) if not _is_row_label(plain(column))]
-        if len(rest) in (1, spec.size) or (rest and spec.size is None):
-            return {name: rest}
-        hint = f"{name!r}" if spec.size == 1 else f"{name}_0, {name}_1 and so on"
+        size = size_of(spec)
+        rest = [at for at in _others(names, found) if not _is_row_label(plain(names[at]))]
+        if len(rest) in (1, size) or (rest and size is None):
+            return {name: rest} | found
+        hint = f"{name!r}" if size == 1 else f"{name}_0, {name}_1 and so on"
         raise BadRequest(
-            f"expected {spec.size or 'some'} column(s) for {name!r}, got {len(rest)} ({came}); "
+            f"expected {size or 'some'} column(s) for {name!r}, got {len(rest)} ({came}); "
             f"name the right ones {hint}"
         )
     if missing := [name for name in inputs if name not in found]:
@@ -53,8 +57,19 @@ def find_columns(names: Sequence[str], inputs: Inputs) -> Columns:
                     f"{brief(names[at])} may belong to {owners[at]!r} or to {name!r}; give each "
                     "input one column, which holds a JSON list"
                 )
-        _check_columns([names[at] for at in positions], name, inputs[name])
+        _check_columns([names[at] for at in positions], name, signature.accepted[name])
     return found
+
+
+def report_unsent(names: Sequence[str], columns: Columns) -> list[int]:
+    unsent = _others(names, columns)
+    if listed := [brief(names[at]) for at in unsent[:20] if names[at]]:
+        log.info("columns that are not sent: %s", ", ".join(listed))
+    return unsent
+
+
+def _others(names: Sequence[str], columns: Columns) -> list[int]:
+    return sorted(set(range(len(names))).difference(*columns.values()))
 
 
 def _called(name: str, names: Sequence[str]) -> list[int]:
@@ -78,5 +93,5 @@ def _check_columns(names: list[str], name: str, spec: TensorSpec) -> None:
         if (key := tuple(re.findall(r"\d+", column))) in seen:
             raise BadRequest(f"{brief(column)} is there twice; remove or rename one")
         seen.add(key)
-    if spec.size and len(names) not in (1, spec.size):
-        raise BadRequest(f"expected {spec.size} column(s) for {name!r}, got {len(names)}")
+    if (size := size_of(spec)) and len(names) not in (1, size):
+        raise BadRequest(f"expected {size} column(s) for {name!r}, got {len(names)}")

@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from broker.wire.errors import BadRequest, brief
-from workers.predict.columns import named_columns
+from broker.wire.signature import Specs
+from workers.predict.columns import named_columns, plain
 from workers.predict.numbers import looks_numeric
-from workers.predict.records import Inputs, is_textual
+from workers.predict.records import is_textual, size_of
 
 log = logging.getLogger(__name__)
 
@@ -17,22 +18,34 @@ _DELIMITERS = "\t;|, "
 
 
 class Line(NamedTuple):
-    """`cells` have no space around them, and the last is not empty."""
+    """`cells` have no space around them, and the last is not empty.
+
+    width: the cells that were written, empty ones included.
+    is_empty: nothing was written in them, not even "".
+    """
 
     number: int
     cells: list[str]
+    width: int
+    is_empty: bool
 
 
-def find_delimiter(head: list[str], inputs: Inputs) -> str:
+def find_delimiter(head: list[str], inputs: Specs) -> str:
     """The one that lays bare a header with the inputs' names, or else several numbers."""
     tables: dict[str, list[list[str]]] = {delimiter: [] for delimiter in _DELIMITERS}
     for delimiter, table in tables.items():
         with suppress(csv.Error):
             table.extend(csv.reader(head, delimiter=delimiter, skipinitialspace=True))
     marked = [delimiter for delimiter in _DELIMITERS if delimiter != " "]
-    for delimiter in marked:
-        if any(named_columns(cells, inputs) for cells in tables[delimiter]):
-            return delimiter
+    # The fullest header and then the first, since a text further down may hold an input's name.
+    headers = [
+        (-count, at, marked.index(delimiter))
+        for delimiter in marked
+        for at, cells in enumerate(tables[delimiter])
+        if (count := _count_named(cells, inputs))
+    ]
+    if headers:
+        return marked[min(headers)[-1]]
     if not all(map(is_textual, inputs.values())):
         for delimiter, table in tables.items():
             if any(sum(map(looks_numeric, cells)) > 1 for cells in table):
@@ -45,19 +58,20 @@ def find_delimiter(head: list[str], inputs: Inputs) -> str:
     return "\t"
 
 
-def find_start(
-    head: list[Line], inputs: Inputs, has_header: bool | None
-) -> tuple[Line | None, int]:
+def find_start(head: list[Line], inputs: Specs, has_header: bool | None) -> tuple[Line | None, int]:
     """The header, if there is one, and where in `head` the rows begin. Titles are passed over."""
-    if has_header is False:
+    if has_header is False or not head:
         return None, 0
+    is_all_text = all(map(is_textual, inputs.values()))
     first_row = next((at for at, line in enumerate(head) if _is_numbers(line, inputs)), None)
-    named = [len(named_columns(line.cells, inputs)) for line in head[:first_row]]
+    named = [_count_named(line.cells, inputs) for line in head[:first_row]]
     if any(named):
         # A title may be an input's name as well, but the header is wider.
         at = max(range(len(named)), key=lambda at: (named[at], named[at] and len(head[at].cells)))
+        if is_all_text and not has_header:
+            _refuse_if_among_rows(head, at)
     elif first_row is None:
-        if not has_header and all(map(is_textual, inputs.values())):
+        if not has_header and is_all_text:
             raise BadRequest(
                 f"line {head[0].number}: {brief(head[0].cells[0])} may be a header or a row, as "
                 f"no column is called {', '.join(map(repr, inputs))}; say --header or --no-header"
@@ -65,8 +79,10 @@ def find_start(
         at = 0
     elif _is_counting_header(head[first_row:], has_header) or (has_header and not first_row):
         at = first_row
-    elif first_row and _may_head(head[first_row - 1], head[first_row]):
-        at = first_row - 1
+    elif (above := _find_above(head, first_row)) is not None:
+        at = above
+        if not has_header:
+            _refuse_if_among_rows(head, at)
     else:
         _report_titles(head[:first_row])
         return None, first_row
@@ -74,9 +90,18 @@ def find_start(
     return head[at], at + 1
 
 
-def _is_numbers(line: Line, inputs: Inputs) -> bool:
+def _count_named(cells: list[str], inputs: Specs) -> int:
+    """For a single text only its very name counts: "Text 1" is as likely a row."""
+    names = set(map(plain, cells))
+    return sum(
+        plain(name) in names or not (is_textual(inputs[name]) and size_of(inputs[name]) == 1)
+        for name in named_columns(cells, inputs)
+    )
+
+
+def _is_numbers(line: Line, inputs: Specs) -> bool:
     """A row with a mistake in it counts, so that it is refused rather than taken for a title."""
-    sizes = [spec.size or 2 for spec in inputs.values() if not is_textual(spec)]
+    sizes = [size_of(spec) or 2 for spec in inputs.values() if not is_textual(spec)]
     filled = [cell for cell in line.cells if cell]
     count = sum(looks_numeric(cell) or cell.startswith("[") for cell in filled)
     if not sizes or not count or filled[0].startswith("# "):
@@ -84,13 +109,32 @@ def _is_numbers(line: Line, inputs: Inputs) -> bool:
     return len(filled) >= sum(sizes) or count > len(filled) / 2
 
 
-def _may_head(above: Line, row: Line) -> bool:
-    return len(above.cells) == len(row.cells) or sum(map(bool, above.cells)) >= len(row.cells) > 1
+def _find_above(head: list[Line], first_row: int) -> int | None:
+    """A header over the first numbers. Rows with only a label in them may stand between."""
+    row = head[first_row]
+    for at in reversed(range(first_row)):
+        cells = head[at].cells
+        if len(cells) in (len(row.cells), row.width) or sum(map(bool, cells)) >= len(row.cells) > 1:
+            return at
+        if head[at].width != row.width:
+            break
+    return None
+
+
+def _refuse_if_among_rows(head: list[Line], at: int) -> None:
+    """What looks like a header may be a row, if the line above it is as full."""
+    above, line = head[at - 1], head[at]
+    is_below = at and above.number + 1 == line.number and not above.cells[0].startswith("#")
+    if is_below and len(above.cells) == len(line.cells):
+        raise BadRequest(
+            f"line {line.number}: {brief(line.cells[-1])} may be in a row, or in the header with "
+            "a title above it; say --header if this line is the header"
+        )
 
 
 def _is_counting_header(lines: list[Line], has_header: bool | None) -> bool:
     """pandas calls unnamed columns 0, 1, 2..., and leaves the name of its index empty."""
-    number, cells = lines[0]
+    number, cells, *_ = lines[0]
     has_index = not cells[0] and len(lines) > 1 and bool(lines[1].cells[0])
     names = cells[has_index:]
     if len(lines) == 1 or names != [str(at) for at in range(len(names))]:
@@ -104,5 +148,5 @@ def _is_counting_header(lines: list[Line], has_header: bool | None) -> bool:
 
 
 def _report_titles(lines: list[Line]) -> None:
-    for number, cells in lines:
+    for number, cells, *_ in lines:
         log.info("line %d is taken for a title: %s", number, brief(" ".join(cells).strip()))

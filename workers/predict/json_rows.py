@@ -7,24 +7,25 @@ from functools import lru_cache
 from typing import Any
 
 from broker.wire.errors import BadRequest, brief
-from broker.wire.tensors import MAX_AXES
+from broker.wire.signature import Signature
 from workers.predict.cells import read_cells
-from workers.predict.columns import Columns, find_columns, named_columns, plain
+from workers.predict.columns import Columns, find_columns, named_columns, plain, report_unsent
 from workers.predict.numbers import Numbers
-from workers.predict.records import Inputs, Rows, as_rows, is_textual, located
+from workers.predict.records import Rows, as_rows, located
 from workers.predict.text import LONGEST, Text
+from workers.values import is_b64, read_split
 
 _WRAPPERS = ("inputs", "instances", "rows", "data")
 _SPACE = re.compile(r"\s*")
 
 
-def read_json(text: Text, inputs: Inputs, decimal: str | None) -> Iterator[Rows]:
-    reader, before = Records(inputs, decimal), 0.0
+def read_json(text: Text, signature: Signature, decimal: str | None) -> Iterator[Rows]:
+    reader, before = Records(signature, decimal), 0.0
     for first, last, value in _values(text):
         after = last / text.line_count
-        with located(f"line {first}"):
+        with located(place := f"line {first}"):
             for rows in reader.read(value):
-                yield Rows(rows.arrays, before + (after - before) * rows.done)
+                yield rows.within(place, before + (after - before) * rows.done)
         before = after
 
 
@@ -87,76 +88,99 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 class Records:
     """Finds the rows in one JSON value, whichever usual way they were arranged."""
 
-    def __init__(self, inputs: Inputs, decimal: str | None = None) -> None:
-        self._inputs, self._numbers = inputs, Numbers(decimal)
+    def __init__(self, signature: Signature, decimal: str | None = None) -> None:
+        self._signature, self._numbers = signature, Numbers(decimal)
         self._columns = lru_cache(maxsize=16)(self._find_columns)
+        self._order: list[str] = []
 
     def read(self, value: Any) -> Iterator[Rows]:
         value = self._unwrapped(value)
-        if not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
-            yield self._rows(value, 1.0)
+        if not (isinstance(value, list) and value and all(map(self._is_record, value))):
+            yield from self._array(value)
             return
         for number, item in enumerate(value, 1):
-            with located(f"item {number}"):
-                yield self._rows(item, number / len(value))
+            with located(place := f"item {number}"):
+                for rows in self._array(item):
+                    yield rows.within(place, number / len(value))
+
+    def _is_record(self, value: Any) -> bool:
+        return isinstance(value, dict) and (not is_b64(value) or "b64" in self._signature.accepted)
 
     def _unwrapped(self, value: Any) -> Any:
-        if not isinstance(value, dict) or not value:
+        if not self._is_record(value) or not value:
             return value
         if all(isinstance(column, dict) for column in value.values()):
             labels = next(iter(value.values())).keys()  # pandas' own: {column: {label: cell}}
             if all(map(str.isdigit, labels)) and all(c.keys() == labels for c in value.values()):
                 return [{name: column[row] for name, column in value.items()} for row in labels]
-        names, data = value.get("columns"), value.get("data")
-        if isinstance(names, list) and isinstance(data, list):  # pandas' "split"
-            if not all(isinstance(row, list) and len(row) == len(names) for row in data):
-                raise BadRequest(f"data: expected rows of {len(names)} cells, one for each column")
-            keys = list(map(str, names))
-            if len(set(keys)) < len(keys):
-                raise BadRequest("columns: a name is there twice")
-            return [dict(zip(keys, row, strict=True)) for row in data]
+        if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+            names, rows = read_split(value)
+            return [dict(zip(names, row, strict=True)) for row in rows]
         wrappers = [key for key in value if plain(key) in _WRAPPERS]
-        if len(wrappers) == 1 and not named_columns(list(value), self._inputs):
+        if len(wrappers) == 1 and not named_columns(list(value), self._signature.accepted):
             return value[wrappers[0]]
         return value
 
-    def _rows(self, value: Any, done: float) -> Rows:
-        inputs = self._inputs
-        if isinstance(value, dict):
+    def _array(self, value: Any) -> Iterator[Rows]:
+        """All its rows at once, or else one by one: they differ in length, or one is at fault."""
+        names, cells, columns = self._cells(value)
+        try:
+            yield self._rows(names, cells, columns)
+        except BadRequest:
+            specs = self._signature.accepted
+            listed = {ats[0]: specs[name] for name, ats in columns.items() if not specs[name].whole}
+            counts = {_count_rows(cells[at], len(spec.shape)) for at, spec in listed.items()}
+            if len(counts) != 1 or (count := counts.pop()) < 2:
+                raise
+            for row in range(count):
+                own = [cell[row] if at in listed else cell for at, cell in enumerate(cells)]
+                with located(place := f"row {row + 1}"):
+                    if len(rows := self._rows(names, own, columns)) > 1:
+                        raise BadRequest("give a list of objects, one for each row") from None
+                yield rows.within(place, (row + 1) / count)
+
+    def _cells(self, value: Any) -> tuple[tuple[str, ...], list[Any], Columns]:
+        inputs = self._signature.inputs
+        if self._is_record(value):
             names, cells = tuple(value), list(value.values())
             columns = self._columns(names)
             if any(len(ats) > 1 and isinstance(cells[ats[0]], list) for ats in columns.values()):
                 raise BadRequest(
                     "these lists may be rows or columns; give a list of objects, one for each row"
                 )
-        elif len(inputs) == 1:
-            names, cells, columns = tuple(inputs), [value], {name: [0] for name in inputs}
-        else:
+            return names, cells, columns
+        if len(inputs) > 1:
             wanted = ", ".join(map(repr, inputs))
             raise BadRequest(f"expected an object with {wanted}, got {brief(value)}")
-        values = read_cells(cells, names, columns, inputs, self._numbers)
-        for name, spec in inputs.items():
-            if isinstance(values[name], list) and not is_textual(spec):
-                with located(name):
-                    values[name] = self._unquoted(values[name])
-        return as_rows(values, inputs, done)
+        return tuple(inputs), [value], {name: [0] for name in inputs}
+
+    def _rows(self, names: tuple[str, ...], cells: list[Any], columns: Columns) -> Rows:
+        values = read_cells(cells, names, columns, self._signature, self._numbers)
+        return as_rows(values, self._signature, 1.0)
 
     def _find_columns(self, keys: tuple[str, ...]) -> Columns:
-        columns = find_columns(keys, self._inputs)
-        for positions in columns.values():  # a tool that sorts keys puts "10" before "2"
-            if all(keys[at].isdecimal() for at in positions):
+        columns = find_columns(keys, self._signature)
+        report_unsent(keys, columns)
+        if not named_columns(keys, self._signature.inputs):
+            positions = columns[next(iter(self._signature.inputs))]
+            if all(keys[at].isdecimal() for at in positions):  # sorted keys have "10" before "2"
                 positions.sort(key=lambda at: (len(keys[at]), keys[at]))
+            elif len(positions) > 1:
+                self._put_in_order(positions, keys)
         return columns
 
-    def _unquoted(self, items: list[Any], depth: int = 0) -> list[Any]:
-        """Some exporters put quotes around numbers."""
-        if {int, float, bool}.issuperset(map(type, items)) or depth > MAX_AXES:
-            return items
-        if None in items:
-            raise BadRequest("expected a number, got null")
-        return [
-            self._unquoted(item, depth + 1)
-            if isinstance(item, list)
-            else (self._numbers.read(item) if isinstance(item, str) else item)
-            for item in items
-        ]
+    def _put_in_order(self, positions: list[int], keys: tuple[str, ...]) -> None:
+        """An object's keys may come in any order, so the first object's holds for all."""
+        own = {keys[at]: at for at in positions}
+        self._order = self._order or list(own)
+        if odd := own.keys() ^ self._order:
+            raise BadRequest(f"only one of this object and the first has {brief(min(odd))}")
+        positions[:] = [own[key] for key in self._order]
+
+
+def _count_rows(value: Any, axes: int) -> int:
+    """Its length, if it is a list of rows that have so many axes or are flat. Otherwise 0."""
+    depth, first = 0, value
+    while isinstance(first, list):
+        depth, first = depth + 1, next(iter(first), None)
+    return len(value) if depth in (axes + 1, 2) and depth != axes else 0

@@ -1,12 +1,17 @@
 """Numbers as people and spreadsheets write them."""
 
+import math
 import re
 from collections.abc import Iterable
 
 from broker.wire.errors import BadRequest, brief
 
-_TRUTHS = {"true": 1, "false": 0}
-_GAPS = {"nan", "inf", "-inf", "na", "n/a", "#n/a", "null", "none"}
+_WORDS = {
+    "true": 1,
+    "false": 0,
+    **dict.fromkeys(("nan", "-nan", "na", "<na>", "n/a", "#n/a", "null", "none"), math.nan),
+    **{word: float(word) for end in ("inf", "infinity") for word in (end, f"+{end}", f"-{end}")},
+}
 _SPELLINGS = str.maketrans({"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u2019": "'"})
 _NAMES = {".": "point", ",": "comma"}
 
@@ -22,7 +27,7 @@ _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 def looks_numeric(cell: str) -> bool:
     """Whether this is a number, or stands where one is missing."""
     text = _tidy(cell)
-    return text in _TRUTHS or text in _GAPS or bool(_marks(text))
+    return text in _WORDS or bool(_marks(text))
 
 
 class Numbers:
@@ -45,19 +50,21 @@ class Numbers:
         if len(cell) < 19 and cell.isdecimal():
             return int(cell)
         text = _tidy(cell)
-        if text in _TRUTHS:
-            return _TRUTHS[text]
+        if not text or text in _WORDS:
+            return _WORDS.get(text, math.nan)
         mark = self._mark_of(text, cell)
         grouper = "," if mark == "." else "."
         text = text.replace(grouper, "").replace(" ", "").replace("'", "").replace(",", ".")
-        return int(text) if len(text) <= 20 and text.lstrip("+-").isdigit() else float(text)
+        if math.isinf(number := float(text)):
+            raise BadRequest(f"{brief(cell)} does not fit in any number")
+        return int(text) if len(text) <= 20 and text.lstrip("+-").isdigit() else number
 
     def _mark_of(self, text: str, cell: str) -> str:
         if self._mark and _GRAMMARS[self._mark].fullmatch(text):
             return self._mark
         marks = _marks(text)
         if not marks:
-            raise BadRequest(f"expected a number, got {brief(cell) if text else 'nothing'}")
+            raise BadRequest(f"expected a number, got {brief(cell)}")
         if self._mark:
             raise BadRequest(
                 f"{brief(cell)} has a decimal {_NAMES[marks[0]]}, but the file's decimal mark is "

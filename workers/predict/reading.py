@@ -1,22 +1,27 @@
 """From a path, or standard input, to rows: the one place that chooses a reader."""
 
 import gzip
+import mimetypes
 import re
 import shutil
 import sys
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
 
 from broker.wire.errors import BadRequest, brief
+from broker.wire.signature import Signature
 from workers.predict.csv_rows import read_csv
+from workers.predict.gaps import settle_gaps
+from workers.predict.grouping import as_whole, stacked
+from workers.predict.hints import Hints
 from workers.predict.json_rows import read_json
 from workers.predict.numpy_rows import read_npy, read_npz
-from workers.predict.records import Inputs, Rows, as_rows, located
-from workers.predict.text import Text
+from workers.predict.records import Rows, as_rows, located, size_of
+from workers.predict.text import LineEnds, Text
 
 _MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"PK\x05\x06": "npz"}
 _SUFFIXES = {
@@ -25,29 +30,23 @@ _SUFFIXES = {
     ".npy": "npy",
     ".npz": "npz",
 }
-_LARGEST_RAW = 500 << 20  # no fleet takes a larger message
+_MEDIA = ("image/", "audio/", "video/", "application/pdf", "application/octet-stream")
+_LARGEST = 500 << 20  # no fleet takes a larger message
 
 
-@dataclass(frozen=True)
-class Hints:
-    """What the user says of a file. None leaves it to be found out."""
-
-    format: str | None = None
-    encoding: str | None = None
-    header: bool | None = None
-    decimal: str | None = None
-
-
-def read_files(paths: list[Path], inputs: Inputs, hints: Hints) -> Iterator[Rows]:
+def read_files(paths: list[Path], signature: Signature, hints: Hints) -> Iterator[Rows]:
     for at, path in enumerate(paths):
-        for rows in read_rows(path, inputs, hints):
-            yield Rows(rows.arrays, (at + rows.done) / len(paths))
+        for rows in read_rows(path, signature, hints):
+            yield replace(rows, done=(at + rows.done) / len(paths)) if paths[1:] else rows
 
 
-def read_rows(path: Path, inputs: Inputs, hints: Hints) -> Iterator[Rows]:
+def read_rows(path: Path, signature: Signature, hints: Hints) -> Iterator[Rows]:
     """The rows of a file, or of standard input for `-`. Each refusal says where."""
     is_stdin = str(path) == "-"
-    with located("standard input" if is_stdin else str(path)), TemporaryDirectory() as folder:
+    with (
+        located(name := "standard input" if is_stdin else str(path)),
+        TemporaryDirectory() as folder,
+    ):
         scratch, file = Path(folder), path
         if is_stdin:
             file = _copy(sys.stdin.buffer, scratch / "piped")
@@ -59,9 +58,9 @@ def read_rows(path: Path, inputs: Inputs, hints: Hints) -> Iterator[Rows]:
         if path.suffix.lower() == ".gz" and hints.format != "raw":
             file, path = _inflate(file, scratch / "inflated"), path.with_suffix("")
         is_empty = True
-        for rows in _read(file, path.suffix.lower(), inputs, hints, scratch):
+        for rows in _read(file, path.suffix.lower(), signature, hints, scratch):
             is_empty = False
-            yield rows
+            yield rows.within(name, rows.done)
         if is_empty:
             raise BadRequest("it holds no rows")
 
@@ -81,41 +80,51 @@ def _inflate(packed: Path, path: Path) -> Path:
         raise BadRequest(f"this is not a whole gzip file: {error}") from None
 
 
-def _read(path: Path, suffix: str, inputs: Inputs, hints: Hints, scratch: Path) -> Iterator[Rows]:
+def _read(
+    path: Path, suffix: str, signature: Signature, hints: Hints, scratch: Path
+) -> Iterator[Rows]:
     if not path.stat().st_size:
         return iter(())
-    format = hints.format or _evident_format(path, suffix, inputs)
+    format = hints.format or _evident_format(path, suffix, signature)
+    of_arrays = as_whole(signature) if hints.whole else signature
     if format == "npy":
-        return read_npy(path, inputs)
+        return read_npy(path, of_arrays)
     if format == "npz":
-        return read_npz(path, inputs, scratch)
+        return read_npz(path, of_arrays, scratch)
     if format == "raw":
-        return _read_raw(path, inputs)
-    text = Text(path, hints.encoding)
-    format = format or _guess_format(text, inputs)
-    if format == "lines":
-        return _read_lines(text, inputs)
-    if format == "csv":
-        return read_csv(text, inputs, hints.header, hints.decimal)
-    return read_json(text, inputs, hints.decimal)
+        table = _read_raw(path, signature)
+    else:
+        text = Text(path, hints.encoding)
+        format = format or _guess_format(text, signature)
+        if format not in ("csv", "lines"):
+            return read_json(text, of_arrays, hints.decimal)
+        table = (read_csv if format == "csv" else _read_lines)(text, signature, hints)
+    if not hints.whole:
+        return table
+    _check_fits_a_request(path)
+    rows = list(table)
+    return iter([stacked(rows, signature)] if rows else [])
 
 
-def _evident_format(path: Path, suffix: str, inputs: Inputs) -> str | None:
+def _evident_format(path: Path, suffix: str, signature: Signature) -> str | None:
     with path.open("rb") as file:
         head = file.read(8)
     by_magic = next((format for magic, format in _MAGIC.items() if head.startswith(magic)), None)
-    if _only_input(inputs, "bytes") and suffix not in _SUFFIXES:
+    if _only_input(signature, "bytes") and suffix not in _SUFFIXES:
         return "json" if not suffix and head.startswith((b'{"', b'["', b'[{"')) else "raw"
-    if _only_input(inputs, "str") and suffix == ".txt":
+    if _only_input(signature, "str") and suffix == ".txt":
         return "lines"
+    if _only_blob(signature) and not by_magic and suffix not in _SUFFIXES:
+        kind, _ = mimetypes.guess_type(f"file{suffix}", strict=False)
+        return "raw" if kind and kind.startswith(_MEDIA) else None
     return by_magic or _SUFFIXES.get(suffix)
 
 
-def _guess_format(text: Text, inputs: Inputs) -> str:
+def _guess_format(text: Text, signature: Signature) -> str:
     first = next(filter(None, map(str.strip, text.lines())), "")
     if first.startswith(("[", "{")):
         return "json"
-    name = _only_input(inputs, "str")
+    name = _only_input(signature, "str")
     if name and name.casefold() in map(str.strip, re.split(r'[,;\t|"]', first.casefold())):
         raise BadRequest(
             f"line 1: {brief(first)} may be a header or a text; say --input-format csv or lines"
@@ -123,23 +132,35 @@ def _guess_format(text: Text, inputs: Inputs) -> str:
     return "lines" if name else "csv"
 
 
-def _only_input(inputs: Inputs, dtype: str) -> str | None:
-    """The name of a model's input, if it takes just one text or one blob."""
-    name, spec = next(iter(inputs.items()))
-    return name if len(inputs) == 1 and spec.dtype == dtype and spec.size == 1 else None
+def _only_input(signature: Signature, dtype: str) -> str | None:
+    """The name of a model's input, if it needs just one text or one blob."""
+    (name, spec), *others = signature.inputs.items()
+    is_one = spec.any_rank or size_of(spec) == 1
+    return name if not others and spec.dtype == dtype and is_one else None
 
 
-def _read_lines(text: Text, inputs: Inputs) -> Iterator[Rows]:
-    if not (name := _only_input(inputs, "str")):
+def _only_blob(signature: Signature) -> str | None:
+    is_binary = any(spec.binary for spec in signature.inputs.values())
+    return _only_input(signature, "str" if is_binary else "bytes")
+
+
+def _read_lines(text: Text, signature: Signature, hints: Hints) -> Iterator[Rows]:
+    if not (name := _only_input(signature, "str")):
         raise BadRequest("--input-format lines is for a model whose only input is one str")
-    for number, line in enumerate(text.lines(), 1):
-        if line.strip():
-            yield as_rows({name: line.removesuffix("\n")}, inputs, number / text.line_count)
+    lines, ends = enumerate(text.lines(newline=""), 1), LineEnds()
+    for number, line in settle_gaps(lines, lambda line: line[1].isspace(), hints.keep_empty):
+        ends.check(number, line)
+        row = {name: line.rstrip("\r\n")}
+        yield as_rows(row, signature, number / text.line_count, f"line {number}")
 
 
-def _read_raw(path: Path, inputs: Inputs) -> Iterator[Rows]:
-    if not (name := _only_input(inputs, "bytes")):
+def _read_raw(path: Path, signature: Signature) -> Iterator[Rows]:
+    if not (name := _only_blob(signature)):
         raise BadRequest("--input-format raw is for a model whose only input is one bytes")
-    if path.stat().st_size > _LARGEST_RAW:
-        raise BadRequest(f"it is larger than {_LARGEST_RAW >> 20} MiB, which no request can be")
-    yield as_rows({name: path.read_bytes()}, inputs, 1.0)
+    _check_fits_a_request(path)
+    yield as_rows({name: path.read_bytes()}, signature, 1.0)
+
+
+def _check_fits_a_request(path: Path) -> None:
+    if path.stat().st_size > _LARGEST:
+        raise BadRequest(f"it is larger than {_LARGEST >> 20} MiB, which no request can be")

@@ -1,4 +1,4 @@
-"""Rows through the fleet: several requests in flight, answered in order and by one version."""
+"""Rows through the fleet: each answered as if it were alone, in order, and by one version."""
 
 import logging
 import time
@@ -14,26 +14,41 @@ from broker import Client, Prediction
 from broker.client.calls import Priority
 from broker.client.lookup import pauses
 from broker.registry.directory import ModelInfo
-from broker.wire.errors import Disconnected, FleetError, Overloaded, UnknownModel, UnknownVersion
+from broker.wire.errors import (
+    BadRequest,
+    Disconnected,
+    FleetError,
+    ModelError,
+    Overloaded,
+    UnknownModel,
+    UnknownVersion,
+)
 from broker.wire.tensors import Array
-from workers.predict.records import Rows
+from workers.predict.grouping import as_whole, fixed_batch, in_batches
+from workers.predict.records import Rows, is_textual
+from workers.predict.requests import MOST_ROWS, Request, gather
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_REQUEST_ROWS, _REQUEST_BYTES = 64, 4 << 20
-_FLYING_ROWS, _FLYING_BYTES = 4 * _REQUEST_ROWS, 4 * _REQUEST_BYTES
+_REQUEST_BYTES = 4 << 20
+_FLYING_ROWS, _FLYING_BYTES = 4 * MOST_ROWS, 4 * _REQUEST_BYTES
+_FLYING_ALONE = 8  # each waits for all before it to run, within its own timeout
 _NOT_STARTED = (UnknownModel, Disconnected)
 
 
 @dataclass(frozen=True)
 class Answer:
-    """The prediction for `count` rows, the first of which is row `first`, counting from 1."""
+    """The prediction for `count` rows, the first of which is row `first`, counting from 1.
+
+    Each output is (count, ...). where: that first row's place in the files.
+    """
 
     prediction: Prediction
     first: int
     count: int
     done: float
+    where: str
 
 
 def await_model(fleet: Client, model: str) -> ModelInfo:
@@ -55,48 +70,95 @@ def _insist(call: Callable[[], T], passing: tuple[type[FleetError], ...], second
 
 
 class Sender:
+    """whole: each row is all of a request, with a first axis of its own."""
+
     def __init__(
-        self, fleet: Client, info: ModelInfo, version: int | str | None, priority: Priority
+        self,
+        fleet: Client,
+        info: ModelInfo,
+        version: int | str | None,
+        priority: Priority,
+        whole: bool = False,
     ) -> None:
         self._fleet, self._info, self._version = fleet, info, version
         self._priority: Priority = priority
         self._digest: str | None = None
         self._answered = 0
+        self.signature, self._batch = (
+            (as_whole(info.signature), 1) if whole else fixed_batch(info.signature)
+        )
+        """What one row holds and gets, and how many the model must have at once."""
+        self._is_batched = info.batched and not whole
 
     def answers(self, pieces: Iterable[Rows]) -> Iterator[Answer]:
-        flying: deque[tuple[Rows, int, Future[Prediction]]] = deque()
-        rows_flying = bytes_flying = 0
-        limit = self._info.limits.max_message_bytes
-        for rows in _requests(pieces, min(_REQUEST_BYTES, limit // 2)):
-            size = _size(rows)
-            flying.append((rows, size, self._submit(rows)))
-            rows_flying, bytes_flying = rows_flying + len(rows), bytes_flying + size
+        if self._batch > 1:
+            pieces = in_batches(pieces, self.signature, self._batch)
+        return self._send(pieces, self._is_batched)
+
+    def _send(self, pieces: Iterable[Rows], joining: bool) -> Iterator[Answer]:
+        def may_join(rows: Rows) -> bool:  # a request with an optional input is never batched
+            return joining and len(rows.arrays) == len(self.signature.inputs)
+
+        def share(request: Request) -> float:
+            """How much it takes of all that may be in flight."""
+            rows = request.count / _FLYING_ROWS if may_join(request.parts[0]) else 1 / _FLYING_ALONE
+            return max(rows, request.size / _FLYING_BYTES)
+
+        most_bytes = min(_REQUEST_BYTES, self._info.limits.max_message_bytes // 2)
+        requests, load = gather(pieces, may_join, most_bytes), 0.0
+        flying: deque[tuple[Request, Future[Prediction]]] = deque()
+        refusal = None
+        while True:
             # The first request goes alone: its reply names the version that the rest ask for.
-            while not self._digest or rows_flying >= _FLYING_ROWS or bytes_flying >= _FLYING_BYTES:
-                rows, size, future = flying.popleft()
-                rows_flying, bytes_flying = rows_flying - len(rows), bytes_flying - size
-                yield self._answer(rows, future)
-        for rows, _, future in flying:
-            yield self._answer(rows, future)
+            try:
+                while (not flying or (self._digest and load < 1)) and (new := next(requests, None)):
+                    flying.append((new, self._submit(new)))
+                    load += share(new)
+            except BadRequest as error:
+                refusal = error  # the rows before a bad one are answered first
+            if not flying:
+                break
+            request, future = flying.popleft()
+            load -= share(request)
+            yield from self._answer(request, future)
+        if refusal:
+            raise refusal
 
-    def _submit(self, rows: Rows) -> Future[Prediction]:
-        return self._fleet.submit(
-            self._info.name, rows.arrays, version=self._version, priority=self._priority
-        )
+    def _submit(self, request: Request) -> Future[Prediction]:
+        if request.count > 1:
+            submit, inputs = self._fleet.submit_merged, request.arrays()
+        else:
+            row = request.parts[0].arrays
+            submit, inputs = self._fleet.submit, {name: row[name][0, ...] for name in row}
+        return submit(self._info.name, inputs, version=self._version, priority=self._priority)
 
-    def _answer(self, rows: Rows, future: Future[Prediction]) -> Answer:
-        first, last = self._answered + 1, self._answered + len(rows)
+    def _answer(self, request: Request, future: Future[Prediction]) -> Iterator[Answer]:
+        count, where = request.count * self._batch, request.parts[0].where
         try:
-            prediction = self._result(rows, future)
+            prediction = self._result(request, future)
             if self._digest not in (None, prediction.digest):
                 raise UnknownVersion(f"version {self._version} was replaced meanwhile; start again")
+            prediction = self._by_row(prediction, count)
         except FleetError as error:
-            place = f"row {first:,}" if first == last else f"rows {first:,} to {last:,}"
-            raise type(error)(f"{place}: {error}") from None
-        self._version, self._digest, self._answered = prediction.version, prediction.digest, last
-        return Answer(prediction, first, len(rows), rows.done)
+            if request.count > 1 and isinstance(error, BadRequest | ModelError):
+                yield from self._send(request.parts, False)  # `Split`, or one row is to blame
+                return
+            others = f" and the next {count - 1}" if count > 1 else ""
+            raise type(error)(f"{where}{others}: {error}") from None
+        self._version, self._digest = prediction.version, prediction.digest
+        self._answered += count
+        yield Answer(prediction, self._answered - count + 1, count, request.parts[-1].done, where)
 
-    def _result(self, rows: Rows, future: Future[Prediction]) -> Prediction:
+    def _by_row(self, prediction: Prediction, count: int) -> Prediction:
+        arrays: dict[str, Array] = {}
+        for name, spec in self.signature.outputs.items():
+            array = np.asarray(prediction[name], object if is_textual(spec) else None)
+            arrays[name] = array[None] if count == 1 else array
+            if arrays[name].shape[:1] != (count,):
+                raise ModelError(f"{name!r} has shape {array.shape}, and not a row for each")
+        return Prediction(arrays, prediction.version, prediction.digest)
+
+    def _result(self, request: Request, future: Future[Prediction]) -> Prediction:
         """In a rolling restart only some workers can run a version, so another try may do."""
         exists = self._digest or self._version in (*self._info.versions, *self._info.labels)
         passing: tuple[type[FleetError], ...] = (
@@ -105,51 +167,4 @@ class Sender:
         try:
             return future.result()
         except passing:
-            return _insist(lambda: self._submit(rows).result(), passing, self._fleet.timeout)
-
-
-def _requests(pieces: Iterable[Rows], most_bytes: int) -> Iterator[Rows]:
-    """The same rows, with neighbours of one shape gathered and long runs cut."""
-    held: list[Rows] = []
-    count = size = 0
-    for piece in pieces:
-        for rows, more in _cut(piece, most_bytes):
-            is_full = count + len(rows) > _REQUEST_ROWS or size + more > most_bytes
-            if held and (is_full or _shapes(rows) != _shapes(held[0])):
-                yield _joined(held)
-                held, count, size = [], 0, 0
-            held.append(rows)
-            count, size = count + len(rows), size + more
-    if held:
-        yield _joined(held)
-
-
-def _cut(rows: Rows, most_bytes: int) -> Iterator[tuple[Rows, int]]:
-    """Parts that fit in a request, each with its size. A single row is left for the fleet."""
-    size = _size(rows)
-    if len(rows) == 1 or (len(rows) <= _REQUEST_ROWS and size <= most_bytes):
-        yield rows, size
-        return
-    step = min(_REQUEST_ROWS, (len(rows) + 1) // 2)
-    for start in range(0, len(rows), step):
-        part = {name: array[start : start + step] for name, array in rows.arrays.items()}
-        yield from _cut(Rows(part, rows.done), most_bytes)
-
-
-def _size(rows: Rows) -> int:
-    return sum(map(_most_bytes, rows.arrays.values()))
-
-
-def _most_bytes(array: Array) -> int:
-    if array.dtype.kind != "O":
-        return array.nbytes
-    return sum(5 + len(item) * (4 if isinstance(item, str) else 1) for item in array.flat)
-
-
-def _shapes(rows: Rows) -> list[tuple[int, ...]]:
-    return [array.shape[1:] for array in rows.arrays.values()]
-
-
-def _joined(parts: list[Rows]) -> Rows:
-    arrays = {name: np.concatenate([p.arrays[name] for p in parts]) for name in parts[0].arrays}
-    return Rows(arrays, parts[-1].done)
+            return _insist(lambda: self._submit(request).result(), passing, self._fleet.timeout)

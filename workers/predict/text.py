@@ -1,94 +1,61 @@
-"""A file of text, in whichever encoding and with whichever line ends it was saved."""
+"""A file of text, with whichever line ends it was saved."""
 
-import codecs
-import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from broker.wire.errors import BadRequest
 
-log = logging.getLogger(__name__)
-
 LONGEST = 64 << 20
 """The most characters in a line, a cell or a JSON document: each is held in memory whole."""
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # it begins with UTF-16's, so it comes first
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_find_undecoded = re.compile("[\0\udc80-\udcff]").search
 
 
 class Text:
     """Reads the file through once, so that a wrong encoding is found before any row is sent."""
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        self._path = path
-        declared = encoding or _evident_encoding(path)
-        self._encoding = declared or "utf-8"
-        self.line_count, flaw, is_unicode = self._survey()
-        if flaw and not declared and not is_unicode:
-            self._encoding = "cp1252"
-            if not self._survey()[1]:
-                log.warning("line %d is not UTF-8; reading Windows-1252 (see --encoding)", flaw)
-                return
-        if flaw:
-            raise BadRequest(
-                f"line {flaw}: this is not {declared or 'UTF-8'} text; save it as UTF-8, or name "
-                "its encoding with --encoding"
-            )
-
-    def lines(self) -> Iterator[str]:
-        """Each ends in a line feed, except perhaps the last."""
-        # Files that were joined have marks in the middle, and old tools end one with Ctrl-Z.
-        return (line.lstrip("\ufeff").rstrip("\x1a") for line in self._raw_lines())
-
-    def _raw_lines(self) -> Iterator[str]:
-        with self._path.open(encoding=self._encoding, errors="surrogateescape") as file:
-            while line := file.readline(LONGEST + 1):
-                yield line
-
-    def _survey(self) -> tuple[int, int, bool]:
-        """The lines, the first that cannot be decoded or 0, and whether others are past ASCII."""
-        count, flaw, is_unicode = 0, 0, False
+    def __init__(self, path: Path, encoding: str) -> None:
+        self._path, self._encoding, self.line_count = path, encoding, 0
         try:
-            for count, line in enumerate(self._raw_lines(), 1):
+            for line in self.lines():
                 if len(line) > LONGEST:
                     raise BadRequest(
-                        f"line {count}: it is longer than {LONGEST >> 20} MiB; put one row on "
-                        "each line, or use .npy"
+                        f"line {self.line_count + 1}: it is longer than {LONGEST >> 20} MiB; put "
+                        "one row on each line, or use .npy"
                     )
-                if "\0" in line:
-                    raise BadRequest(
-                        f"line {count}: expected text, got binary data; the formats are .npy, "
-                        ".npz, JSON, JSON Lines and CSV"
-                    )
-                if not line.isascii():
-                    is_sound = _is_sound(line)
-                    flaw, is_unicode = flaw or (0 if is_sound else count), is_unicode or is_sound
+                if _find_undecoded(line):
+                    raise UnicodeError
+                self.line_count += 1
         except UnicodeError:
-            flaw = count + 1
+            raise BadRequest(
+                f"line {self.line_count + 1}: this is not {encoding} text; name its encoding with "
+                "--encoding, such as cp1252 or utf-16, or its format with --input-format"
+            ) from None
         except LookupError:
-            raise BadRequest(f"--encoding: {self._encoding!r} is not a text encoding") from None
-        return count, flaw, is_unicode
+            raise BadRequest(f"--encoding: {encoding!r} is not a text encoding") from None
+
+    def lines(self, newline: str | None = None) -> Iterator[str]:
+        """Each ends in a line feed or, if `newline` is "", as it does in the file."""
+        # Bad bytes are escaped only so that their line can be named.
+        with self._path.open("r", -1, self._encoding, "surrogateescape", newline) as file:
+            while line := file.readline(LONGEST + 1):
+                # Files that were joined have marks in the middle, and old tools end with Ctrl-Z.
+                if line := line.lstrip("\ufeff").rstrip("\x1a"):
+                    yield line
 
 
-def _is_sound(line: str) -> bool:
-    try:
-        line.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
+class LineEnds:
+    """Among rows that end in line feeds, a lone carriage return may well be part of a text."""
 
+    def __init__(self) -> None:
+        self._first: dict[str, int] = {}
 
-def _evident_encoding(path: Path) -> str | None:
-    with path.open("rb") as file:
-        head = file.read(256)
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and not min(even, odd):
-        return "utf-16-be" if even else "utf-16-le"
-    return None
+    def check(self, number: int, line: str) -> None:
+        if line.endswith(("\r", "\n")) and not line.isspace():
+            self._first.setdefault(line[-1], number)
+        if len(self._first) > 1:
+            number = self._first["\r"]
+            raise BadRequest(
+                f"line {number}: a lone carriage return may end this row or be part of its text; "
+                "end all lines alike, or put the text in quotes in a CSV file"
+            )

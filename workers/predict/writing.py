@@ -1,44 +1,53 @@
 """Answers as text, JSON, JSON Lines, CSV, .npy or .npz, each written as it comes."""
 
-import base64
-import csv
 import json
 import shutil
 import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Any
 
 import numpy as np
 
-from broker.registry.directory import ModelInfo
 from broker.wire.errors import BadRequest
+from broker.wire.signature import Specs
 from broker.wire.tensors import NUMERIC, Array
+from workers.predict.csv_answers import write_csv
 from workers.predict.sending import Answer
+from workers.values import to_json
 
 _SHOWN = 10  # the most numbers of an output that the text form lists
 
 
 def write_answers(
-    answers: Iterable[Answer], info: ModelInfo, format: str, path: Path | None
+    answers: Iterable[Answer], model: str, outputs: Specs, format: str, path: Path | None
 ) -> None:
     """`answers` is not started unless the outputs fit the format and the file can be made."""
     is_binary = format in ("npy", "npz")
     if is_binary:
-        _check_arrays(info, format, path)
+        _check_arrays(outputs, format, path)
+    writers: dict[str, Callable[[Iterable[Answer], Specs, IO[Any]], None]] = {
+        "text": partial(_write_text, model),
+        "json": partial(_write_json, model),
+        "jsonl": _write_jsonl,
+        "csv": write_csv,
+        "npy": _write_npy,
+        "npz": _write_npz,
+    }
     with _opened(path, is_binary) as file:
-        _WRITERS[format](answers, info, file)
+        writers[format](answers, outputs, file)
 
 
-def _check_arrays(info: ModelInfo, format: str, path: Path | None) -> None:
-    for name, spec in info.outputs.items():
-        if not spec.size or spec.dtype not in NUMERIC:
-            raise BadRequest(f".{format} holds numbers of one shape, and {name} is {spec}")
-    if format == "npy" and len(info.outputs) > 1:
-        raise BadRequest(f".npy holds one array, and there are {', '.join(info.outputs)}; use .npz")
+def _check_arrays(outputs: Specs, format: str, path: Path | None) -> None:
+    for name, spec in outputs.items():
+        if spec.dtype not in NUMERIC:
+            raise BadRequest(f".{format} holds numbers, and {name} is {spec}; use .jsonl or .csv")
+    if format == "npy" and len(outputs) > 1:
+        raise BadRequest(f".npy holds one array, and there are {', '.join(outputs)}; use .npz")
     if path is None and sys.stdout.isatty():
         raise BadRequest(f".{format} is not for a terminal; add --output FILE")
 
@@ -48,6 +57,7 @@ def _opened(path: Path | None, is_binary: bool) -> Iterator[IO[Any]]:
     """A file appears whole or not at all, so a failure leaves the previous one as it was."""
     mode, how = ("wb", {}) if is_binary else ("w", {"encoding": "utf-8", "newline": ""})
     if path is None:
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         yield sys.stdout.buffer if is_binary else sys.stdout
     elif path.is_dir() or not path.parent.is_dir():
         raise BadRequest(f"--output: expected a file in a folder that exists, got {path}")
@@ -62,64 +72,44 @@ def _opened(path: Path | None, is_binary: bool) -> Iterator[IO[Any]]:
             draft.replace(path)
 
 
-def _plain(array: Array) -> Any:
-    """For JSON: bytes in base64, floats in their fewest digits, and null for the infinite."""
-    if array.dtype.kind == "f":
-        short = array.astype(str).astype(float)
-        return np.where(np.isfinite(short), short.astype(object), None).tolist()  # type: ignore[call-overload]
-    if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], bytes):
-        return np.frompyfunc(lambda blob: base64.b64encode(blob).decode(), 1, 1)(array).tolist()
-    return array.tolist()
+def _records(answer: Answer, outputs: Specs) -> Iterator[str]:
+    columns = [to_json(answer.prediction[name], spec.dtype) for name, spec in outputs.items()]
+    for row in zip(*columns, strict=True):
+        yield json.dumps(dict(zip(outputs, row, strict=True)))
 
 
-def _records(answer: Answer) -> Iterator[dict[str, Any]]:
-    columns = map(_plain, answer.prediction.values())
-    return (dict(zip(answer.prediction, row, strict=True)) for row in zip(*columns, strict=True))
-
-
-def _write_json(answers: Iterable[Answer], info: ModelInfo, file: IO[str]) -> None:
+def _write_json(model: str, answers: Iterable[Answer], outputs: Specs, file: IO[str]) -> None:
     for answer in answers:
         if answer.first == 1:
             version, digest = answer.prediction.version, answer.prediction.digest
-            head = json.dumps({"model": info.name, "version": version, "digest": digest})
+            head = json.dumps({"model": model, "version": version, "digest": digest})
             file.write(head.removesuffix("}") + ', "predictions": [')
-        for number, record in enumerate(_records(answer), answer.first):
-            file.write(("\n" if number == 1 else ",\n") + json.dumps(record))
+        for number, record in enumerate(_records(answer, outputs), answer.first):
+            file.write(("\n" if number == 1 else ",\n") + record)
     file.write("\n]}\n")
 
 
-def _write_jsonl(answers: Iterable[Answer], info: ModelInfo, file: IO[str]) -> None:
+def _write_jsonl(answers: Iterable[Answer], outputs: Specs, file: IO[str]) -> None:
     for answer in answers:
-        file.writelines(json.dumps(record) + "\n" for record in _records(answer))
+        file.writelines(record + "\n" for record in _records(answer, outputs))
 
 
-def _write_csv(answers: Iterable[Answer], info: ModelInfo, file: IO[str]) -> None:
-    """A column for each item, or one of JSON for an output whose length varies."""
-    table, header = csv.writer(file, lineterminator="\n"), []
-    for name, spec in info.outputs.items():
-        size = spec.size or 1
-        header += [f"{name}_{at}" for at in range(size)] if size > 1 else [name]
+def _write_text(model: str, answers: Iterable[Answer], outputs: Specs, file: IO[str]) -> None:
+    width = max(map(len, outputs))
     for answer in answers:
         if answer.first == 1:
-            table.writerow(header)
-        parts = [
-            _plain(answer.prediction[name].reshape(answer.count, -1))
-            if spec.size
-            else [[json.dumps(row)] for row in _plain(answer.prediction[name])]
-            for name, spec in info.outputs.items()
-        ]
-        table.writerows([cell for part in row for cell in part] for row in zip(*parts, strict=True))
-
-
-def _write_text(answers: Iterable[Answer], info: ModelInfo, file: IO[str]) -> None:
-    width = max(map(len, info.outputs))
-    for answer in answers:
-        if answer.first == 1:
-            file.write(f"{info.name}, version {answer.prediction.version}\n")
+            file.write(f"{model}, version {answer.prediction.version}\n")
         for at in range(answer.count):
             file.write(f"row {answer.first + at}\n")
             for name, array in answer.prediction.items():
-                file.write(f"  {name:<{width}}  {_glance(array[at : at + 1].ravel())}\n")
+                items = array[at : at + 1].ravel()
+                if outputs[name].binary:  # whether a text comes as bytes depends on its neighbours
+                    items = np.array([_as_text(item) for item in items], object)
+                file.write(f"  {name:<{width}}  {_glance(items) or '(empty)'}\n")
+
+
+def _as_text(item: str | bytes) -> str | bytes:
+    return spelt if isinstance(spelt := to_json(item, "str"), str) else item
 
 
 def _glance(items: Array) -> str:
@@ -137,43 +127,38 @@ def _glance(items: Array) -> str:
 
 @contextmanager
 def _gathered(
-    answers: Iterable[Answer], info: ModelInfo
+    answers: Iterable[Answer], outputs: Specs
 ) -> Iterator[Callable[[str, IO[bytes]], None]]:
     """Yields what writes an output as .npy, whose header needs the rows counted first."""
     with ExitStack() as stack:
-        spools, count = {name: stack.enter_context(TemporaryFile()) for name in info.outputs}, 0
+        spools, count = {name: stack.enter_context(TemporaryFile()) for name in outputs}, 0
+        shapes: dict[str, tuple[int, ...]] = {}
         for answer in answers:
             count += answer.count
-            for name, spool in spools.items():
-                spool.write(answer.prediction[name].tobytes())
+            for name, array in answer.prediction.items():
+                if array.shape[1:] != shapes.setdefault(name, array.shape[1:]):
+                    raise BadRequest(
+                        f"{answer.where}: its {name!r} has shape {array.shape[1:]} and the first "
+                        f"row's has {shapes[name]}, so they make no array; use .jsonl"
+                    )
+                spools[name].write(array.tobytes())
 
         def write(name: str, file: IO[bytes]) -> None:
-            spec = info.outputs[name]
-            header = {"descr": NUMERIC[spec.dtype].str, "fortran_order": False}
-            np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *spec.shape)})
+            header = {"descr": NUMERIC[outputs[name].dtype].str, "fortran_order": False}
+            np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *shapes[name])})
             spools[name].seek(0)
             shutil.copyfileobj(spools[name], file)
 
         yield write
 
 
-def _write_npy(answers: Iterable[Answer], info: ModelInfo, file: IO[bytes]) -> None:
-    with _gathered(answers, info) as write:
-        write(next(iter(info.outputs)), file)
+def _write_npy(answers: Iterable[Answer], outputs: Specs, file: IO[bytes]) -> None:
+    with _gathered(answers, outputs) as write:
+        write(next(iter(outputs)), file)
 
 
-def _write_npz(answers: Iterable[Answer], info: ModelInfo, file: IO[bytes]) -> None:
-    with _gathered(answers, info) as write, zipfile.ZipFile(file, "w") as archive:
-        for name in info.outputs:
+def _write_npz(answers: Iterable[Answer], outputs: Specs, file: IO[bytes]) -> None:
+    with _gathered(answers, outputs) as write, zipfile.ZipFile(file, "w") as archive:
+        for name in outputs:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 write(name, member)
-
-
-_WRITERS: dict[str, Callable[[Iterable[Answer], ModelInfo, IO[Any]], None]] = {
-    "text": _write_text,
-    "json": _write_json,
-    "jsonl": _write_jsonl,
-    "csv": _write_csv,
-    "npy": _write_npy,
-    "npz": _write_npz,
-}

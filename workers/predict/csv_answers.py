@@ -1,0 +1,69 @@
+"""Answers as CSV: a record for each row, with no cell that a spreadsheet would run."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable
+from typing import IO, Any
+
+from broker.wire.errors import BadRequest
+from broker.wire.signature import Specs, TensorSpec
+from workers.predict.records import is_textual, size_of
+from workers.predict.sending import Answer
+from workers.values import to_json
+
+# Apostrophes that the text has already count, so that taking one off always undoes ours.
+_is_formula = re.compile(r"'*(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])").match
+
+
+class _LineFeeds:
+    """`csv` quotes only those line breaks that its own line end has, so it must write CRLF."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
+
+    def write(self, record: str) -> None:
+        self._file.write(record.removesuffix("\r\n") + "\n")
+
+
+def write_csv(answers: Iterable[Answer], outputs: Specs, file: IO[str]) -> None:
+    """A column for each item, or one of JSON for an output whose shape varies."""
+    table, widths = csv.writer(_LineFeeds(file)), {}
+    for answer in answers:
+        if answer.first == 1:
+            widths = {
+                name: size_of(spec) or 1 if _is_as_declared(answer, name, spec) else 1
+                for name, spec in outputs.items()
+            }
+            table.writerow(
+                _as_text(f"{name}_{at}" if width > 1 else name)
+                for name, width in widths.items()
+                for at in range(width)
+            )
+        parts = [_cells(answer, name, spec, widths[name]) for name, spec in outputs.items()]
+        table.writerows([cell for part in row for cell in part] for row in zip(*parts, strict=True))
+
+
+def _is_as_declared(answer: Answer, name: str, spec: TensorSpec) -> bool:
+    """A file may declare rows for an output that is a list, such as a detector's boxes."""
+    return not spec.any_rank and answer.prediction[name].shape[1:] == spec.shape
+
+
+def _cells(answer: Answer, name: str, spec: TensorSpec, width: int) -> list[list[Any]]:
+    array = answer.prediction[name]
+    if not (_is_as_declared(answer, name, spec) and size_of(spec) == width):
+        if width > 1:
+            raise BadRequest(
+                f"{answer.where}: its {name!r} has shape {array.shape[1:]}, which does not fit "
+                f"the {width} columns of the rows before it; use .jsonl"
+            )
+        if array.ndim > 1:
+            return [[json.dumps(row)] for row in to_json(array, spec.dtype)]
+    rows: list[list[Any]] = to_json(array.reshape(answer.count, -1), spec.dtype)
+    return [list(map(_as_text, row)) for row in rows] if is_textual(spec) else rows
+
+
+def _as_text(item: str | dict[str, str]) -> str:
+    if isinstance(item, dict):
+        return json.dumps(item)
+    return f"'{item}" if _is_formula(item) else item
