@@ -11,7 +11,8 @@ from redis.crc import key_slot
 from broker.connection.addresses import Options, parse_address, resolve_url
 from broker.connection.commands import Argument, Command, Script
 from broker.connection.link import PATIENCE, Link
-from broker.wire.errors import Disconnected
+from broker.connection.memory import Memory
+from broker.wire.errors import Disconnected, Unavailable
 from broker.wire.keys import DEFAULT_NAMESPACE, Keys, check_namespace, models_key
 
 _IDLE_LINKS = 4
@@ -45,10 +46,23 @@ class Transport:
     def keys(self, model: str) -> Keys:
         return Keys(self.namespace, model)
 
-    def check_login(self) -> None:
-        """Raise if Redis refuses us, for a role that would learn that late. It may be away."""
+    def check_login(self, model: str | None = None) -> None:
+        """Raise if Redis refuses us or is unfit, for a role that would learn that late.
+
+        It may be away.
+        """
         with suppress(Disconnected):
-            self.execute(None, "TIME", timeout=1.0)
+            self.execute(model, "TIME", timeout=1.0)
+            self.memory(model, timeout=1.0).check()
+
+    def memory(self, model: str | None, timeout: float = PATIENCE) -> Memory:
+        """Of the server that holds `model`, as far as it will say."""
+        try:
+            return Memory.from_info(self.execute(model, "INFO", "memory", timeout=timeout))
+        except Disconnected:
+            raise
+        except Unavailable:
+            return Memory()
 
     def connect(self, model: str | None, timeout: float = PATIENCE) -> Link:
         """A new link, which is the caller's to close."""

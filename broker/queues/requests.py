@@ -2,15 +2,16 @@
 
 import threading
 import time
-from collections import deque
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 from broker.connection.commands import Argument, Command, Script, frame
 from broker.connection.link import PATIENCE
 from broker.connection.transport import Transport
+from broker.queues.replies import Answer, Delivery, ReplyBudget
 from broker.queues.streams import OPEN_GROUPS, body_of
 from broker.registry.presence import new_identity
 from broker.wire.errors import FleetError
@@ -21,35 +22,11 @@ SUSPECT_DELIVERY = 3
 """From this delivery on, rescue.lua hands an entry out alone."""
 
 _LEAVE, _RENEW, _RESCUE, _SETTLE = map(Script, ("leave", "renew", "rescue", "settle"))
-_ANSWERS_AT_ONCE = 1000  # Lua can unpack only so many arguments
 _REPLY_GRACE_MS = 10_000  # how long a reply outlives its request's deadline
 _SHED_AT_ONCE = 200
 
 Expected = tuple[Literal["lengths", "new", "rescued", "excess"], int]
 """What an answer that Redis owes will hold, and for which priority."""
-
-
-class Delivery(NamedTuple):
-    """
-    priority: 0, or 1 for low. entry: its id in the stream.
-    sent: when Redis took it, on `time.monotonic`'s clock.
-    deliveries: how often it has been handed out; 0 if it is past the backlog's limit.
-    """
-
-    priority: int
-    entry: bytes
-    body: bytes
-    sent: float
-    deliveries: int
-
-
-class Answer(NamedTuple):
-    """The end of a delivery. With no `reply_to`, there is nobody to tell."""
-
-    delivery: Delivery
-    reply_to: str
-    reply: bytes
-    seconds_left: float
 
 
 class RequestQueue:
@@ -59,7 +36,15 @@ class RequestQueue:
     found. After any error, close it: all that it held is then rescued, perhaps by its successor.
     """
 
-    def __init__(self, transport: Transport, model: str, max_backlog: int, lease: float) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        model: str,
+        max_backlog: int,
+        lease: float,
+        errors: Counter[str] | None = None,
+    ) -> None:
+        """errors: counts, by code, the answers that Redis had no room for."""
         self.lengths: Sequence[int] = (0, 0)
         """Each stream's unanswered requests, as of the last answers sent."""
         self.readers = 1
@@ -69,6 +54,9 @@ class RequestQueue:
         self._max_backlog = max_backlog
         self._keys, self._name = transport.keys(model), new_identity()
         self._expected: deque[Expected] = deque()
+        self._settling: deque[Sequence[Answer]] = deque()
+        limit = transport.memory(model).max_reply_bytes
+        self._budget = ReplyBudget(limit, Counter() if errors is None else errors)
         self._reads = lru_cache(64)(self._frame_reads)
         self._patience = PATIENCE
         self._doze = 0.0
@@ -99,8 +87,8 @@ class RequestQueue:
         """Settle `answers`, then ask for `counts` entries by priority, and any past the limit."""
         now = time.monotonic()
         commands: list[Command | bytes] = []
-        for start in range(0, len(answers), _ANSWERS_AT_ONCE):
-            commands.append(self._settle(answers[start : start + _ANSWERS_AT_ONCE]))
+        if answers:
+            commands += map(self._settle, self._budget.divide(answers))
         if counts != (0, 0):
             if max(self.lengths) > self._max_backlog:
                 commands += self._shed()
@@ -124,7 +112,7 @@ class RequestQueue:
             kind, priority = self._expected.popleft()
             found = self._link.receive(time.monotonic() + self._patience)
             if kind == "lengths":
-                self.lengths = found
+                self._note_settled(self._settling.popleft(), found)
             elif kind == "new":
                 for stream, entries in found or ():
                     low = int(stream.endswith(b":low"))
@@ -144,6 +132,23 @@ class RequestQueue:
         return Delivery(priority, entry, body_of(fields), sent, times)
 
     def _settle(self, answers: Sequence[Answer]) -> Command:
+        self._expected.append(("lengths", 0))
+        self._settling.append(answers)
+        return self._link.script(_SETTLE, *self._settle_arguments(answers, even_if_full=False))
+
+    def _note_settled(self, answers: Sequence[Answer], lengths: Sequence[int] | None) -> None:
+        """With no lengths Redis was full, and what was accepted must still drain."""
+        if lengths is None:
+            fitting = self._budget.for_a_full_server(answers, self.readers)
+            arguments = self._settle_arguments(fitting, even_if_full=True)
+            lengths = self._transport.run(self._model, _SETTLE, *arguments)
+        elif self._budget.overdraft and any(answer.reply_to for answer in answers):
+            self._budget.overdraft = 0
+        self.lengths = lengths
+
+    def _settle_arguments(
+        self, answers: Iterable[Answer], even_if_full: bool
+    ) -> tuple[Sequence[str], list[Argument]]:
         normal: list[bytes] = []
         low: list[bytes] = []
         replies: dict[str, list[Any]] = {}  # for each key: its life in ms, n, and n replies
@@ -155,12 +160,11 @@ class RequestQueue:
                 group.append(reply)
             elif reply_to:
                 replies[reply_to] = [life, 1, reply]
-        arguments: list[Argument] = [WORKER_GROUP, len(normal), *normal, len(low), *low]
+        arguments: list[Argument] = [WORKER_GROUP, int(even_if_full)]
         for group in replies.values():
             arguments += group
-        self._expected.append(("lengths", 0))
-        keys = (*self._keys.requests, *map(self._keys.reply, replies))
-        return self._link.script(_SETTLE, keys, arguments)
+        arguments += len(normal), *normal, len(low), *low
+        return (*self._keys.requests, *map(self._keys.reply, replies)), arguments
 
     def _shed(self) -> list[Command]:
         """Fresh lengths, then the newest entries of each stream that was too long."""

@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from broker.connection.link import PATIENCE
+from broker.connection.memory import DEFAULT_MESSAGE_BYTES
 from broker.connection.transport import Transport
 from broker.registry.catalog import check_format
 from broker.registry.presence import Member, live_members
-from broker.wire.errors import Disconnected, Unavailable, UnknownModel
+from broker.wire.errors import Unavailable, UnknownModel
 from broker.wire.keys import is_name, models_key
 from broker.wire.signature import Signature, TensorSpec
 
@@ -20,7 +21,7 @@ class Limits:
 
     max_backlog: int = 10_000
     max_episode_backlog: int = 10_000
-    max_message_bytes: int = 64 << 20
+    max_message_bytes: int = DEFAULT_MESSAGE_BYTES
     max_batch: int = 1
     """The most rows that a worker computes at once, as far as is known."""
 
@@ -142,23 +143,6 @@ class Directory:
     def report(self, model: str, name: str) -> Any:
         text = self._ask(model, "HGET", self._transport.keys(model).reports, name)
         return json.loads(text) if text else None
-
-    def warnings(self, model: str) -> list[str]:
-        """What is unsafe about the server that holds `model`, if it will say."""
-        try:
-            lines = self._ask(model, "INFO", "memory").decode().split()
-        except Disconnected:
-            raise
-        except Unavailable:
-            return []
-        memory = dict(line.split(":", 1) for line in lines if ":" in line)
-        policy = memory.get("maxmemory_policy", "noeviction")
-        if policy == "noeviction":
-            return []
-        return [
-            f"Redis's maxmemory-policy is {policy}, so it may evict requests, replies, episodes "
-            "and weights; set it to noeviction"
-        ]
 
     def _ask(self, model: str | None, *command: str | bytes | int) -> Any:
         return self._transport.execute(model, *command, timeout=self._timeout)

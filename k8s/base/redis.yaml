@@ -33,9 +33,10 @@ spec:
             - >-
               exec redis-server --bind 0.0.0.0 --port 6379 --dir /data
               --appendonly yes --save "" --maxmemory "$MAXMEMORY" --maxmemory-policy noeviction
+              --maxmemory-clients 100%
               --requirepass "${REDISCLI_AUTH:?redis-password is empty in the Secret}"
           env:
-            # Half of the limit: replies go past it, and rewriting the append-only file forks.
+            # A quarter of the limit: Redis holds several copies of a message as it passes through.
             - {name: MAXMEMORY, value: 512mb}
             - name: REDISCLI_AUTH
               valueFrom:
@@ -54,7 +55,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 250m, memory: 1Gi}
-            limits: {memory: 1Gi}
+            limits: {memory: 2Gi}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false

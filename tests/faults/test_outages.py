@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from broker import Client, Overloaded, Unavailable
+from broker import Overloaded, Unavailable
 from tests.support.doubler import episode, start_worker
-from tests.support.servers import Server
 from tests.support.traffic import WAYS, Caller, Traffic
 from tests.support.waiting import wait_until
 
@@ -131,12 +130,3 @@ def test_at_maxmemory_callers_are_refused_and_the_fleet_drains(
     server.redis.config_set("maxmemory", 0)
     with Traffic(server.url) as traffic:
         traffic.flows()
-
-
-def test_an_evicting_policy_draws_a_warning(tmp_path, plyfleet, worker):
-    with Server(tmp_path / "cache", "--maxmemory-policy", "allkeys-lru") as cache:
-        warned = start_worker(plyfleet, cache.url).wait_for("serving version")
-        with Client(cache.url) as fleet:
-            assert fleet.predict("double", [1, 1, 1, 1])["y"][0] == 2
-    assert "WARNING Redis's maxmemory-policy is allkeys-lru" in warned.log
-    assert "WARNING" not in worker.log

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from broker.queues.requests import SUSPECT_DELIVERY, Delivery
+from broker.queues.replies import Delivery
+from broker.queues.requests import SUSPECT_DELIVERY
 from broker.wire.messages import Address, Request
 from workers.inference.batcher import LONG_RUN, LOW_TURN, Batcher
 from workers.inference.jobs import Job

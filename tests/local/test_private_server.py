@@ -4,12 +4,16 @@ import os
 import socket
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 import redis
 
+from broker.connection.transport import Transport
+from broker.queues.replies import Answer
+from broker.queues.requests import RequestQueue
+from tests.support import wire
 from tests.support.servers import Server, on_a_real_server, server_program
 from tests.support.waiting import wait_until
 from workers.process import append_only
@@ -71,6 +75,20 @@ def test_it_obeys_only_the_password_and_holds_only_its_cap(private, kind):
         assert 32 < sum(1 for _ in range(100) if adds()) <= 64
         assert admin.eval(DRAIN, 2, "stream", "reply") == 1
         wait_until(adds)
+
+
+def test_on_a_full_fakeredis_accepted_requests_drain_too(private):
+    with private("fake", memory=MB) as admin, Transport(admin.url) as transport:
+        wire.send(admin, *(requests := [wire.request(ttl_ms=600_000) for _ in range(3)]))
+        for size in (1 << 16, 1 << 9):
+            with suppress(redis.OutOfMemoryError):
+                while True:
+                    admin.rpush("ballast", bytes(size))
+        with RequestQueue(transport, "scale", 10, 5.0) as queue:
+            queue.send([], (3, 0))
+            queue.send([Answer(taken, "key", bytes(1000), 60) for taken in queue.receive()])
+            queue.receive()
+        assert (queue.lengths, admin.llen("plyfleet:{scale}:reply:key")) == ([0, 0], len(requests))
 
 
 def test_the_password_lasts_until_others_may_have_read_it(tmp_path):

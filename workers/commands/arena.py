@@ -68,7 +68,7 @@ def arena(
     rules, stop = load_game(game) if game else None, monitor.stop
     with Client(redis, namespace=namespace) as fleet, Transport(redis, namespace) as transport:
         with exiting_at_once(stop):
-            transport.check_login()
+            transport.check_login(model)
             warm_up(rules or load_game("tictactoe"))  # the built-in games share their kernels
         monitor.set_ready()
         if info := await_model(fleet, model, stop):

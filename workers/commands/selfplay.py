@@ -78,7 +78,7 @@ def selfplay(
     )
     with Client(redis, namespace, timeout) as fleet, Transport(redis, namespace) as transport:
         with exiting_at_once(stop):
-            transport.check_login()
+            transport.check_login(model)
             compile_kernels(rules or load_game("tictactoe"))  # the built-in games share theirs
         monitor.set_ready()
         if (info := await_model(fleet, model, stop)) is None:

@@ -33,6 +33,7 @@ def shm(
 ) -> None:
     """Answer a C++ engine that asks through POSIX shared memory."""
     from broker import Client
+    from broker.connection.transport import Transport
     from broker.wire.keys import check_name
     from broker.wire.messages import check_version
     from workers.bridges.shared_memory import Bridge
@@ -41,6 +42,8 @@ def shm(
     from workers.report import metrics
 
     name, wanted = check_name(model), check_version(version)
+    with Transport(redis, namespace) as transport:
+        transport.check_login(name)
     with Client(redis, namespace, timeout) as fleet:
         if engine := attach(semaphore, segment, wait, monitor.stop):
             with engine, Pulse("the bridge"):

@@ -38,7 +38,7 @@ def up(
     ] = None,
     redis_memory_mb: Annotated[
         int | None,
-        option("--redis-memory-mb", "Its cap. By default a quarter of the machine's.", min=16),
+        option("--redis-memory-mb", "Its cap. By default a quarter of the machine's.", min=256),
     ] = None,
     redis: Annotated[
         str | None, option("--redis", "Use this Redis, not a private one.", metavar="URL")

@@ -8,7 +8,8 @@ from concurrent.futures import Future
 
 from broker.client.calls import backlog_full
 from broker.queues.plain import PlainCodec
-from broker.queues.requests import SUSPECT_DELIVERY, Answer, Delivery
+from broker.queues.replies import Answer, Delivery
+from broker.queues.requests import SUSPECT_DELIVERY
 from broker.registry.directory import Limits
 from broker.wire.errors import BadRequest, FleetError, ModelError, Overloaded, Split, Timeout
 from broker.wire.messages import (

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Sequence
 
 from broker.queues.plain import PlainCodec
-from broker.queues.requests import Answer, Delivery
+from broker.queues.replies import Answer, Delivery
 from workers.inference.jobs import Served
 from workers.inference.shelf import Shelf
 

@@ -3,7 +3,8 @@
 import weakref
 from dataclasses import dataclass, field
 
-from broker.queues.requests import SUSPECT_DELIVERY, Delivery
+from broker.queues.replies import Delivery
+from broker.queues.requests import SUSPECT_DELIVERY
 from broker.registry.catalog import Version
 from broker.wire.errors import ModelError
 from broker.wire.messages import Request

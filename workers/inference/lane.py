@@ -94,8 +94,10 @@ class Lane:
 
     def _load(self) -> None:
         self._directory.enlist(self.name)  # so that `status` finds a model that fails to load
-        for warning in self._directory.warnings(self.name):
-            log.warning("%s", warning)
+        memory = self._transport.memory(self.name)
+        memory.check(self._settings.limits.max_message_bytes)
+        if memory.danger:
+            log.warning("%s", memory.danger)
         self._shelf.open()
         self._post()
         self.state, self.failure, self.tally = "serving", None, Tally()
@@ -124,7 +126,9 @@ class Lane:
         limits, lease = self._settings.limits, self._settings.lease
         while not stop.is_set():
             try:
-                with RequestQueue(self._transport, self.name, limits.max_backlog, lease) as queue:
+                with RequestQueue(
+                    self._transport, self.name, limits.max_backlog, lease, self.tally.errors
+                ) as queue:
                     shelf.changed.set()  # what broke the last connection may have been a wipe
                     desk = Desk(self.name, shelf, limits, self.tally)
                     loop = Loop(queue, desk, shelf, self._settings.max_wait)

@@ -169,6 +169,7 @@ def run_fleet(
             server.start(supervisor, monitor.stop)
             url = server.url
         transport = stack.enter_context(Transport(url, plan.namespace))
+        transport.check_login()
         record_address(data_dir, url)
         stack.callback(forget_address, data_dir)
         screen.announce(f"Redis: {transport.where}")

@@ -40,7 +40,7 @@ class PrivateServer:
     """port: by default `USUAL_PORT`, or any free one if that is taken; 0 for any free one.
 
     memory: the cap in bytes. By default a quarter of the machine's, since at its peak a server
-    takes twice its cap and more. `url` holds the password, so it is neither shown nor an argument.
+    takes up to four times its cap. `url` holds the password, so it is never shown nor an argument.
     """
 
     def __init__(self, folder: Path, port: int | None = None, memory: int | None = None) -> None:
@@ -67,7 +67,7 @@ class PrivateServer:
             # Only its own output counts as proof: a stranger might have taken the port.
             while child.process.poll() is None:
                 if self._ready.wait(0.05):
-                    return self._settle_in()
+                    return self._introduce()
                 if stop.is_set():
                     return None
             failures.append(child.last_words().removeprefix("error: "))
@@ -93,16 +93,26 @@ class PrivateServer:
         file = f"--file={self._folder.resolve() / append_only.FILE}"
         return [[*fake, file, f"--digest={self._digest}", f"--maxmemory={self._memory}"]]
 
-    def _settle_in(self) -> None:
+    def _introduce(self) -> None:
         log.info(
             "redis holds up to %d MB (--redis-memory-mb); its password is in %s",
             self._memory >> 20,
             self._folder / "password",
         )
-        # This replaces any snapshot by plain commands. And a server rewrites its file by itself
-        # only once that has doubled since the start, which short runs might never bring about.
-        with Transport(self.url) as transport, suppress(FleetError):  # fakeredis has no need
-            transport.execute(None, "BGREWRITEAOF")
+
+    def _tune(self) -> None:
+        """After each start. A server that refuses one of these does without it."""
+        commands = (
+            # Messages on their way in are not under the cap. Redis 6.2 has no such setting.
+            ("CONFIG", "SET", "maxmemory-clients", "100%"),
+            # This replaces any snapshot by plain commands. And a server rewrites its file by itself
+            # only once that has doubled since the start, which short runs might never bring about.
+            ("BGREWRITEAOF",),
+        )
+        with Transport(self.url) as transport:
+            for command in commands:
+                with suppress(FleetError):
+                    transport.execute(None, *command)
 
     def _cure(self) -> str:
         append_only.join_parts(self._folder)
@@ -117,6 +127,7 @@ class PrivateServer:
 
     def _hear(self, line: str) -> None:
         if _READY in line.lower():
+            self._tune()
             self._ready.set()
         elif "error" in line.lower() and self._ready.is_set():
             log.warning("redis: %s", line)

@@ -116,7 +116,8 @@ def take_snapshot(transport: Transport, model: str) -> Snapshot:
     """A part that is damaged, or closed to this login, becomes a warning."""
     directory = Directory(transport)
     processes = [Process(m.id, m.role, m.stats) for m in directory.members(model)]
-    snapshot = Snapshot(model, processes, warnings=directory.warnings(model))
+    danger = transport.memory(model).danger
+    snapshot = Snapshot(model, processes, warnings=[danger] if danger else [])
     for name, read in _PARTS.items():
         try:
             snapshot = replace(snapshot, **read(transport, model))

@@ -54,6 +54,7 @@ def run_trainer(
             return held
 
     def open_trainer() -> Trainer:
+        registry.transport.memory(registry.model).check()
         with using_disk(folder.path):
             return Trainer(source, registry, folder, algorithm, settings, stop)
 
