@@ -145,7 +145,7 @@ REFUSED = [
     ('{"a":1,"b":2,"c":3,"d":4}\n{"a":1,"b":2,"c":3,"e":4}', X, "line 2: only one of .* 'd'"),
     ("text\nлюди".encode("cp1251"), TEXT, "line 2: this is not utf-8 text.*--encoding"),
     (CSV.encode("utf-16"), X, "line 1: this is not utf-8 text.*--encoding"),
-    (CSV.encode("utf-16-le"), X, "line 1: this is not utf-8 text.*--encoding"),
+    (CSV.encode("utf-16-le"), X, "line 1: it holds a NUL.*--encoding"),
     (BODY + "1,2,3", X, "line 3: expected 4 value.* got 3"),
     ("9,1,2,3,4", X, "line 1: expected 4 value.* got 5; to leave columns out"),
     (CSV + "1,2,3,4,5", X, "line 4: it has 5 cells and the header has 4"),

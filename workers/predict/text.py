@@ -8,7 +8,7 @@ from broker.wire.errors import BadRequest
 
 LONGEST = 64 << 20
 """The most characters in a line, a cell or a JSON document: each is held in memory whole."""
-_find_undecoded = re.compile("[\0\udc80-\udcff]").search
+_find_undecoded = re.compile("[\udc80-\udcff]").search
 
 
 class Text:
@@ -25,6 +25,11 @@ class Text:
                     )
                 if _find_undecoded(line):
                     raise UnicodeError
+                if "\0" in line:
+                    raise BadRequest(
+                        f"line {self.line_count + 1}: it holds a NUL; if the file is UTF-16, name "
+                        "that with --encoding, and if it is no text, name its --input-format"
+                    )
                 self.line_count += 1
         except UnicodeError:
             raise BadRequest(
