@@ -69,7 +69,7 @@ def _run_blocking(line: Line, load: Load, seed: int, meet: Meet) -> Run:
     with line.open(load) as call:
         for number, select in enumerate(first.selects()):
             reply = call(first.inputs_of(number), select=select)
-        run, selects = Run(seed, load.requests, reply), requests.selects()
+        run, selects = Run(seed, load, reply), requests.selects()
         with _timing(run, meet):
             for number, select in enumerate(selects):
                 inputs, sent = requests.inputs_of(number), time.monotonic()
@@ -105,7 +105,7 @@ async def _run_async(line: Line, load: Load, seed: int, meet: Meet) -> Run:
         replies = await asyncio.gather(
             *(call(first.inputs_of(number), select=select) for number, (call, select) in warming)
         )
-        run = Run(seed, load.requests, replies[0])
+        run = Run(seed, load, replies[0])
         with _timing(run, meet):
             await asyncio.gather(*map(keep_calling, calls))
     run.cut(next(numbers))

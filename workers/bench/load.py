@@ -24,6 +24,8 @@ class Load:
     levels: how many values a whole-number input takes. A small board needs more than two, or
         it repeats.
     warm_up: the calls that a blocking client makes before the clock starts.
+    by_request: replies are kept as they come and checked one by one, since the model mixes its
+        rows or its outputs are not numbers of one shape.
     """
 
     signature: Signature
@@ -35,16 +37,18 @@ class Load:
     rate: float | None = None
     levels: int = 2
     warm_up: int = 1
+    by_request: bool = False
 
     def make(self, seed: int) -> "Requests":
         """The same seed gives the same requests."""
         random, count = np.random.default_rng(seed), (self.requests, self.rows)
-        inputs = {
-            name: random.random((*count, *spec.shape), np.float32).astype(spec.dtype)
-            if "float" in spec.dtype
-            else random.integers(0, self.levels, (*count, *spec.shape), np.uint8).astype(spec.dtype)
-            for name, spec in self.signature.inputs.items()
-        }
+        inputs = {}
+        for name, spec in self.signature.inputs.items():
+            shape = (*count[: 1 if spec.whole else 2], *spec.shape)
+            if "float" in spec.dtype:
+                inputs[name] = random.random(shape, np.float32).astype(spec.dtype)
+            else:
+                inputs[name] = random.integers(0, self.levels, shape, np.uint8).astype(spec.dtype)
         if not (self.select and (width := self.signature.outputs[self.select].size)):
             return Requests(inputs, {})
         indices = random.integers(0, width, (*count, min(SELECTED, width)), np.int32)
@@ -58,7 +62,7 @@ class Requests(NamedTuple):
     indices: dict[str, Array]
 
     def inputs_of(self, number: int) -> dict[str, Array]:
-        return {name: array[number] for name, array in self.inputs.items()}
+        return {name: array[number, ...] for name, array in self.inputs.items()}
 
     def selects(self) -> list[dict[str, Sparse] | None]:
         for name, indices in self.indices.items():
@@ -75,19 +79,24 @@ class Run:
     the allocator and the collector. `began` and `ended` are on the machine's monotonic clock.
     """
 
-    def __init__(self, seed: int, requests: int, like: Mapping[str, Any]) -> None:
-        self.seed = seed
+    def __init__(self, seed: int, load: Load, like: Mapping[str, Any]) -> None:
+        self.seed, requests = seed, load.requests
+        self.replies: dict[int, Mapping[str, Any]] | None = {} if load.by_request else None
         self.began = self.ended = self.cpu_seconds = 0.0
         self.latencies: Array = np.full(requests, np.nan)
         self.versions: Array = np.full(requests, -1)
         arrays = {name: getattr(output, "values", output) for name, output in like.items()}
         self.outputs: dict[str, Array] = {
-            name: np.ones((requests, *array.shape), array.dtype) for name, array in arrays.items()
+            name: np.ones((requests, *array.shape), array.dtype)
+            for name, array in arrays.items()
+            if not load.by_request
         }
 
     def note(self, number: int, reply: Mapping[str, Any], latency: float) -> None:
         self.latencies[number] = latency
         self.versions[number] = getattr(reply, "version", 0)
+        if self.replies is not None:
+            self.replies[number] = reply
         for name, kept in self.outputs.items():
             output = reply[name]
             kept[number] = getattr(output, "values", output)

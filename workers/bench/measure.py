@@ -6,10 +6,11 @@ from typing import Any
 from broker import BadRequest
 from broker.client.baseline import time_set_and_get
 from broker.registry.store import Registry
+from broker.wire.tensors import NUMERIC
 from workers.bench.client import FleetLine
 from workers.bench.crew import Crew
 from workers.bench.load import Load, summarise
-from workers.bench.reference import Verifier, bare_rate, best_batch, enough_requests
+from workers.bench.reference import Verifier, bare_rate, best_batch, check_repeats, enough_requests
 from workers.models.model import Model
 from workers.models.samples import is_plain
 from workers.models.sources.source import Source
@@ -20,7 +21,7 @@ def measure(
     source: Source,
     *,
     clients: int,
-    rows: int,
+    rows: int | None,
     select: bool | None,
     seconds: float,
     rounds: int,
@@ -28,15 +29,23 @@ def measure(
     """Medians over the rounds. Each ratio is taken within a round, so that drift cancels."""
     catalog, transport = registry.catalog(), registry.transport
     signature, version = catalog.signature, source.default_version(catalog)
-    if not is_plain(signature.inputs):
-        raise BadRequest("bench invents its inputs, so they must be numbers of a fixed shape")
+    for name, spec in signature.inputs.items():
+        if spec.dtype not in NUMERIC or spec.any_rank or -1 in spec.shape:
+            raise BadRequest(
+                f"bench invents its inputs, so they must be numbers of a fixed shape, and {name} "
+                f"is {spec}"
+            )
     model = source.load(version, registry.weights(version))
-    policy = signature.policy_output
+    has_rows = not all(spec.whole for spec in signature.inputs.values())
+    rows = rows if rows and has_rows else 64 if model.batched else 1
+    check_repeats(model, rows)
+    by_request = not (model.batched and is_plain(signature.outputs))
+    policy = None if by_request else signature.policy_output
     wide = bool(policy and (signature.outputs[policy].size or 0) > 256)
     selected = policy if (wide if select is None else select) else None
-    best = best_batch(model, seconds / 10)
+    best = best_batch(model, seconds / 10) if model.batched else rows
     requests = enough_requests(bare_rate(model, best, seconds / 10), clients, rows, seconds)
-    load = Load(signature, rows, requests, seconds, selected)
+    load = Load(signature, rows, requests, seconds, selected, by_request=by_request)
     line = FleetLine(transport.url, transport.namespace, registry.model, version.number)
     verifier, figures = Verifier({version.number: model}), []
     with Crew() as crew:

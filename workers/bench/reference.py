@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from broker import ModelError
+from broker import BadRequest, ModelError
 from broker.wire.tensors import Array
-from workers.bench.load import Load, Run
+from workers.bench.load import Load, Requests, Run
 from workers.models.model import Model
 from workers.models.samples import sample_batch
+from workers.values import to_json
 
 TOLERANCE = 1e-4
 _MOST_REQUESTS_A_SECOND = 100_000
@@ -28,6 +29,15 @@ def bare_rate(model: Model, rows: int, seconds: float) -> float:
 def best_batch(model: Model, seconds_each: float) -> int:
     sizes = [1 << n for n in range(model.max_batch.bit_length())]
     return max(sizes, key=lambda size: bare_rate(model, size, seconds_each))
+
+
+def check_repeats(model: Model, rows: int) -> None:
+    first, again = (dict(model.predict(sample_batch(model.inputs, rows))) for _ in range(2))
+    for name, output in first.items():
+        if not _is_rounding(_difference(again[name], output), output):
+            raise BadRequest(
+                f"bench checks every reply, and cannot: {name!r} differs from call to call"
+            )
 
 
 def enough_requests(rows_per_second: float, clients: int, rows: int, seconds: float) -> int:
@@ -51,6 +61,10 @@ class Verifier:
                 if version not in self.models:
                     raise ModelError(f"a reply came from version {version}, which was not asked")
                 answered = [np.flatnonzero(run.versions == version) for run in alike]
+                if load.by_request:
+                    for run, own in zip(alike, answered, strict=True):
+                        self._verify_each(version, requests, run, own)
+                    continue
                 numbers = np.unique(np.concatenate(answered))
                 inputs = {name: array[numbers] for name, array in requests.inputs.items()}
                 for name, expected in _compute(self.models[version], inputs).items():
@@ -63,17 +77,41 @@ class Verifier:
                     for run, own in zip(alike, answered, strict=True):
                         if len(own):
                             wanted = expected[np.searchsorted(numbers, own)]
-                            self._compare(name, version, run.outputs[name][own], wanted)
+                            got = run.outputs[name][own].reshape(wanted.shape)
+                            self._compare(name, version, got, wanted)
         self.verified += sum(len(run.versions) for run in runs)
 
+    def _verify_each(self, version: int, requests: Requests, run: Run, numbers: Array) -> None:
+        assert run.replies is not None
+        for number in numbers:
+            for name, expected in self.models[version].predict(requests.inputs_of(number)).items():
+                self._compare(name, version, run.replies[number][name], expected)
+
     def _compare(self, name: str, version: int, got: Array, expected: Array) -> None:
-        expected = expected.astype(np.promote_types(expected.dtype, np.float32), copy=False)
-        difference = float(np.abs(expected - got.reshape(expected.shape)).max())
-        if not difference <= TOLERANCE * max(1.0, float(np.abs(expected).max())):
+        difference = _difference(got, expected)
+        if not _is_rounding(difference, expected):
             raise ModelError(
                 f"a reply's {name!r} is {difference:g} away from what version {version} gives here"
             )
         self.difference = max(self.difference, difference)
+
+
+def _difference(got: Array, expected: Array) -> float:
+    """The largest. It is infinite where shapes or texts differ, or only one side has a NaN."""
+    if got.shape != expected.shape:
+        return math.inf
+    if expected.dtype == object:
+        return 0.0 if to_json(got, "str") == to_json(expected, "str") else math.inf
+    expected = expected.astype(np.promote_types(expected.dtype, np.float32), copy=False)
+    unequal = (got != expected) & ~(np.isnan(got) & np.isnan(expected))
+    largest = float(np.abs(expected[unequal] - got[unequal]).max(initial=0))
+    return math.inf if math.isnan(largest) else largest
+
+
+def _is_rounding(difference: float, expected: Array) -> bool:
+    if not 0 < difference < math.inf:
+        return not difference
+    return difference <= TOLERANCE * float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
 
 
 def _compute(model: Model, inputs: dict[str, Array]) -> dict[str, Array]:

@@ -18,7 +18,10 @@ def bench(
         bool, option("--private", "Start a server and a worker for the run, and measure those.")
     ] = False,
     clients: Annotated[int, option("--clients", "Client processes.", min=1, max=256)] = 4,
-    rows: Annotated[int, option("--rows", "Rows in each request.", min=1, max=65_536)] = 64,
+    rows: Annotated[
+        int | None,
+        option("--rows", "Rows in each request: 64, or 1 if it is not batched.", min=1, max=65_536),
+    ] = None,
     select: Annotated[
         bool | None,
         option(
@@ -27,6 +30,7 @@ def bench(
     ] = None,
     seconds: Annotated[float, option("--seconds", "The length of a round.", min=0.1, max=60)] = 2,
     rounds: Annotated[int, option("--rounds", "Rounds to take the median of.", min=1)] = 5,
+    signature: options.SignatureName = None,
     runtime: options.Runtime = options.RuntimeName.auto,
     device: options.Device = options.DeviceName.auto,
     threads: options.Threads = 1,
@@ -48,13 +52,14 @@ def bench(
     from workers.models.sources.opening import open_source
     from workers.models.sources.specs import parse_specs
 
-    [spec] = parse_specs([model])
+    [spec] = parse_specs([model], signature=signature)
     source = open_source(spec, RuntimeOptions(runtime.value, device.value, threads))
     same = [
         f"--model={model}",
         f"--runtime={runtime}",
         f"--device={device}",
         f"--threads={threads}",
+        *([f"--signature={signature}"] if signature else []),
     ]
     fleet = private_worker(spec.name, same) if private else Transport(redis, namespace)
     with closing(source), fleet as transport:
