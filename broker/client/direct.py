@@ -9,7 +9,7 @@ from broker.client.lookup import WORTH_WAITING, Lookup, pauses, time_left
 from broker.client.prediction import Prediction
 from broker.client.routine import Routine
 from broker.connection.commands import Command
-from broker.connection.link import BLOCK_SECONDS, PATIENCE, Link
+from broker.connection.link import BLOCK_SECONDS, Link
 from broker.wire.errors import BadRequest, Disconnected, FleetError, Overloaded
 from broker.wire.keys import Keys
 
@@ -105,8 +105,8 @@ class DirectLine:
             return None
 
     def _converse(self, link: Link, call: Call, sent: bool) -> Prediction | FleetError:
-        began, cautious = time.monotonic(), self._was_refused
-        stream, deadline = self._keys.requests[call.priority], min(call.deadline, began + PATIENCE)
+        cautious, deadline = self._was_refused, call.deadline
+        stream = self._keys.requests[call.priority]
         wait: Command = ("BLPOP", self._keys.reply(call.id), BLOCK_SECONDS)
         was_served, self._last_served = time.monotonic() - self._last_served < _MOMENT, -math.inf
         if sent:
@@ -128,10 +128,9 @@ class DirectLine:
             raise backlog_full(self._model)
         self._was_refused, waiting = False, not cautious
         while True:
-            deadline = min(call.deadline, time.monotonic() + BLOCK_SECONDS + PATIENCE)
             if not waiting:
                 link.send([wait], deadline)
-            popped, waiting = link.receive(deadline), False
+            popped, waiting = link.receive(deadline, BLOCK_SECONDS), False
             if popped and (reply := open_reply(popped[1]))["id"] == call.id:
                 if "outputs" in reply:
                     self._last_served = time.monotonic()

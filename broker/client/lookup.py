@@ -1,9 +1,9 @@
 """What a client remembers of each model, and its account of why a call went unanswered."""
 
+import math
 import time
 from collections.abc import Iterator
 
-from broker.connection.link import PATIENCE
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory, ModelInfo
 from broker.wire.errors import Disconnected, FleetError, Timeout, Unavailable, UnknownModel
@@ -23,7 +23,7 @@ class Lookup:
         self.transport = transport
         self.known: dict[str, ModelInfo] = {}
 
-    def fetch(self, model: str, timeout: float = PATIENCE) -> ModelInfo:
+    def fetch(self, model: str, timeout: float = math.inf) -> ModelInfo:
         info = self.known.get(model) or Directory(self.transport, timeout).find(model)
         if info is None:
             raise self.unregistered(model)
@@ -70,5 +70,4 @@ def pauses() -> Iterator[float]:
 
 
 def time_left(deadline: float) -> float:
-    """For one exchange with Redis: until the deadline, but no longer than silence is borne."""
-    return min(deadline - time.monotonic(), PATIENCE)
+    return deadline - time.monotonic()

@@ -94,8 +94,8 @@ class Push:
         keys = transport.keys(model)
         self._body = self._body or self._encode()
         arguments = (*EPISODE_LIMIT, self._body)
-        patience = time_left(self.deadline)
-        added = transport.run(model, SUBMIT, (keys.episodes, keys.info), arguments, patience)
+        streams, seconds = (keys.episodes, keys.info), time_left(self.deadline)
+        added = transport.run(model, SUBMIT, streams, arguments, seconds, durable=1)
         if added < 0:
             raise self._lookup.unregistered(model)
         if not added:

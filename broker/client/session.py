@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from broker.client.calls import Call
 from broker.client.lookup import Lookup
-from broker.connection.link import BLOCK_SECONDS, PATIENCE, Link
+from broker.connection.link import BLOCK_SECONDS, Link, patience_after
 from broker.wire.errors import Disconnected, FleetError
 
 T = TypeVar("T")
@@ -88,9 +88,14 @@ class Session:
         self._failed.clear()
         if self._failure:
             raise self._failure
-        sender_is_silent = self.submitted and time.monotonic() - self.sender_heard > PATIENCE
-        if sender_is_silent or (self.pops and self.silence > BLOCK_SECONDS + PATIENCE):
+        if self._sender_is_silent() or (
+            self.pops and self.silence > BLOCK_SECONDS + patience_after(0)
+        ):
             raise Disconnected(f"Redis at {self._where} does not answer")
+
+    def _sender_is_silent(self) -> bool:
+        written = sum([len(call.body) for calls in self.submitted for call in calls])
+        return written > 0 and time.monotonic() - self.sender_heard > patience_after(written)
 
     def close(self) -> None:
         self._failure = self._failure or Disconnected("closed")

@@ -82,6 +82,10 @@ def _parse(url: str) -> Address:
         path = f"/{database}"
     if (kind == "sentinel" and not service) or ("," in hosts and not kind):
         raise ValueError
+    if scheme != "unix" and path.strip("/"):
+        int(path.strip("/"))  # redis-py would take any other word for database 0
+    if kind and (scheme == "unix" or not all(host.partition(":")[0] for host in hosts.split(","))):
+        raise ValueError
     seeds: list[Options] = [
         parse_url(f"{scheme}://{login}{host}{path}{query}")  # type: ignore[no-untyped-call]
         for host in hosts.split(",")

@@ -1,8 +1,9 @@
 """What is said to Redis: commands, scripts, and their bytes."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 Argument = str | bytes | int | float
 Command = tuple[Argument, ...]
@@ -32,3 +33,8 @@ def frame(commands: Iterable[Command | bytes]) -> list[bytes]:
             pieces += b"\r\n$%d\r\n" % len(word), word
         pieces.append(b"\r\n")
     return pieces
+
+
+def pairs(flat: Sequence[Any]) -> dict[bytes, Any]:
+    """A map, from the flat list that Redis sends for one."""
+    return dict(zip(flat[::2], flat[1::2], strict=True))

@@ -1,43 +1,42 @@
 """One connection. redis-py opens it and logs in; hiredis then reads the bare socket."""
 
+import math
 import select
 import socket
 import ssl
+import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import hiredis
-import redis
 
 from broker.connection.addresses import Options
 from broker.connection.commands import Argument, Command, Script, frame
-from broker.wire.errors import (
-    AccessDenied,
-    BadRequest,
-    Disconnected,
-    FleetError,
-    Overloaded,
-    Unavailable,
-)
+from broker.connection.opening import open_socket
+from broker.connection.refusals import failure_of, refusal
+from broker.wire.errors import Disconnected, Unavailable
 
 PATIENCE = 5.0
-"""Seconds of silence, beyond what a command blocks for, after which a connection is given up."""
+"""Seconds of silence after which a connection is given up. One that moves may take any time."""
 BLOCK_SECONDS = 2
 """Waits for a reply go in slices, so that a connection that died silently is noticed."""
+on_progress: ContextVar[Callable[[], None]] = ContextVar("on_progress", default=lambda: None)
+"""What this thread calls as a long transfer of its own advances."""
 NOTHING: Any = object()
 
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _CHUNK = 1 << 18
 _LONG_ANSWER = 48  # bytes: more than a number or an entry's id, less than a message or most errors
-# Looked for anywhere in an error, since Redis 6.2 wraps those that a script meets.
-_DENIED = ("NOPERM", "NOAUTH", "WRONGPASS", "executing the script can't", "ACL failure")
-_PASSING = (
-    *("MOVED ", "ASK ", "TRYAGAIN", "CLUSTERDOWN", "non local key", "cluster is down"),
-    *("LOADING", "READONLY", "MASTERDOWN", "NOREPLICAS", "MISCONF", "max number of clients"),
-    *("UNBLOCKED", "BUSY ", "NOGROUP", "no such key", "NOSCRIPT"),
-)
+_SLOWEST_RATE = 125_000  # bytes a second
+_MOST_BUFFERED = 8_000_000  # bytes, in this system's socket and a proxy's
+
+
+def patience_after(written: int) -> float:
+    """How long silence is borne once so many bytes are written: buffers hide their progress."""
+    return PATIENCE + (written if written < _MOST_BUFFERED else _MOST_BUFFERED) / _SLOWEST_RATE
 
 
 class Link:
@@ -46,9 +45,11 @@ class Link:
     After any error, answers may no longer match their commands: close it and open another.
     """
 
-    def __init__(self, options: Options, where: str, timeout: float) -> None:
-        self._where = where
-        self._socket = _open(options, where, timeout)
+    def __init__(
+        self, options: Options, where: str, timeout: float, names: Sequence[str] = ()
+    ) -> None:
+        self.where = where
+        self._socket = open_socket(options, where, timeout, names)
         self._socket.setblocking(False)
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
@@ -57,12 +58,20 @@ class Link:
         self._outgoing = bytearray()
         self._scripts: set[Script] = set()
         self._dozing = False
+        self._patience = PATIENCE
+        self._closing = threading.Lock()
 
     def fileno(self) -> int:
         return self._socket.fileno()
 
     def close(self) -> None:
-        self._socket.close()
+        with self._closing:
+            self._socket.close()
+
+    def cut(self) -> None:
+        """From any thread: make whoever uses the link find that it was lost."""
+        with self._closing, suppress(OSError):
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # TLS's state is its user's
 
     def script(self, script: Script, keys: Sequence[str], arguments: Iterable[Argument]) -> Command:
         """The command that runs `script`. Its text goes once on each connection."""
@@ -71,18 +80,16 @@ class Link:
         self._scripts.add(script)
         return ("EVAL", script.text, len(keys), *keys, *arguments)
 
-    def call(self, commands: Sequence[Command], timeout: float = PATIENCE) -> list[Any]:
-        deadline = time.monotonic() + timeout
+    def call(self, commands: Sequence[Command], deadline: float = math.inf) -> list[Any]:
         self.send(commands, deadline)
         return [self.receive(deadline) for _ in commands]
 
-    def send(self, commands: Iterable[Command | bytes], deadline: float) -> None:
-        self._write_now(b"".join(frame(commands)))
-        while self._outgoing and not self.flush():
-            self._poll.modify(self._socket, select.POLLIN | select.POLLOUT)
-            self._wait(deadline)
-            self._poll.modify(self._socket, select.POLLIN)
-            self.fill()  # a peer whose answers go unread may stop reading
+    def send(self, commands: Iterable[Command | bytes], deadline: float = math.inf) -> None:
+        framed = b"".join(frame(commands))
+        self._patience = patience_after(len(framed))
+        self._write_now(framed)
+        if self._outgoing:
+            self._write_rest(deadline)
 
     def exchange(self, framed: bytes, seconds: float) -> bytearray:
         """Write, doze, and return what came, unparsed.
@@ -102,10 +109,17 @@ class Link:
         if self._wakes(seconds):
             self.fill()
 
-    def receive(self, deadline: float) -> Any:
+    def receive(self, deadline: float = math.inf, blocks: float = 0.0) -> Any:
+        """blocks: the seconds for which the command may rightly keep Redis silent."""
+        moving = False
         while (answer := self.take()) is NOTHING:
-            self._wait(deadline)
+            if moving:
+                on_progress.get()()
+            left, patience = deadline - time.monotonic(), self._patience + blocks
+            if not self.readable(left if left < patience else patience):
+                raise self._silent()
             self.fill()
+            moving = True
         return answer
 
     def readable(self, seconds: float) -> bool:
@@ -136,9 +150,9 @@ class Link:
         try:
             answer = self._reader.gets()
         except hiredis.ProtocolError:
-            raise Unavailable(f"what answers at {self._where} is not Redis") from None
+            raise Unavailable(f"what answers at {self.where} is not Redis") from None
         if type(answer) is hiredis.ReplyError:
-            raise _refusal(str(answer)[:300], self._where)
+            raise refusal(str(answer)[:300], self.where)
         return answer
 
     def _read(self) -> int:
@@ -163,6 +177,23 @@ class Link:
         if sent < len(framed):
             self._outgoing += memoryview(framed)[sent:]
 
+    def _write_rest(self, deadline: float) -> None:
+        """A socket takes more long before it says that it is writable, so it is tried often."""
+        left, moved = len(self._outgoing), time.monotonic()
+        while True:
+            now = time.monotonic()
+            if self.flush():
+                return
+            if len(self._outgoing) < left:
+                left, moved = len(self._outgoing), now
+                on_progress.get()()
+            if now > min(deadline, moved + PATIENCE):
+                raise self._silent()
+            self._poll.modify(self._socket, select.POLLIN | select.POLLOUT)
+            self.readable(min(deadline - now, PATIENCE / 10))
+            self._poll.modify(self._socket, select.POLLIN)
+            self.fill()  # a peer whose answers go unread may stop reading
+
     def _wakes(self, seconds: float) -> bool:
         if not self._dozing:
             self._set_dozing(True)
@@ -174,49 +205,9 @@ class Link:
             least = _LONG_ANSWER if dozing else 1
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, least)
 
-    def _wait(self, deadline: float) -> None:
-        if not self.readable(deadline - time.monotonic()):
-            raise Disconnected(f"Redis at {self._where} does not answer")
+    def _silent(self) -> Disconnected:
+        return Disconnected(f"Redis at {self.where} does not answer")
 
     def _lost(self, cause: object) -> Unavailable:
         # In TLS 1.3, a server refuses the client's certificate only after the handshake.
-        return _kind_of(cause)(f"the connection to Redis at {self._where} was lost: {cause}")
-
-
-def _open(options: Options, where: str, timeout: float) -> socket.socket:
-    timeout = max(timeout, 0.05)
-    fixed = {"protocol": 2, "socket_timeout": timeout, "socket_connect_timeout": timeout}
-    options = {"driver_info": None, **options, **fixed}
-    try:
-        connection = options.pop("connection_class", redis.Connection)(**options)
-    except (TypeError, ValueError, redis.RedisError) as error:
-        raise BadRequest(f"the URL of {where} has an option that cannot be used: {error}") from None
-    try:
-        connection.connect()
-    except redis.AuthenticationError:
-        raise AccessDenied(f"Redis at {where} refused the user name or password") from None
-    except redis.ResponseError as error:
-        raise _refusal(str(error), where) from None
-    except (redis.RedisError, OSError) as error:
-        raise _kind_of(error)(f"cannot reach Redis at {where}: {str(error).rstrip('.')}") from None
-    opened: socket.socket = connection._sock
-    connection._sock = None  # or redis-py would shut it down along with `connection`
-    return opened
-
-
-def _kind_of(cause: object) -> type[Unavailable]:
-    untrusted = any(word in str(cause) for word in ("CERTIFICATE", "UNKNOWN_CA"))
-    return AccessDenied if untrusted else Disconnected
-
-
-def _refusal(text: str, where: str) -> FleetError:
-    if "OOM " in text:
-        return Overloaded(f"Redis at {where} is out of memory; slow down, or raise its maxmemory")
-    if "NOAUTH" in text or "unauthenticated" in text:
-        return AccessDenied(f"Redis at {where} wants a password; put it in the URL")
-    if any(word in text for word in _DENIED):
-        return AccessDenied(f"Redis at {where} does not allow this user that: {text}")
-    if text.startswith("MOVED ") and "+cluster:" not in where:
-        return Unavailable(f"Redis at {where} is part of a cluster; use a redis+cluster:// URL")
-    kind = Disconnected if any(word in text for word in _PASSING) else Unavailable
-    return kind(f"Redis at {where} says: {text}")
+        return failure_of(cause)(f"the connection to Redis at {self.where} was lost: {cause}")

@@ -1,35 +1,44 @@
 """The one way to Redis. It finds the server that holds a model, and keeps a few idle links."""
 
+import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, suppress
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, Self, TypeVar
 
-from redis.crc import key_slot
-
-from broker.connection.addresses import Options, parse_address, resolve_url
+from broker.connection.addresses import parse_address, resolve_url
+from broker.connection.cluster import Cluster
 from broker.connection.commands import Argument, Command, Script
 from broker.connection.link import PATIENCE, Link
 from broker.connection.memory import Memory
+from broker.connection.mistakes import check_scheme, check_tls_options
+from broker.connection.replication import ASK_FOR_REPLICAS, await_replicas, count_replicas
+from broker.connection.sentinel import Sentinels
 from broker.wire.errors import Disconnected, Unavailable
 from broker.wire.keys import DEFAULT_NAMESPACE, Keys, check_namespace, models_key
 
+T = TypeVar("T")
 _IDLE_LINKS = 4
+_PROBE_SECONDS = 1.0
 
 
 class Transport:
     """Safe across threads. Where a method takes a model, None stands for the list of models.
 
     A command may be sent twice when its link turns out to be dead, so each must be idempotent.
+    A `timeout` bounds the whole of a call. Without one, only silence ends it.
     """
 
     def __init__(self, url: str | None = None, namespace: str = DEFAULT_NAMESPACE) -> None:
         self.url = resolve_url(url)
         self.namespace = check_namespace(namespace)
-        self._address = parse_address(self.url)
-        self.where = self._address.where
-        self._seeds = deque(self._address.seeds)
+        self._address = address = parse_address(self.url)
+        self.where = address.where
+        self._cluster = Cluster(address) if address.kind == "cluster" else None
+        self._sentinels = Sentinels(address) if address.kind == "sentinel" else None
+        self._checked = False
+        self._next_scheme_check = 0.0
         self._idle: defaultdict[str | None, deque[Link]] = defaultdict(deque)
 
     def __enter__(self) -> Self:
@@ -40,8 +49,7 @@ class Transport:
 
     def close(self) -> None:
         for links in list(self._idle.values()):
-            while link := _take(links):
-                link.close()
+            _close_all(links)
 
     def keys(self, model: str) -> Keys:
         return Keys(self.namespace, model)
@@ -55,7 +63,7 @@ class Transport:
             self.execute(model, "TIME", timeout=1.0)
             self.memory(model, timeout=1.0).check()
 
-    def memory(self, model: str | None, timeout: float = PATIENCE) -> Memory:
+    def memory(self, model: str | None, timeout: float = math.inf) -> Memory:
         """Of the server that holds `model`, as far as it will say."""
         try:
             return Memory.from_info(self.execute(model, "INFO", "memory", timeout=timeout))
@@ -64,21 +72,27 @@ class Transport:
         except Unavailable:
             return Memory()
 
-    def connect(self, model: str | None, timeout: float = PATIENCE) -> Link:
+    def connect(self, model: str | None, timeout: float = math.inf) -> Link:
         """A new link, which is the caller's to close."""
-        options = self._address.options
-        if self._address.kind:
-            host, port = self._locate(model, timeout)
-            options = {**options, "host": host, "port": port}
-        return Link(options, self.where, timeout)
+        if not self._checked:  # only once: later, a certificate may be halfway through its renewal
+            check_tls_options(self._address.options, self.where)
+            self._checked = True
+        timeout = min(timeout, PATIENCE)
+        if self._sentinels:
+            return self._sentinels.connect(timeout)
+        if self._cluster and model:
+            return self._cluster.connect(("XLEN", self.keys(model).requests[0]), timeout)
+        if self._cluster:
+            return self._cluster.connect(("SMEMBERS", models_key(self.namespace)), timeout)
+        return Link(self._address.options, self.where, timeout)
 
-    def execute(self, model: str | None, *command: Argument, timeout: float = PATIENCE) -> Any:
+    def execute(self, model: str | None, *command: Argument, timeout: float = math.inf) -> Any:
         return self.pipeline(model, command, timeout=timeout)[0]
 
     def pipeline(
-        self, model: str | None, *commands: Command, timeout: float = PATIENCE
+        self, model: str | None, *commands: Command, timeout: float = math.inf
     ) -> list[Any]:
-        return self._call(model, lambda _: commands, timeout)
+        return self._call(model, lambda link, deadline: link.call(commands, deadline), timeout)
 
     def transaction(self, model: str, *commands: Command) -> None:
         self.pipeline(model, ("MULTI",), *commands, ("EXEC",))
@@ -89,60 +103,65 @@ class Transport:
         script: Script,
         keys: Sequence[str],
         arguments: Sequence[Argument],
-        timeout: float = PATIENCE,
+        timeout: float = math.inf,
+        durable: object = None,
     ) -> Any:
-        return self._call(model, lambda link: [link.script(script, keys, arguments)], timeout)[0]
+        """durable: the script's answer for a write that must outlast a failover.
 
-    def _call(
-        self, model: str | None, commands: Callable[[Link], Sequence[Command]], timeout: float
-    ) -> list[Any]:
+        That answer is returned only once the replicas have the write, if there are any.
+        """
+
+        def converse(link: Link, deadline: float) -> Any:
+            command = link.script(script, keys, arguments)
+            if durable is None:
+                return link.call([command], deadline)[0]
+            link.send([command, ASK_FOR_REPLICAS], deadline)
+            answer, replicas = link.receive(deadline), count_replicas(link, deadline)
+            if answer == durable:
+                await_replicas(link, replicas, self._sentinels, deadline)
+            return answer
+
+        return self._call(model, converse, timeout)
+
+    def _call(self, model: str | None, converse: Callable[[Link, float], T], timeout: float) -> T:
         deadline = time.monotonic() + timeout
-        idle = self._idle[model if self._address.kind == "cluster" else None]
+        try:
+            outcome = self._on_a_link(model, converse, deadline)
+        except Disconnected:
+            if time.monotonic() >= self._next_scheme_check:
+                self._next_scheme_check = time.monotonic() + PATIENCE
+                for seed in self._address.seeds:
+                    check_scheme(seed, self.where, min(deadline - time.monotonic(), _PROBE_SECONDS))
+            raise
+        self._next_scheme_check = math.inf
+        return outcome
+
+    def _on_a_link(
+        self, model: str | None, converse: Callable[[Link, float], T], deadline: float
+    ) -> T:
+        began, idle = time.monotonic(), self._idle[model if self._cluster else None]
         while True:
             used = _take(idle)
             link = used or self.connect(model, deadline - time.monotonic())
             try:
-                answers = link.call(commands(link), deadline - time.monotonic())
+                outcome = converse(link, deadline)
             except BaseException as error:
                 link.close()
-                if used and isinstance(error, Disconnected) and time.monotonic() < deadline:
-                    continue  # it may have died long ago, while idle
+                if used and isinstance(error, Disconnected):
+                    _close_all(idle)  # it may have died long ago, while idle, and they with it
+                    if time.monotonic() < min(deadline, began + PATIENCE):
+                        continue
                 raise
             if len(idle) < _IDLE_LINKS:
                 idle.append(link)
             else:
                 link.close()
-            return answers
+            return outcome
 
-    def _locate(self, model: str | None, timeout: float) -> tuple[str, int]:
-        """Ask the URL's servers in turn, afresh for each link: that is how a move is followed."""
-        failure = Disconnected(f"no server at {self.where} knows where the fleet's keys are")
-        seeds = list(self._seeds)
-        share = timeout / len(seeds)
-        for seed in seeds:
-            try:
-                with closing(Link(seed, self.where, share)) as link:
-                    if found := self._ask(link, seed, model, share):
-                        return found
-            except Disconnected as error:
-                failure = error
-            self._seeds.rotate(-1)  # next time, begin with another
-        raise failure
 
-    def _ask(
-        self, link: Link, seed: Options, model: str | None, timeout: float
-    ) -> tuple[str, int] | None:
-        nodes: Iterable[Any]
-        if self._address.kind == "sentinel":
-            question = ("SENTINEL", "get-master-addr-by-name", self._address.service)
-            nodes = filter(None, link.call([question], timeout))
-        else:
-            slot = key_slot((model or models_key(self.namespace)).encode())
-            [ranges] = link.call([("CLUSTER", "SLOTS")], timeout)
-            nodes = (primary for first, last, primary, *_ in ranges if first <= slot <= last)
-        for host, port, *_ in nodes:
-            return host.decode() if host else seed["host"], int(port)
-        return None
+def _close_all(links: deque[Link]) -> None:
+    while link := _take(links):
+        link.close()
 
 
 def _take(links: deque[Link]) -> Link | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from broker.connection.commands import Command, Script
-from broker.connection.link import PATIENCE
+from broker.connection.link import BLOCK_SECONDS
 from broker.connection.transport import Transport
 from broker.queues.streams import OPEN_GROUPS, body_of
 from broker.registry.catalog import STORE_FORMAT
@@ -54,7 +54,7 @@ class EpisodeQueue:
         self._opened = False
 
     def read(self, count: int, wait: float) -> list[Entry]:
-        """Up to `count` unacked entries, else new ones, for which it waits `wait` seconds."""
+        """Up to `count` unacked entries, else new ones, for which it waits up to `wait` s."""
         try:
             if not self._opened:
                 streams = [self._keys.episodes]
@@ -84,9 +84,9 @@ class EpisodeQueue:
     def _read(self, count: int, after: str, wait: float) -> list[Entry]:
         read: Command = ("XREADGROUP", "GROUP", TRAINER_GROUP, _CONSUMER, "COUNT", count)
         if wait > 0:
-            read += ("BLOCK", max(1, int(wait * 1000)))
+            read += ("BLOCK", max(1, int(min(wait, BLOCK_SECONDS) * 1000)))
         read += ("STREAMS", self._keys.episodes, after)
-        streams = self._transport.execute(self._model, *read, timeout=wait + PATIENCE)
+        streams = self._transport.execute(self._model, *read)
         found = [entry for _, entries in streams or () for entry in entries]
         self.ack([Entry(id, b"") for id, fields in found if not fields])  # deleted by someone
         return [Entry(id, body_of(fields)) for id, fields in found if fields]

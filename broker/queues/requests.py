@@ -9,7 +9,6 @@ from functools import lru_cache
 from typing import Any, Literal, Self
 
 from broker.connection.commands import Argument, Command, Script, frame
-from broker.connection.link import PATIENCE
 from broker.connection.transport import Transport
 from broker.queues.replies import Answer, Delivery, ReplyBudget
 from broker.queues.streams import OPEN_GROUPS, body_of
@@ -58,7 +57,6 @@ class RequestQueue:
         limit = transport.memory(model).max_reply_bytes
         self._budget = ReplyBudget(limit, Counter() if errors is None else errors)
         self._reads = lru_cache(64)(self._frame_reads)
-        self._patience = PATIENCE
         self._doze = 0.0
         self._next_rescue = 0.0
         self._closed = threading.Event()
@@ -99,8 +97,7 @@ class RequestQueue:
             reads, answers_to_expect = self._reads(counts, block)
             commands.append(reads)
             self._expected += answers_to_expect
-        self._patience = block + PATIENCE
-        self._link.send(commands, now + self._patience)
+        self._link.send(commands)
         self._doze = block / 2 if answers else 0.0
 
     def receive(self) -> list[Delivery]:
@@ -110,7 +107,7 @@ class RequestQueue:
             self._link.doze(self._doze)
         while self._expected:
             kind, priority = self._expected.popleft()
-            found = self._link.receive(time.monotonic() + self._patience)
+            found = self._link.receive()
             if kind == "lengths":
                 self._note_settled(self._settling.popleft(), found)
             elif kind == "new":

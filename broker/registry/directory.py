@@ -1,11 +1,12 @@
 """What anyone may learn of the fleet: its models, their limits, and who is working on them."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from broker.connection.link import PATIENCE
+from broker.connection.commands import pairs
 from broker.connection.memory import DEFAULT_MESSAGE_BYTES
 from broker.connection.transport import Transport
 from broker.registry.catalog import check_format
@@ -66,7 +67,7 @@ class ModelInfo:
 
 
 class Directory:
-    def __init__(self, transport: Transport, timeout: float = PATIENCE) -> None:
+    def __init__(self, transport: Transport, timeout: float = math.inf) -> None:
         self._transport, self._timeout = transport, timeout
         self._names = models_key(transport.namespace)
 
@@ -146,11 +147,6 @@ class Directory:
 
     def _ask(self, model: str | None, *command: str | bytes | int) -> Any:
         return self._transport.execute(model, *command, timeout=self._timeout)
-
-
-def pairs(flat: Sequence[Any]) -> dict[bytes, Any]:
-    """A map, from the flat list that Redis sends for one."""
-    return dict(zip(flat[::2], flat[1::2], strict=True))
 
 
 def _ms(time: Sequence[bytes]) -> int:

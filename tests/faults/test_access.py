@@ -1,8 +1,6 @@
 """Passwords, TLS, Unix sockets, and the users that docs/redis.md describes."""
 
 import re
-import shutil
-import subprocess
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +12,7 @@ import redis
 from broker import Client, FleetError, Unavailable
 from broker.connection.transport import Transport
 from broker.registry.store import Registry
+from tests.support.certificates import Certificate
 from tests.support.doubler import episode, start_worker
 from tests.support.servers import Server, free_port
 from tests.support.serving import Scale, manifest_of
@@ -127,26 +126,63 @@ def test_a_unix_socket_with_a_user(tmp_path_factory, plyfleet):
 
 
 def test_tls_with_a_client_certificate(tmp_path, plyfleet):
-    cert, key, port = tmp_path / "me.crt", tmp_path / "me.key", free_port()
-    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl")
-    subprocess.run(["openssl", *request.split(), *names], check=True, capture_output=True)
-    files = ("--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert)
+    certificate, port = Certificate(tmp_path, "IP:127.0.0.1"), free_port()
     bare = f"rediss://127.0.0.1:{port}"
-    url = f"{bare}?ssl_ca_certs={cert}&ssl_certfile={cert}&ssl_keyfile={key}"
+    url = f"{bare}?{certificate.query}"
 
-    with Server(tmp_path / "redis", "--tls-port", port, *files) as server:
+    with Server(tmp_path / "redis", "--tls-port", port, *certificate.arguments) as server:
         worker = start_worker(plyfleet, url)
         call_each_way(url, rows=100_000)  # many TLS records, and more than a socket's buffer
         server.restart()
         call_each_way(url)
-        for wrong in (bare, f"{bare}?ssl_ca_certs={cert}"):
-            refused = pytest.raises(Unavailable, match="CERTIFICATE")
-            with Client(wrong, timeout=3600) as fleet, refused:
+        for wrong, said in (
+            (bare, "CERTIFICATE"),
+            (f"{bare}?ssl_ca_certs={certificate.cert}", "CERTIFICATE"),
+            (f"redis://127.0.0.1:{port}", "speaks TLS; write rediss"),
+            (f"rediss://127.0.0.1:{server.port}", "does not speak TLS"),
+        ):
+            with Client(wrong, timeout=3600) as fleet, pytest.raises(Unavailable, match=said):
                 fleet.predict("double", [1, 1, 1, 1])
         assert worker.stop() == 0
+
+
+def test_a_mistyped_url_fails_at_once_even_while_the_server_is_away(tmp_path, plyfleet):
+    mine, other = (Certificate(tmp_path, "IP:127.0.0.1") for _ in range(2))
+    host = f"127.0.0.1:{free_port()}"
+    mistakes = {
+        f"rediss://{host}?ssl_ca_certs=ca.cert": "ssl_ca_certs=ca.cert .* No such file",
+        f"rediss+cluster://{host}?ssl_ca_certs={tmp_path}": "ssl_ca_certs=.* cannot be used",
+        f"rediss+sentinel://{host}/fleet?ssl_ca_certs={mine.key}": "ssl_ca_certs=.* no certificate",
+        f"rediss://{host}?ssl_ca_path=nowhere": "ssl_ca_path=nowhere .* No such file",
+        f"rediss://{host}?ssl_ca_data=words": "ssl_ca_data cannot",
+        f"rediss://{host}?ssl_certfile=me.cert": "ssl_certfile=me.cert .* No such file",
+        f"rediss://{host}?ssl_certfile={mine.cert}": "with its ssl_keyfile",
+        f"rediss://{host}?ssl_keyfile={mine.key}": "with its ssl_keyfile",
+        f"rediss://{host}?ssl_certfile={mine.cert}&ssl_keyfile=me.kee": "ssl_keyfile=me.kee",
+        f"rediss://{host}?ssl_certfile={mine.cert}&ssl_keyfile={other.key}": "mismatch",
+        f"rediss://{host}?ssl_ciphers=none": "ssl_ciphers=none",
+        f"rediss://{host}?ssl_min_version=13": "ssl_min_version=13",
+        f"rediss://{host}?ssl_cert_reqs=yes": "Requirements",
+        f"rediss://{host}?ssl_ca_cert={mine.cert}": "'ssl_ca_cert'",
+        f"redis://{host}?{mine.query}": "ssl_ca_certs",
+        f"redis://{host}/two": "cannot be read",
+    }
+    for url, said in mistakes.items():
+        for way in WAYS:
+            with pytest.raises(FleetError, match=said), Caller(url, way, timeout=3600) as caller:
+                caller.call()
+    for command in ("worker --model tictactoe", "gateway --port 0"):
+        result = plyfleet.run(*command.split(), "--redis", next(iter(mistakes)), check=False)
+        assert result.returncode == 1
+        assert result.stderr.endswith("ca.cert cannot be used: No such file or directory\n")
+
+
+def test_a_user_that_may_not_count_replicas_can_still_push(server, worker):
+    add_documented_users(server)
+    server.redis.execute_command("ACL", "SETUSER", "game", "-info", "-wait")
+    with Client(with_login(server.url, "game:GAME_PASSWORD")) as fleet:
+        fleet.push_episode("double", episode())
+        assert fleet.info("double").episode_backlog == 1
 
 
 def test_the_documented_users_can_do_their_work(server, plyfleet, collect):

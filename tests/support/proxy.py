@@ -1,7 +1,8 @@
-"""A loopback TCP proxy that breaks connections at chosen moments."""
+"""A loopback TCP proxy that slows connections, or breaks them at chosen moments."""
 
 import socket
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,12 +16,18 @@ class Trap:
 
 
 class Proxy:
-    """It forwards to the loopback port `target`. `accepted` counts the connections made to it."""
+    """It forwards to the loopback port `target`. `accepted` counts the connections made to it.
 
-    def __init__(self, target):
+    rate: the bytes a second that all connections share, each way.
+    rewrite: bytes to replace in what the target says, by others as long.
+    """
+
+    def __init__(self, target, rate=None, rewrite=None):
         self.target, self.accepted = target, 0
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.port = self._listener.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self._lanes = _Lane(rate, {}), _Lane(rate, rewrite or {})
         self._pipes, self._traps, self._lock = set(), [], threading.Lock()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -53,7 +60,7 @@ class Proxy:
 
     def _serve(self, near):
         with near, suppress(OSError), socket.create_connection(("127.0.0.1", self.target)) as far:
-            pipe = _Pipe(near, far, self._spring)
+            pipe = _Pipe(near, far, self._spring, self._lanes)
             self._pipes.add(pipe)
             pipe.run()
             self._pipes.remove(pipe)
@@ -67,14 +74,33 @@ class Proxy:
         return None
 
 
+class _Lane:
+    """One direction of all the connections."""
+
+    def __init__(self, rate, rewrite):
+        self._rate, self._rewrite = rate, rewrite
+        self._free_at, self._lock = 0.0, threading.Lock()
+
+    def carry(self, data):
+        if self._rate:
+            with self._lock:
+                self._free_at = max(self._free_at, time.monotonic()) + len(data) / self._rate
+                wait = self._free_at - time.monotonic()
+            time.sleep(max(wait, 0))
+        for old, new in self._rewrite.items():
+            data = data.replace(old, new)
+        return data
+
+
 class _Pipe:
-    def __init__(self, near, far, spring):
-        self._ends, self._spring, self._trap = (near, far), spring, None
+    def __init__(self, near, far, spring, lanes):
+        self._ends, self._spring, self._trap, self._lanes = (near, far), spring, None, lanes
 
     def run(self):
-        back = threading.Thread(target=self._pump, args=self._ends[::-1], daemon=True)
+        (near, far), (there, home) = self._ends, self._lanes
+        back = threading.Thread(target=self._pump, args=(far, near, home), daemon=True)
         back.start()
-        self._pump(*self._ends)
+        self._pump(near, far, there)
         back.join()
 
     def cut(self):
@@ -82,7 +108,7 @@ class _Pipe:
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
 
-    def _pump(self, source, sink):
+    def _pump(self, source, sink, lane):
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
@@ -91,7 +117,7 @@ class _Pipe:
                 if trap and not earlier:
                     self._trap = trap
                 if not trap or (trap.after and not earlier):
-                    sink.sendall(data)
+                    sink.sendall(lane.carry(data))
                 elif not trap.silent:
                     break
         self.cut()

@@ -1,4 +1,4 @@
-"""A private Redis Cluster, and a primary with a replica under a Sentinel."""
+"""A private Redis Cluster, and a primary with replicas under Sentinels."""
 
 import socket
 from contextlib import ExitStack, suppress
@@ -13,13 +13,21 @@ SLOTS = 16384
 
 
 class Cluster(ExitStack):
-    """Primaries that share the slots evenly."""
+    """Primaries that share the slots evenly. With a certificate for each, `url` is for TLS."""
 
-    def __init__(self, folder, shards=3):
+    def __init__(self, folder, shards=3, certificates=()):
         super().__init__()
-        options = ("--cluster-enabled", "yes", "--cluster-node-timeout", 2000)
-        self.nodes = [Server(folder / f"node{n}", *options, port=_port()) for n in range(shards)]
-        self.url = "redis+cluster://" + ",".join(f"127.0.0.1:{node.port}" for node in self.nodes)
+        self.nodes, self._ports = [], [_port() for _ in range(shards)]
+        for n, port in enumerate(self._ports):
+            options = ("--cluster-enabled", "yes", "--cluster-node-timeout", 2000)
+            if certificates:
+                options += ("--tls-cluster", "yes", "--tls-port", port, *certificates[n].arguments)
+                port = None
+            self.nodes.append(Server(folder / f"node{n}", *options, port=port))
+        hosts = ",".join(f"127.0.0.1:{port}" for port in self._ports)
+        self.url = f"redis+cluster://{hosts}"
+        if certificates:
+            self.url = f"rediss+cluster://localhost:{self._ports[0]}?{certificates[0].query}"
 
     def start(self):
         for n, node in enumerate(self.nodes):
@@ -27,8 +35,8 @@ class Cluster(ExitStack):
             _cluster(node, "SET-CONFIG-EPOCH", n + 1)
             _cluster(node, "ADDSLOTS", *(s for s in range(SLOTS) if self.home(s) is node))
         for n, node in enumerate(self.nodes):
-            for other in self.nodes[:n]:
-                _cluster(node, "MEET", "127.0.0.1", other.port)
+            for port in self._ports[:n]:
+                _cluster(node, "MEET", "127.0.0.1", port)
         self.wait()
         return self
 
@@ -83,36 +91,74 @@ class Sentinel(Server):
 
 
 class Replicated(ExitStack):
-    """The servers and the Sentinel have passwords of their own. The URL's first seed is dead."""
+    """The servers and the Sentinels have passwords of their own. The URL's first seed is dead.
 
-    def __init__(self, folder):
+    Its Sentinels know nothing of each other at first, and each may decide a failover alone.
+    """
+
+    def __init__(self, folder, *options, replicas=1, sentinels=1, down_after=1.5):
         super().__init__()
-        options = ("--requirepass", "data", "--masterauth", "data", "--repl-diskless-sync-delay", 0)
-        self.primary = Server(folder / "primary", *options)
-        self.replica = Server(
-            folder / "replica", *options, "--replicaof", "127.0.0.1", self.primary.port
-        )
-        self.sentinel = Sentinel(
-            folder / "sentinel",
-            "requirepass watch",
-            f"sentinel monitor fleet 127.0.0.1 {self.primary.port} 1",
-            "sentinel auth-pass fleet data",
-            "sentinel down-after-milliseconds fleet 1500",
-            "sentinel failover-timeout fleet 5000",
-        )
-        for server in (self.primary, self.replica, self.sentinel):
-            password = "watch" if server is self.sentinel else "data"
-            server.redis = redis.Redis.from_url(server.url, protocol=2, password=password)
-        seeds = f"127.0.0.1:{free_port()},127.0.0.1:{self.sentinel.port}"
-        self.url = f"redis+sentinel://:data@{seeds}/fleet?sentinel_password=watch"
+        self._folder, self._down_after = folder, down_after
+        options += ("--requirepass", "data", "--masterauth", "data")
+        options += ("--repl-diskless-sync-delay", 0)
+        self.servers = [Server(folder / f"server{n}", *options) for n in range(1 + replicas)]
+        for server in self.servers:
+            server.redis = redis.Redis.from_url(server.url, protocol=2, password="data")
+        self.primary, self.replica = self.servers[:2]
+        self.sentinels = [self.sentinel_of(self.primary) for _ in range(sentinels)]
+        self.url = self.url_of(free_port(), *(sentinel.port for sentinel in self.sentinels))
 
     def start(self):
-        self.enter_context(self.primary)
-        self.enter_context(self.replica)
-        wait_until(lambda: self.replica.redis.info()["master_link_status"] == "up")
-        self.enter_context(self.sentinel)  # only now, so that its first look finds the replica
-        wait_until(lambda: any(r["master-link-status"] == "ok" for r in self._replicas()))
+        for server in self.servers:
+            self.enter_context(server)
+        for replica in self.servers[1:]:
+            replica.redis.replicaof("127.0.0.1", self.primary.port)
+        wait_until(self._is_replicating)
+        for sentinel in self.sentinels:  # only now, so that its first look finds the replicas
+            self.enter_context(sentinel)
+        wait_until(self.can_fail_over)
         return self
 
-    def _replicas(self):
-        return self.sentinel.redis.sentinel_slaves("fleet")
+    def sentinel_of(self, server):
+        """One more Sentinel, not yet started, that takes `server` for the primary."""
+        sentinel = Sentinel(
+            self._folder / f"sentinel{free_port()}",
+            "requirepass watch",
+            f"sentinel monitor fleet 127.0.0.1 {server.port} 1",
+            "sentinel auth-pass fleet data",
+            f"sentinel down-after-milliseconds fleet {self._down_after * 1000:.0f}",
+            "sentinel failover-timeout fleet 20000",
+        )
+        sentinel.redis = redis.Redis.from_url(sentinel.url, protocol=2, password="watch")
+        return sentinel
+
+    @staticmethod
+    def url_of(*ports):
+        seeds = ",".join(f"127.0.0.1:{port}" for port in ports)
+        return f"redis+sentinel://:data@{seeds}/fleet?sentinel_password=watch"
+
+    def can_fail_over(self):
+        views = [sentinel.redis.sentinel_slaves("fleet") for sentinel in self.sentinels]
+        states = [(r["flags"], r["master-link-status"]) for view in views for r in view]
+        expected = [("slave", "ok")] * len(views) * (len(self.servers) - 1)
+        return states == expected and self._is_replicating()
+
+    def fail_over(self):
+        """A planned failover. The old primary takes writes for some seconds after this returns."""
+        leader, old = self.sentinels[-1].redis, self.primary
+        leader.execute_command("SENTINEL", "FAILOVER", "fleet")
+
+        def promoted():
+            _, port = leader.sentinel_get_master_addr_by_name("fleet", return_responses=True)
+            return next((s for s in self.servers if s.port == port and s is not old), None)
+
+        self.primary, self.replica = wait_until(promoted), old
+
+    def _is_replicating(self):
+        """A replica's append-only file is whole only once it has been rewritten after a sync."""
+        infos = [server.redis.info() for server in self.servers if server is not self.primary]
+        return all(
+            info.get("master_link_status") == "up"
+            and not (info["aof_rewrite_in_progress"] or info["aof_rewrite_scheduled"])
+            for info in infos
+        )

@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
+from broker.connection.link import on_progress
+
 log = logging.getLogger(__name__)
 
 _LONGEST_TICK = 1.0
@@ -32,6 +34,7 @@ class Pulse:
 
     def __enter__(self) -> Self:
         _pulses[threading.get_ident()] = self
+        on_progress.set(beat)  # a transfer that moves is no hang, however long it takes
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,4 +1,4 @@
-"""Redis Cluster and Sentinel."""
+"""Redis Cluster."""
 
 import time
 
@@ -6,10 +6,13 @@ import pytest
 
 from broker import Client, Unavailable
 from broker.connection.transport import Transport
+from broker.registry.directory import Directory
 from broker.registry.store import Registry
+from tests.support.certificates import Certificate
 from tests.support.doubler import episode, start_worker
+from tests.support.proxy import Proxy
 from tests.support.serving import FactorySource, Scale, ThreadWorker, manifest_of
-from tests.support.topologies import Cluster, Replicated, slot_of
+from tests.support.topologies import Cluster, slot_of
 from tests.support.traffic import Traffic
 from tests.support.waiting import wait_until
 
@@ -61,22 +64,38 @@ def test_versions_come_back_to_a_shard_that_restarts_empty(cluster):
         plain.predict("a", [1] * 4)
 
 
-@pytest.mark.parametrize("fault", ["killed", pytest.param("frozen", marks=pytest.mark.chaos)])
-def test_the_fleet_follows_a_sentinel_failover(tmp_path, plyfleet, collect, fault):
-    with Replicated(tmp_path) as servers, Client(servers.start().url, timeout=60) as fleet:
-        worker = start_worker(plyfleet, servers.url)
-        store = collect(Transport(servers.url), "double")
-        with Traffic(servers.url) as traffic:
-            traffic.flows()
-            fleet.push_episode("double", episode())
-            wait_until(lambda: store.totals.episodes == 1)
-            with servers.primary.frozen():
-                if fault == "killed":
-                    servers.primary.kill()
-                traffic.flows()
-                fleet.push_episode("double", episode())
-                wait_until(lambda: store.totals.episodes == 2)
-            traffic.flows()
-        assert servers.replica.redis.info()["role"] == "master"
-        assert worker.stop() == 0
-    assert ":data@" not in worker.log
+def test_an_owner_is_found_through_a_stale_seed_and_after_the_seed_has_gone(cluster):
+    home = cluster.home(slot_of("a"))
+    seed, other = (node for node in cluster.nodes if node is not home)
+    stale = {b":%d\r\n" % home.port: b":%d\r\n" % other.port}
+    with Proxy(seed.port, rewrite=stale) as proxy:
+        directory = Directory(Transport(f"redis+cluster://127.0.0.1:{proxy.port}"))
+        directory.post("a", "note", 1)
+    cluster.move(slot_of("a"), home, other, lambda: None)
+    assert directory.report("a", "note") == 1
+
+
+def test_tls_takes_any_name_that_a_node_goes_by_and_no_other(tmp_path):
+    def visit():
+        with Transport(cluster.url) as transport:
+            for model in MODELS:
+                Directory(transport).post(model, "note", 1)
+
+    def is_announced():
+        return b"node.test" in cluster.nodes[0].redis.execute_command("CLUSTER", "NODES")
+
+    names = ("DNS:localhost", "IP:127.0.0.1", "DNS:node.test")  # only the first is in the URL
+    with Cluster(tmp_path, 3, [Certificate(tmp_path, name) for name in names]) as cluster:
+        cluster.start()
+        with pytest.raises(Unavailable, match="mismatch"):
+            visit()
+        if not cluster.nodes[0].redis.config_get("cluster-announce-hostname"):
+            return  # Redis 6.2 announces no names
+        cluster.nodes[1].redis.config_set("cluster-announce-hostname", "unused.test")
+        cluster.nodes[2].redis.config_set("cluster-announce-hostname", "node.test")
+        wait_until(is_announced)
+        visit()
+        for node in cluster.nodes[1:]:  # with one certificate for all, as a wildcard is
+            files = cluster.nodes[0].redis.config_get("tls-*-file")
+            node.redis.config_set(*(word for item in files.items() for word in item))
+        visit()

@@ -1,0 +1,94 @@
+"""Finding the node of a Redis Cluster that owns a key."""
+
+import time
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
+
+from redis.crc import key_slot
+
+from broker.connection.addresses import Address
+from broker.connection.commands import pairs
+from broker.connection.link import Link
+from broker.connection.refusals import Migrating, Moved
+from broker.wire.errors import Disconnected, Unavailable
+
+_MOST_REDIRECTIONS = 5
+
+
+class Node(NamedTuple):
+    """hostname: one that it announces beside `host`, for TLS."""
+
+    host: str
+    port: int
+    hostname: str = ""
+
+
+class Cluster:
+    """It asks afresh for each link, which is how a move is followed."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._seeds = [Node(seed["host"], seed.get("port", 6379)) for seed in address.seeds]
+        self._nodes = self._seeds
+        """Whom to ask, in order: the URL's servers, and those that they have told of."""
+
+    def connect(self, probe: tuple[str, str], timeout: float) -> Link:
+        """A link to the owner of the key that the command `probe` reads."""
+        deadline, share = time.monotonic() + timeout, timeout / len(self._seeds)
+        for node in self._nodes:
+            try:
+                return self._follow(node, probe, share, deadline)
+            except Unavailable as error:
+                if node in self._seeds and not isinstance(error, Disconnected):
+                    raise
+                # Any other's address may have passed to a stranger, whose refusal is no verdict.
+                failure = Disconnected(str(error))
+                self._nodes = [*(other for other in self._nodes if other != node), node]
+                if time.monotonic() >= deadline:
+                    break
+        raise failure
+
+    def _follow(self, node: Node, probe: tuple[str, str], share: float, deadline: float) -> Link:
+        """A node's map of the slots may be stale, so only its owner's own word counts."""
+        where, slot = self._address.where, key_slot(probe[1].encode())
+        for _ in range(_MOST_REDIRECTIONS):
+            seconds = min(share, deadline - time.monotonic())
+            answer_by = time.monotonic() + seconds
+            options = {**self._address.options, "host": node.host, "port": node.port}
+            names = [*filter(None, [node.hostname]), node.host, *(s.host for s in self._seeds)]
+            with ExitStack() as stack:
+                link = Link(options, where, seconds, names)
+                stack.callback(link.close)
+                # MOVED's target is this map's, which also has the name that TLS needs.
+                link.send([("CLUSTER", "SLOTS"), probe], answer_by)
+                owner = self._learn(link.receive(answer_by), node, slot)
+                try:
+                    with suppress(Migrating):
+                        link.receive(answer_by)
+                except Moved:
+                    node = owner or node
+                else:
+                    stack.pop_all()
+                    return link
+        raise Disconnected(f"the nodes of {where} do not agree on who owns slot {slot}")
+
+    def _learn(self, ranges: list[Any], asked: Node, slot: int) -> Node | None:
+        """Remember the cluster's nodes, and return the owner of `slot`."""
+        owner = None
+        members: dict[Node, None] = {}
+        for first, last, *entries in ranges:
+            nodes = [_node(asked, *entry) for entry in entries]
+            members |= dict.fromkeys(nodes)
+            if first <= slot <= last:
+                owner = nodes[0]
+        if owner:  # else `asked` has left the cluster
+            kept = [node for node in self._nodes if node in members or node in self._seeds]
+            self._nodes = list(dict.fromkeys([*kept, *members]))
+        return owner
+
+
+def _node(asked: Node, endpoint: bytes | None, port: int, *rest: Any) -> Node:
+    """With no endpoint, it is reached as `asked` was. "?" stands for a hostname that is not set."""
+    more = pairs(rest[1]) if len(rest) > 1 else {}  # Redis 6.2 has only the node's id here
+    host = more.get(b"ip") if endpoint == b"?" else endpoint
+    return Node(host.decode() if host else asked.host, port, more.get(b"hostname", b"").decode())
