@@ -1,5 +1,6 @@
 """`plyfleet shm` between a real C++ engine and a real worker."""
 
+import os
 import re
 import secrets
 import shutil
@@ -246,6 +247,31 @@ def test_it_does_not_mistake_a_new_engine_s_objects_for_its_own(engine, start_en
         engine.close()
         start_engine(names=engine.names)
         assert objects.is_gone()
+
+
+def test_a_restart_is_noticed_without_inode_numbers(engine, start_engine, monkeypatch):
+    fstat = os.fstat
+    monkeypatch.setattr(os, "fstat", lambda fd: os.stat_result((0, 0, *fstat(fd)[2:])))
+    with Engine(*engine.names) as objects:
+        assert not objects.is_gone()
+        engine.do("send 4")
+        request = objects.memory[:]
+        assert not objects.is_gone()
+        assert (objects.memory[:], engine.semaphore_value) == (request, 1)
+        engine.close()
+        again = start_engine(names=engine.names)
+        again.do("send 4")  # so the two segments hold the same bytes
+        assert objects.is_gone()
+        with Engine(*engine.names) as new:
+            assert (new.memory[:], again.semaphore_value) == (request, 1)
+
+
+def test_a_new_semaphore_for_the_same_segment_is_taken_up(engine):
+    with Engine(*engine.names) as objects:
+        posix_ipc.unlink_semaphore(engine.names[0])
+        posix_ipc.Semaphore(engine.names[0], posix_ipc.O_CREX, initial_value=1).close()
+        assert not objects.is_gone()
+        assert objects.acquire()
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,10 @@ class NotThere(BadRequest):
 class Engine:
     def __init__(self, semaphore: str, segment: str) -> None:
         self._names = semaphore, segment
+        self._holding = False
         with ExitStack() as stack:
             self._semaphore = _open(posix_ipc.Semaphore, semaphore, "semaphore")
-            stack.callback(self._semaphore.close)
+            stack.callback(lambda: self._semaphore.close())
             shared = _open(posix_ipc.SharedMemory, segment, "segment")
             stack.callback(shared.close_fd)
             if not shared.size:
@@ -39,24 +40,50 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self._closing.close()
 
-    def acquire(self) -> bool:
+    def acquire(self, seconds: float = _BLOCK_SECONDS) -> bool:
         """Whether the semaphore came free within a moment."""
         try:
-            self._semaphore.acquire(_BLOCK_SECONDS)
+            self._semaphore.acquire(seconds)
         except (posix_ipc.BusyError, posix_ipc.SignalError):
             return False
+        self._holding = True
         return True
 
     def release(self) -> None:
+        self._holding = False
         self._semaphore.release()
 
     def is_gone(self) -> bool:
-        """Whether an object was unlinked, even if another engine has taken the names since."""
+        """Whether an object was unlinked, even if another engine has taken the names since.
+
+        An engine that starts again with the same segment is not gone, and its semaphore is used.
+        """
         try:
             with Engine(*self._names) as named:
-                return named._inode != self._inode
+                if self._differs_from(named):
+                    return True
+                if not self._holding:
+                    self._semaphore, named._semaphore = named._semaphore, self._semaphore
+                return False
         except NotThere:
             return True
+
+    def _differs_from(self, named: "Engine") -> bool:
+        """macOS gives every segment inode 0. There, a write to ours shows whether it is `named`.
+
+        That needs the semaphore, so a new engine is noticed once it first releases its own.
+        """
+        if self._inode:
+            return named._inode != self._inode
+        if not named.acquire(0):
+            return False
+        kept = self.memory[-1]
+        try:
+            self.memory[-1] = mark = named.memory[-1] ^ 0xFF
+            return named.memory[-1] != mark
+        finally:
+            self.memory[-1] = kept
+            named.release()
 
 
 def attach(semaphore: str, segment: str, seconds: float, stop: threading.Event) -> Engine | None:
