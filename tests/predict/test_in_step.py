@@ -53,6 +53,9 @@ def save(rows, format, encoding):
     if format == "json":
         path.write_text(f"[{','.join(records)}]", encoding)
         return path.name, [f"line 1: item {number}" for number in numbers]
+    if format == "listing":
+        path.write_text("[\n" + ",\n".join(records) + "\n]", encoding)
+        return path.name, [f"line {number + 1}" for number in numbers]
     if format == "jsonl":
         path.write_text("\n".join(records), encoding)
         return path.name, [f"line {number}" for number in numbers]
@@ -96,7 +99,7 @@ def test_any_rows_in_any_format_stay_in_step(serve, predict, batched):
     @given(
         ROWS,
         st.sampled_from([1, 1, 1, 20]),
-        st.sampled_from(["csv", "tsv", "json", "jsonl", "npz"]),
+        st.sampled_from(["csv", "tsv", "json", "listing", "jsonl", "npz"]),
         st.sampled_from(["utf-8", "utf-16"]),
         st.sampled_from(["out.csv", "out.json", "out.jsonl"]),
     )

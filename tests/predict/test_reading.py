@@ -171,6 +171,7 @@ REFUSED = [
     ("[1, 2, null, 4]", IDS, "expected int64 numbers, got null"),
     ("[[1, 2, 3, 4], [1]]", X, r"line 1: row 2: x: expected rows of shape \(4,\)"),
     ('[{"x": [1,2,3,4]}, {"x": [1]}]', X, r"item 2: x: expected rows of shape \(4,\)"),
+    (json.dumps([{"x": 1}, {"x": "{"}], indent=1), ONE, "line 5: 'x': expected a number"),
     ('{"a": [1], "b": [1], "c": [1], "d": [1]}', X, "may be rows or columns"),
     ("[" * 100_000, X, "this JSON cannot be read"),
     ('{"text": 5}', TEXT, "expected str, got 5"),

@@ -65,7 +65,21 @@ def _parse(source: str, number: int) -> Iterator[tuple[int, int, Any]]:
         except (ValueError, RecursionError) as error:
             raise BadRequest(f"line {first}: this JSON cannot be read: {error}") from None
         number = first + source.count("\n", start, end)
-        yield first, number, value
+        is_listing = number > first and type(value) is list and {dict} == set(map(type, value))
+        spans = list(_spans(source, start, first, len(value))) if is_listing else []
+        if spans and len(dict(spans)) == len(spans):  # each object has a line to be named by
+            yield from ((*span, item) for span, item in zip(spans, value, strict=True))
+        else:
+            yield first, number, value
+
+
+def _spans(source: str, at: int, number: int, count: int) -> Iterator[tuple[int, int]]:
+    """The first and last line of each object in the list that begins at `at`, on line `number`."""
+    for _ in range(count):
+        start = source.index("{", at)
+        first = number + source.count("\n", at, start)
+        _, at = _DECODER.raw_decode(source, start)
+        yield first, (number := first + source.count("\n", start, at))
 
 
 def _skip_space(source: str, at: int) -> int:
