@@ -1,5 +1,6 @@
 import resource
 import sqlite3
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
@@ -48,6 +49,42 @@ def test_the_file_and_the_memory_of_ids_stop_growing(tmp_path):
     assert late <= early * 1.1
     with sqlite3.connect(tmp_path / "replay") as db:
         assert db.execute("SELECT count(*) FROM ids").fetchone() == (1000,)
+
+
+def folder_size(folder):
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def filled(path, made_to_shrink=True):
+    """24 MB in 400 episodes."""
+    store = ReplayStore(path, ReplayLimits())
+    store.add(arrival(number, size=60_000) for number in range(400))
+    store.close()
+    if not made_to_shrink:  # as the first release made them
+        with closing(sqlite3.connect(path)) as db:
+            db.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
+    return path
+
+
+@pytest.mark.parametrize("made_to_shrink", [True, False])
+@pytest.mark.parametrize("limits", [ReplayLimits(positions=500), ReplayLimits(bytes=6_000_000)])
+def test_a_smaller_limit_gives_the_disk_back_at_the_start(tmp_path, limits, made_to_shrink):
+    store = ReplayStore(filled(tmp_path / "replay", made_to_shrink), limits)
+    assert folder_size(tmp_path) < 6_500_000
+    store.add([arrival(0)])
+    assert held(store) == list(range(300, 400))
+
+
+def test_a_file_that_has_no_room_to_be_copied_opens_all_the_same(tmp_path, caplog):
+    path = filled(tmp_path / "replay", made_to_shrink=False)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2 << 20, before[1]))
+    try:
+        store = ReplayStore(path, ReplayLimits(positions=500))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert "could not be made smaller" in caplog.text
+    assert held(store) == list(range(300, 400))
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

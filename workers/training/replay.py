@@ -1,5 +1,6 @@
 """The durable replay store: the newest episodes as they came, and the ids of many more."""
 
+import logging
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,11 @@ from typing import NamedTuple
 from broker.registry.catalog import check_format
 from broker.wire.errors import Unavailable
 
+log = logging.getLogger(__name__)
+
 REPLAY_FORMAT = 1
+_MOST_FREE = 0.25  # of the file, which new episodes then fill
+_PAGES_AT_ONCE = 1024  # moved through the log, which needs room on a disk that may be nearly full
 
 # `positions` and `bytes` are running totals, so that eviction is one range to delete.
 _SCHEMA = f"""
@@ -77,6 +82,11 @@ class ReplayStore:
             except BaseException:
                 self._db.close()
                 raise
+        try:
+            self.add(())  # the limits may be smaller than at the last start
+            self._shrink()
+        except OSError as error:
+            log.warning("the replay's file could not be made smaller: %s", error)
 
     def add(self, arrivals: Iterable[Arrival]) -> None:
         """Store those whose ids are new, all or none. They are on disk when this returns."""
@@ -108,8 +118,10 @@ class ReplayStore:
             self._db.close()
 
     def _prepare(self) -> None:
-        (found,) = self._db.execute("PRAGMA user_version").fetchone()
+        found = self._pragma("user_version")
         check_format(found, str(self._path), REPLAY_FORMAT)
+        self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # from the first table or VACUUM on
+        self._db.execute("PRAGMA secure_delete = OFF")  # or evicting rewrites all that it frees
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = FULL")
         self._db.execute(f"PRAGMA journal_size_limit = {8 << 20}")
@@ -124,6 +136,20 @@ class ReplayStore:
         execute("DELETE FROM episodes WHERE positions <= ?", (positions - limits.positions,))
         execute("DELETE FROM episodes WHERE bytes <= ?", (size - limits.bytes,))
         execute("DELETE FROM ids WHERE number <= ?", (episodes - limits.ids,))
+
+    def _shrink(self) -> None:
+        """Give free pages back to the disk, if there are more than ordinary eviction leaves."""
+        with self._using():
+            if self._pragma("freelist_count") <= _MOST_FREE * self._pragma("page_count"):
+                return
+            if not self._pragma("auto_vacuum"):  # a file made without it must be copied, once
+                self._db.execute("VACUUM")
+            while self._pragma("freelist_count"):
+                self._db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _pragma(self, name: str) -> int:
+        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
 
     @contextmanager
     def _using(self) -> Iterator[None]:
