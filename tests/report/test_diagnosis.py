@@ -38,6 +38,7 @@ def test_a_sound_fleet_has_no_problems():
         (report(worker(), episode_backlog=9), "9 episodes wait, and no trainer is running"),
         (report(worker(), trainer(untrained=400), episode_backlog=1), "behind: 401 episodes"),
         (report(worker(), dead_letters=9, dead_reasons=["NaN"] * 2), "refused 9 episodes"),
+        (report(worker(), trainer(set_aside=2, set_aside_reason="huge")), "last is huge"),
         (report(worker(), trainer(), mode="gated"), "no arena runs"),
         (report(worker(), trainer(), mode="pinned"), "pinned to version 3"),
     ],

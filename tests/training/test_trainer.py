@@ -197,10 +197,14 @@ def test_weights_that_are_not_finite_are_never_published_or_saved(rig, fleet, ca
     assert "diverged" in caplog.text
 
 
-def test_an_absurd_episode_costs_only_the_steps_that_sample_it(rig, fleet, caplog):
-    running = rig(steps=20, batch_size=2)
+def test_a_loss_that_overflows_costs_only_the_steps_in_which_it_does(rig, fleet, caplog):
+    class Dividing(AlphaZero):
+        def loss(self, batch, outputs):
+            return {"value": (outputs.value - 1 / batch.returns) ** 2}
+
+    running = rig(algorithm=Dividing(), steps=20, batch_size=2)
     running.settle()
-    push(fleet, 1, returns=1e38)
+    push(fleet, 1, returns=0)
     push(fleet, 4)
     assert running.settle().notes["losses"]["value"] < 4
     assert "of 20 steps overflowed" in caplog.text

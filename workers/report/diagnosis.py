@@ -93,6 +93,9 @@ def _training_problems(now: Snapshot) -> Iterator[str]:
         reasons = Counter(now.dead_reasons).most_common(_REASONS_SHOWN)
         listed = "; ".join(f"{reason} ({count})" for reason, count in reasons)
         yield f"the trainer refused {now.dead_letters:,} episodes (dead letters): {listed}"
+    if now.trainer and (count := now.trainer.number("set_aside")):
+        reason = now.trainer.stats.get("set_aside_reason")
+        yield f"the trainer set aside {count:,.0f} episodes; the last is {reason}"
     if now.mode == "gated" and now.trainer and not now.running("arena"):
         yield f"current is gated, and no arena runs; start `plyfleet arena --model {now.model}`"
     if now.mode == "pinned" and now.trainer:

@@ -19,6 +19,7 @@ from workers.models.softmax import LEAST_PROBABILITY, PROBED_ROWS, ends_in_softm
 from workers.process.pulse import excused
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 from workers.training.average import WeightAverage
+from workers.training.probe import Probe
 from workers.training.residual_step import training_pass
 
 _ILLEGAL_LOGIT = -1e9
@@ -33,6 +34,7 @@ class Learner:
         self._signature = manifest.signature
         built_in = manifest.architecture.get("kind") == residual.KIND
         self._residual = residual.Residual.from_json(manifest.architecture) if built_in else None
+        self.probe = Probe(network, self._signature, built_in)
         self._algorithm = algorithm
         self._blame = f"algorithm {algorithm.name!r} failed"
         self._traced: Any = None
@@ -90,7 +92,7 @@ class Learner:
         reached = [(tf.convert_to_tensor(g), v) for g, v in pairs if g is not None]
         if not reached:
             raise ModelError("its loss does not depend on the network's weights")
-        # One absurd episode must not spoil every round for as long as it stays in the window.
+        # What the screen cannot foresee, as in a user's own loss, then costs one step.
         finite = tf.math.is_finite(total + tf.linalg.global_norm([g for g, _ in reached]))
         self._optimizer.apply_gradients([(tf.where(finite, g, 0.0), v) for g, v in reached])
         if self._average:

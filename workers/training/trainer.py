@@ -93,6 +93,8 @@ class Trainer:
             "untrained": 0 if standby else self._untrained(),
             "losses": self._progress.losses,
             "version": self._version and self._version.number,
+            "set_aside": self._rounds.set_aside if self._rounds else 0,
+            "set_aside_reason": self._rounds.set_aside_reason if self._rounds else "",
             "busy_seconds": self._rounds.busy_seconds if self._rounds else 0.0,
         }
 
@@ -169,7 +171,9 @@ class Trainer:
             after = rounds.train(learner, before, totals, self._stop)
             if after is None:
                 return
-            if after.losses and learner.is_finite():
+            if after.steps == before.steps:  # every episode was set aside
+                self._progress, self._head = after, replace(head, progress=after)
+            elif after.losses and learner.is_finite():
                 self._advance(learner, version, after)
                 self._report(before, after, len(rounds.window), time.monotonic() - started)
             else:
