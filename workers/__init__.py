@@ -1,6 +1,7 @@
 """What a user subclasses to bring a model, a game or a training algorithm of their own."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     from workers.training.algorithm import Algorithm
 
 __all__ = ["Algorithm", "Game", "Model", "TensorSpec"]
+
+# Here, because it must come before anyone imports onnxruntime, a user's own class included.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
     "Algorithm": "workers.training.algorithm",

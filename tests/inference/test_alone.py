@@ -8,7 +8,6 @@ import pytest
 
 from broker import AsyncClient, BadRequest, TensorSpec
 from broker.client import merging
-from broker.queues.requests import RequestQueue
 from broker.registry.store import Registry
 from broker.wire.errors import Split
 from tests.support.serving import FactorySource, Scale, manifest_of
@@ -96,20 +95,17 @@ def test_a_client_that_merges_is_safe_from_a_version_that_mixes_rows(serve, tran
     np.testing.assert_array_equal(fleet.submit_merged("scale", X, version=0).result()["y"], X)
 
 
-def test_a_merged_request_is_split_at_its_first_rescue(serve, transport):
+def test_a_merged_request_is_split_at_its_first_rescue(serve, server):
     async def main():
         async with AsyncClient(timeout=30) as client:
             first = serve()
             await client.predict("scale", X[0])
             first.stop()
             futures = [client.submit("scale", row) for row in X[:5]]
-            with RequestQueue(transport, "scale", 1000, 1.5) as dying:
-                held = []
-                while not held:
-                    await asyncio.sleep(0.01)
-                    dying.send([], (9, 0))
-                    held = dying.receive()
-            assert len(held) == 1
+            stream = "plyfleet:{scale}:requests"
+            while not (held := server.redis.xreadgroup("workers", "killed", {stream: ">"})):
+                await asyncio.sleep(0.01)
+            assert len(held[0][1]) == 1
             return serve(), await asyncio.gather(*futures)
 
     rescuer, outs = asyncio.run(main())

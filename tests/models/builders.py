@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx.parser
 
 from broker.registry.catalog import Version
 from workers.models.formats import graphs
@@ -67,6 +68,13 @@ def scaling_onnx(path, factor, shape=("rows", 3), **saving):
     )
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
     onnx.save(model, path, **saving)
+    return str(path)
+
+
+def onnx_file(path, text, opset=17):
+    """An ONNX file from a graph in the format's own notation."""
+    header = f'<ir_version: 8, opset_import: ["": {opset}, "ai.onnx.ml": 3]>'
+    onnx.save(onnx.parser.parse_model(header + text), path)
     return str(path)
 
 

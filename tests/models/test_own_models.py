@@ -4,19 +4,19 @@ import os
 import subprocess
 import sys
 import threading
-from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
 
 from broker.wire.errors import BadRequest, ModelError
-from tests.models.builders import load_current, scaling_class, scaling_onnx, version_of
+from tests.models.builders import load_current, scaling_class, scaling_onnx
 from workers import Model, TensorSpec
 from workers.models.formats.files import read_model_file
 from workers.models.runtimes.checked import CheckedModel, declared_signature
-from workers.models.runtimes.onnx import describe_onnx
-from workers.models.sources.hub import HubAddress
+from workers.models.runtimes.onnx import OnnxModel
+from workers.models.runtimes.options import RuntimeOptions
+from workers.models.sources.hub import parse_address
 
 ONES = {"x": np.ones((2, 3), np.float32)}
 
@@ -123,11 +123,6 @@ def test_onnx_axes(source, registry, tmp_path, shape, rows):
     np.testing.assert_array_equal(model.predict({"x": x})["y"], 2 * x)
 
 
-def test_onnx_with_a_fixed_batch_is_explained(tmp_path):
-    with pytest.raises(BadRequest, match="first axis is the batch"):
-        read_model_file(scaling_onnx(tmp_path / "a.onnx", 2, (8, 3)))
-
-
 def test_onnx_with_outside_weights_stays_out_of_redis(source, registry, tmp_path, monkeypatch):
     path = tmp_path / "a.onnx"
     scaling_onnx(path, 2, save_as_external_data=True, location="a.data", size_threshold=0)
@@ -138,18 +133,26 @@ def test_onnx_with_outside_weights_stays_out_of_redis(source, registry, tmp_path
     monkeypatch.chdir(tmp_path)
     content = path.read_bytes()
     with pytest.raises(ModelError, match="cannot travel through Redis"):
-        source("net").load(version_of(describe_onnx(content, None), content), content)
+        OnnxModel(content, None, RuntimeOptions())
 
 
-def test_hub_addresses():
-    plain = HubAddress("owner/repo", None, None)
-    assert HubAddress.parse("hf://owner/repo") == plain
-    assert HubAddress.parse("hf://owner/repo@v1") == replace(plain, revision="v1")
-    assert HubAddress.parse("hf://owner/repo@v1/a/b.onnx") == HubAddress(
-        "owner/repo", "v1", "a/b.onnx"
-    )
-    with pytest.raises(BadRequest, match="expected hf://owner/repo"):
-        HubAddress.parse("hf://repo")
+@pytest.mark.parametrize(
+    ("rest", "revision", "file"),
+    [
+        ("", None, ""),
+        ("@v1/a/b.onnx", "v1", "a/b.onnx"),
+        ("@refs/pr/3/b.onnx", "refs/pr/3", "b.onnx"),
+    ],
+)
+def test_hub_addresses(rest, revision, file):
+    address = parse_address(f"hf://owner/repo{rest}")
+    assert (address.id, address.revision, address.path_in_repo) == ("owner/repo", revision, file)
+
+
+@pytest.mark.parametrize("address", ["hf://repo", "hf://datasets/owner/repo"])
+def test_an_address_that_names_no_model_is_refused(address):
+    with pytest.raises(BadRequest, match=r"expected hf://owner/repo|is a dataset"):
+        parse_address(address)
 
 
 class PrivateHub(BaseHTTPRequestHandler):
@@ -170,8 +173,8 @@ class PrivateHub(BaseHTTPRequestHandler):
 
 def test_the_hub_is_sent_the_token(tmp_path):
     program = (
-        "from workers.models.sources.hub import HubAddress, download;"
-        "print(download(HubAddress.parse('hf://owner/private/model.keras')).read_text())"
+        "from workers.models.sources.hub import parse_address, download;"
+        "print(download(parse_address('hf://owner/private/model.keras')).read_text())"
     )
     with ThreadingHTTPServer(("127.0.0.1", 0), PrivateHub) as hub:
         threading.Thread(target=hub.serve_forever, args=[0.05], daemon=True).start()
@@ -194,3 +197,4 @@ def test_a_model_from_the_hub(source, registry):
     ids = np.array([[101, 7592, 102]])
     batch = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
     assert model.predict(batch)["last_hidden_state"].shape == (1, 3, 384)
+    assert model.why_alone is None

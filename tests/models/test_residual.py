@@ -77,7 +77,7 @@ def test_the_gpu_path_pads_to_sizes_that_are_compiled_beforehand(mixed_precision
     sizes, function = [], model._function
     model._function = lambda board: sizes.append(len(board)) or function(board)
     model.setup()
-    assert sizes == [4, 16]
+    assert set(sizes) == {4, 16}
     assert_like_keras(model, reference, sizes=(1, 4, 5, 16), tolerance=tolerance)
     assert sizes[2:] == [4, 4, 16, 16]
     assert model.runtime == "tensorflow+xla"

@@ -23,13 +23,6 @@ def registered_sample(transport: Transport, model: str) -> dict[str, Any] | None
     return version.manifest.architecture.get("sample")
 
 
-def sample_row(inputs: Mapping[str, TensorSpec]) -> dict[str, Array] | None:
-    """A row for `Model.sample`, unless the model might fairly refuse anything that we invent."""
-    if not is_plain(inputs):
-        return None
-    return {name: rows[0] for name, rows in sample_batch(inputs, 1).items()}
-
-
 def is_plain(specs: Mapping[str, TensorSpec]) -> bool:
     """Whether these are all numbers of a fixed shape."""
     return all(spec.size and spec.dtype in NUMERIC for spec in specs.values())

@@ -10,7 +10,7 @@ from broker.registry.catalog import Catalog, Manifest, Version
 from broker.wire.errors import BadRequest
 from workers.models.failures import blaming
 from workers.models.formats import graphs
-from workers.models.formats.keras_file import read_keras, write_keras
+from workers.models.formats.keras_file import UNZIPPED, read_keras, write_keras, zip_folder
 from workers.models.formats.stamps import STAMP_NAME, read_stamp, write_stamp
 from workers.models.formats.weights import pack, set_weights, unpack
 from workers.models.resnet import residual
@@ -19,7 +19,7 @@ from workers.models.runtimes.conversion import Conversions
 from workers.models.runtimes.verified import load_residual
 from workers.models.sources.registering import adopt
 from workers.models.sources.source import Source
-from workers.models.sources.specs import parse_outputs
+from workers.models.sources.specs import FILE_SUFFIXES, KERAS_SUFFIXES, parse_outputs
 from workers.process.durable import write_atomically
 
 _KERAS_SUFFIXES = (".keras", ".safetensors", ".tflite")
@@ -31,12 +31,13 @@ def read_model_file(
 ) -> tuple[Manifest, bytes]:
     """A file's manifest and weights, checked, as a version of the catalog's model."""
     path, names = Path(path).expanduser(), parse_outputs(outputs)
-    if path.suffix not in (".keras", ".safetensors", ".onnx"):
+    unzipped = (path / UNZIPPED[0]).is_file()
+    if path.suffix not in (*FILE_SUFFIXES, ".safetensors") and not unzipped:
         raise BadRequest(
-            f"{path} is not a .keras, .safetensors or .onnx file; a class or a SavedModel comes "
-            "with its worker, as --model NAME=SOURCE"
+            f"{path} is not a .keras, .h5, .safetensors or .onnx file; a class or a SavedModel "
+            "comes with its worker, as --model NAME=SOURCE"
         )
-    if not path.is_file():
+    if not (unzipped or path.is_file()):
         raise BadRequest(f"there is no file {path}")
     if path.suffix == ".onnx":
         from workers.models.runtimes.onnx import (
@@ -44,8 +45,10 @@ def read_model_file(
         )
 
     with blaming(f"cannot use {path}", BadRequest):
-        if path.suffix == ".keras":
-            manifest, weights = read_keras(path.read_bytes(), names)
+        if unzipped or path.suffix in KERAS_SUFFIXES:
+            manifest, weights = read_keras(
+                zip_folder(path) if unzipped else path.read_bytes(), names
+            )
         elif path.suffix == ".onnx":
             manifest, weights = read_onnx(path.read_bytes(), names)
         else:

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import tempfile
+import traceback
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,8 @@ from workers.models.runtimes.backend import load_keras, load_tensorflow
 from workers.models.sources.specs import name_outputs
 
 KIND = "keras"
+HDF5 = b"\x89HDF"
+"""How an .h5 file begins."""
 _MENTIONS = ("name", "keras_history", "input_layers", "output_layers")
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "mixed_float16", "mixed_bfloat16")
 # Parts of a layer's configuration that do not change what it computes with given weights.
@@ -49,12 +52,38 @@ def fitting_arrays(manifest: Manifest, weights: bytes) -> dict[str, Array]:
 
 
 def load_graph(file: bytes) -> Any:
-    with tempfile.NamedTemporaryFile(suffix=".keras") as copy:
+    keras = load_keras()
+    with tempfile.NamedTemporaryFile(suffix=".h5" if file.startswith(HDF5) else ".keras") as copy:
         Path(copy.name).write_bytes(file)
-        model = load_keras().saving.load_model(copy.name, compile=False, safe_mode=True)
+        try:
+            model = keras.saving.load_model(copy.name, compile=False, safe_mode=True)
+        except (TypeError, ValueError) as error:
+            raise _explained(error) from error
     if not getattr(model, "inputs", None):
         raise ModelError("the model declares no inputs; build it from keras.Input, and save again")
+    for layer in model._flatten_layers():
+        if getattr(layer, "stateful", False):
+            raise ModelError(
+                f"its layer {layer.name!r} keeps state between calls, which would pass from one "
+                "caller to the next; build it with stateful=False, and to carry a state, make it "
+                "an input and an output with initial_state and return_state"
+            )
     return model
+
+
+def _explained(error: Exception) -> Exception:
+    """Keras blames the whole model, and advises options that no safe loader has."""
+    said = "".join(traceback.format_exception(error))
+    cure = 'export it as a SavedModel with model.export("folder"), or wrap it in a Model class'
+    if "safe_mode=False" in said or "enable_unsafe_deserialization" in said:
+        return ModelError(f"it holds Python code, as a Lambda layer does, which is not run; {cure}")
+    if missing := re.search(r"(?:Could not locate \w+|Unknown \w+:) '(\w+)'", said):
+        return ModelError(f"it needs {missing[1]!r}, which is no part of Keras 3; {cure}")
+    if "No model config found" in said:
+        return ModelError(
+            'it holds only weights; save the whole model with model.save("net.keras")'
+        )
+    return error
 
 
 def call(model: Any, inputs: Sequence[Any], training: bool = False) -> list[Any]:
@@ -69,14 +98,16 @@ def signature_of(model: Any, outputs: Sequence[str] | None) -> Signature:
     graph = getattr(model, "_functional", model)
     input_names = _names(graph.input, model.inputs, "input")
     output_names = name_outputs(_names(graph.output, model.outputs, "output"), outputs)
-    return Signature(_specs(input_names, model.inputs), _specs(output_names, model.outputs))
+    rows = {None, *(tensor.shape[0] for tensor in model.inputs if tensor.shape)}
+    inputs = _specs(input_names, model.inputs, rows)
+    return Signature(inputs, _specs(output_names, model.outputs, rows))
 
 
 def tensor_specs(inputs: Mapping[str, TensorSpec]) -> list[Any]:
     tf = load_tensorflow()
     return [
         tf.TensorSpec(
-            [None, *(None if size == -1 else size for size in spec.shape)],
+            [None if size == -1 else size for size in (-1, *spec.shape)[spec.whole :]],
             tf.string if spec.dtype in ("str", "bytes") else spec.dtype,
         )
         for spec in inputs.values()
@@ -92,7 +123,7 @@ def graph_digest(model: Any, file: bytes | None = None) -> str:
     for layer in model._flatten_layers():
         if isinstance(layer, keras.layers.Normalization):
             digest.update(b"".join(variable.numpy().tobytes() for variable in layer.weights))
-    if file:
+    if file and not file.startswith(HDF5):
         with zipfile.ZipFile(io.BytesIO(file)) as archive:
             for name in sorted(n for n in archive.namelist() if n.startswith("assets/")):
                 digest.update(archive.read(name))
@@ -132,9 +163,11 @@ def _made_up(maker: Any) -> bool:
     return letters == type(maker).__name__.lower()
 
 
-def _specs(names: Sequence[str], tensors: Sequence[Any]) -> dict[str, TensorSpec]:
-    dtypes = {"string": "str", "bfloat16": "float32"}
-    return {
-        name: TensorSpec(dtypes.get(tensor.dtype, tensor.dtype), tuple(tensor.shape[1:]))
-        for name, tensor in zip(names, tensors, strict=True)
-    }
+def _specs(names: Sequence[str], tensors: Sequence[Any], rows: set[Any]) -> dict[str, TensorSpec]:
+    """`rows` are the lengths that Keras may give the batch."""
+    dtypes, specs = {"string": "str", "bfloat16": "float32"}, {}
+    for name, tensor in zip(names, tensors, strict=True):
+        whole = not tensor.shape or tensor.shape[0] not in rows
+        dtype, shape = dtypes.get(tensor.dtype, tensor.dtype), tensor.shape[not whole :]
+        specs[name] = TensorSpec(dtype, tuple(shape), whole=whole)
+    return specs

@@ -1,4 +1,4 @@
-"""Reading and writing .keras files."""
+"""Reading and writing Keras's files: .keras, its unzipped folder, and .h5."""
 
 import io
 import tempfile
@@ -15,13 +15,13 @@ from workers.models.formats.weights import layout_of, unpack, weights_of
 from workers.models.resnet.residual import Residual
 from workers.models.resnet.residual_keras import build_keras, measure
 
+UNZIPPED = ("model.weights.h5", "config.json", "metadata.json", "assets/*/**/*")
+"""The parts of a Keras folder. The Hub's picture of it lies straight in `assets`."""
+
 
 def read_keras(file: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, bytes]:
     """The manifest and the weights. A built-in network is recognised, wherever it was saved."""
-    if not zipfile.is_zipfile(io.BytesIO(file)):
-        raise ModelError("it is not a .keras archive; save it with Keras 3")
-    with zipfile.ZipFile(io.BytesIO(file)) as archive:
-        stamp = read_stamp(archive.read(STAMP_NAME)) if STAMP_NAME in archive.namelist() else None
+    stamp = None if file.startswith(graphs.HDF5) else _stamp_of(file)
     game = stamp.game if stamp else None
     model = graphs.load_graph(file)
     weights = weights_of(model)
@@ -36,6 +36,24 @@ def read_keras(file: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, by
         "layout": layout,
     }
     return Manifest(signature, architecture, game), weights
+
+
+def _stamp_of(file: bytes) -> Manifest | None:
+    if not zipfile.is_zipfile(io.BytesIO(file)):
+        raise ModelError("it is not a .keras archive or an .h5 file; save it with Keras 3")
+    with zipfile.ZipFile(io.BytesIO(file)) as archive:
+        return read_stamp(archive.read(STAMP_NAME)) if STAMP_NAME in archive.namelist() else None
+
+
+def zip_folder(folder: Path) -> bytes:
+    """The .keras file of a model that was saved unzipped, as it is for the Hub."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for path in sorted(path for part in UNZIPPED for path in folder.glob(part)):
+            if path.is_file():  # with no date, so that equal folders give equal files
+                name = zipfile.ZipInfo(path.relative_to(folder).as_posix())
+                archive.writestr(name, path.read_bytes())
+    return content.getvalue()
 
 
 def _as_residual(model: Any) -> Residual | None:

@@ -18,7 +18,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 def weights_of(keras_model: Any) -> bytes:
-    return pack({name: v.numpy() for name, v in variables_of(keras_model).items()})
+    arrays = {name: v.numpy() for name, v in variables_of(keras_model).items()}
+    return pack({n: a.astype("f4") if a.dtype.name == "bfloat16" else a for n, a in arrays.items()})
 
 
 def set_weights(keras_model: Any, weights: bytes) -> None:
@@ -50,10 +51,18 @@ def pack(arrays: Mapping[str, Array], metadata: dict[str, str] | None = None) ->
     return safetensors.numpy.save(contiguous, metadata)
 
 
+def _array(dtype: str, shape: list[int], data: bytes) -> Array:
+    if dtype == "BF16":  # the upper half of a float32, which is how it is stored here
+        return np.ndarray(shape, "<f4", np.frombuffer(data, "<u2").astype("<u4") << 16)
+    kind = "?" if dtype == "BOOL" else f"<{dtype[0].lower()}{int(dtype[1:]) // 8}"
+    return np.ndarray(shape, kind, data)
+
+
 def unpack(weights: bytes, shapes: Shapes | None = None) -> dict[str, Array]:
     """The arrays in `weights`, if they are finite and have exactly these `shapes`."""
     with blaming("the weights are not valid safetensors"):
-        arrays = safetensors.numpy.load(weights)
+        views = safetensors.deserialize(weights)  # type: ignore[no-untyped-call]
+        arrays = {name: _array(**view) for name, view in views}
     for name in sorted({*arrays, *(shapes or ())}):
         found = arrays[name].shape if name in arrays else "nothing"
         if shapes is not None and found != (expected := shapes.get(name, "nothing")):

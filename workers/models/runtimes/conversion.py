@@ -22,12 +22,20 @@ class Conversions:
     def __init__(self) -> None:
         self._graphs: dict[str, tuple[Any, TracedGraph]] = {}
 
-    def convert(self, manifest: Manifest, weights: bytes, file: bytes | None) -> bytes:
-        """A LiteRT model that has given the same outputs as Keras."""
+    def convert(
+        self, manifest: Manifest, weights: bytes, file: bytes | None, proven: bool = False
+    ) -> bytes:
+        """A LiteRT model that has given the same outputs as Keras.
+
+        proven: only if the graph shows its rows to be independent, since LiteRT cuts and pads.
+        """
         signature = manifest.signature
         if not can_compile(signature):
             raise ModelError("LiteRT is used only for numbers of a fixed shape")
         model, traced = self._graph(manifest, file)
+        why_alone, has_state = traced.verdict
+        if why_alone and (proven or has_state):
+            raise ModelError(f"LiteRT is used only where rows are independent, and {why_alone}")
         set_weights(model, weights)
         content = _convert_graph(model, signature)
         # The rows run as 2 and 1, which catches a model that mixes its rows or fixes its batch.

@@ -7,20 +7,24 @@ import numpy as np
 
 from broker.wire.errors import BadRequest, FleetError, ModelError
 from broker.wire.signature import Signature, TensorSpec
-from broker.wire.tensors import Array
+from broker.wire.tensors import NUMERIC, Array
 from workers.models.failures import one_line
 from workers.models.model import Model
+from workers.models.rows.facts import Shape
+from workers.models.rows.nodes import Verdict
 from workers.models.samples import sample_batch
-
-Shape = Sequence[int] | None
-"""As a file declares it: -1 for an axis of any length, and None for any rank."""
 
 _PROBED_ROWS = 3
 _ROUNDING = 1e-2  # of an output's largest number: ample for float16, and far below a mix-up
 
 
-def spec_of(dtype: str, shape: Shape, *, binary: bool = False) -> TensorSpec:
+def spec_of(name: str, dtype: str, shape: Shape, *, binary: bool = False) -> TensorSpec:
     """A first axis of any length, or of 1, is taken for the rows."""
+    if dtype not in (*NUMERIC, "str"):
+        raise ModelError(
+            f"{name!r} is of type {dtype}, and only tensors of booleans, integers, floats and text "
+            "travel; make it such a tensor in the graph, or wrap the file in a Model class"
+        )
     if shape and shape[0] in (-1, 1):
         return TensorSpec(dtype, tuple(shape[1:]), binary=binary)
     return TensorSpec(dtype, tuple(shape or ()), whole=True, any_rank=shape is None, binary=binary)
@@ -29,12 +33,12 @@ def spec_of(dtype: str, shape: Shape, *, binary: bool = False) -> TensorSpec:
 class GraphModel(Model):
     """A subclass has `run`. `one_row` names the inputs whose first axis the file fixes at 1."""
 
-    def __init__(
-        self, signature: Signature, why_alone: str | None, one_row: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, signature: Signature, verdict: Verdict, one_row: Sequence[str] = ()) -> None:
         self.signature, self.inputs, self.outputs = signature, signature.inputs, signature.outputs
-        self._one_row = one_row
-        if one_row and len(one_row) == len(self.inputs):  # each row is then a call of its own
+        self._one_row, (why_alone, self._has_state) = one_row, verdict
+        if one_row and len(one_row) < len(self.inputs):
+            why_alone = f"{one_row[0]!r} takes one row at a time, and other inputs take several"
+        elif one_row and not self._has_state:  # each row is then a call of its own
             varying = [name for name, spec in self.outputs.items() if spec.size is None]
             why_alone = f"the shape of {varying[0]!r} may differ by row" if varying else None
         self.why_alone = why_alone
@@ -49,9 +53,10 @@ class GraphModel(Model):
     def setup(self) -> None:
         """Warm it on made-up rows, which can refute what the graph seemed to show.
 
-        It may fairly refuse them: a file says nothing of the values that it expects.
+        It may fairly refuse them: a file says nothing of the values that it expects. A graph with
+        state is left as it was loaded.
         """
-        for batch, outputs in self._trials():
+        for batch, outputs in () if self._has_state else self._trials():
             rows = (self.signature.rows_in(batch),)
             self.whole_outputs |= {name for name, out in outputs.items() if out.shape[:1] != rows}
             self.why_alone = self.why_alone or self._refute(batch, outputs)

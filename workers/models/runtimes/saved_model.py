@@ -1,4 +1,4 @@
-"""TensorFlow SavedModel folders, run through their serving signature."""
+"""TensorFlow SavedModel folders, run through one of their signatures."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,46 +6,74 @@ from typing import Any
 
 from broker.wire.errors import ModelError
 from broker.wire.signature import Signature, TensorSpec
+from workers.models.rows.tensorflow_graph import analyse, shape_of
 from workers.models.runtimes.backend import load_tensorflow, uses_gpu
+from workers.models.runtimes.graph import spec_of
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.runtimes.traced import TensorFlowModel, can_compile
 from workers.models.sources.specs import name_outputs
 
+DEFAULT_SIGNATURE = "serving_default"
+_TRAVELS_AS = {"string": "str", "bfloat16": "float32"}
+
 
 class SavedModel:
-    def __init__(self, folder: Path, options: RuntimeOptions) -> None:
+    def __init__(self, folder: Path, name: str | None, options: RuntimeOptions) -> None:
         self._options = options
         self._tf = load_tensorflow(options.threads, options.device)
         self._loaded = self._tf.saved_model.load(str(folder))  # it owns the variables
-        functions = self._loaded.signatures
-        if "serving_default" not in functions and len(functions) != 1:
-            raise ModelError(f"expected the signature serving_default, got {list(functions)}")
-        self._function = functions.get("serving_default") or next(iter(functions.values()))
-        self._inputs = _specs(self._function.structured_input_signature[1])
-        self._outputs = _specs(self._function.structured_outputs)
+        self._function = _choose(self._loaded.signatures, name)
+        self._inputs = _in_order(self._function.structured_input_signature[1])
+        self._outputs = _in_order(self._function.structured_outputs)
 
     def signature(self, outputs: Sequence[str] | None) -> Signature:
         names = name_outputs(list(self._outputs), outputs)
-        return Signature(self._inputs, dict(zip(names, self._outputs.values(), strict=True)))
+        specs = dict(zip(names, _specs(self._outputs).values(), strict=True))
+        return Signature(_specs(self._inputs), specs)
 
     def model(self, signature: Signature) -> TensorFlowModel:
+        tf, options = self._tf, self._options
+
         def call(*inputs: Any) -> list[Any]:
             results = self._function(**dict(zip(self._inputs, inputs, strict=True)))
             return [results[name] for name in self._outputs]
 
-        xla = uses_gpu(self._options) and can_compile(signature)
-        function = self._tf.function(call, jit_compile=True, autograph=False) if xla else call
-        return TensorFlowModel(function, signature, self._options.max_batch, xla=xla)
+        verdict = analyse(self._function, len(self._inputs), sorted(self._outputs))
+        one_row = [name for name, x in self._inputs.items() if (shape_of(x) or [])[:1] == [1]]
+        pads = not (verdict.why_alone or one_row) and options.batching != "off"
+        xla = pads and uses_gpu(options) and can_compile(signature)
+        return TensorFlowModel(
+            tf.function(call, jit_compile=True, autograph=False) if xla else call,
+            [spec.dtype for spec in self._inputs.values()],
+            signature,
+            verdict,
+            options.max_batch,
+            xla=xla,
+            one_row=one_row,
+        )
+
+
+def _choose(functions: Mapping[str, Any], name: str | None) -> Any:
+    if not functions:
+        raise ModelError("it has no signature; save it with `signatures=`, or with model.export()")
+    if (chosen := name or DEFAULT_SIGNATURE) in functions:
+        return functions[chosen]
+    if name or len(functions) > 1:
+        raise ModelError(
+            f"it has no signature {chosen!r}; add --signature with one of {', '.join(functions)}"
+        )
+    return next(iter(functions.values()))
+
+
+def _in_order(tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """A SavedModel keeps no order, so sort by name, with output_2 before output_10."""
+    names = sorted(tensors, key=lambda name: (name.rstrip("0123456789"), len(name), name))
+    return {name: tensors[name] for name in names}
 
 
 def _specs(tensors: Mapping[str, Any]) -> dict[str, TensorSpec]:
-    """A SavedModel keeps no order, so sort by name, with output_2 before output_10."""
     specs = {}
-    for name in sorted(tensors, key=lambda name: (name.rstrip("0123456789"), len(name), name)):
-        shape, dtype = tensors[name].shape, tensors[name].dtype.name
-        if not shape.rank or shape[0] is not None:
-            raise ModelError(
-                f"{name!r} must have a first axis of any length, for the batch; it has {shape}"
-            )
-        specs[name] = TensorSpec("str" if dtype == "string" else dtype, tuple(shape[1:]))
+    for name, tensor in tensors.items():
+        dtype = _TRAVELS_AS.get(tensor.dtype.name, tensor.dtype.name)
+        specs[name] = spec_of(name, dtype, shape_of(tensor), binary=dtype == "str")
     return specs

@@ -7,12 +7,13 @@ from pathlib import Path
 from broker.wire.errors import BadRequest, FleetError, brief
 from workers.games import BUILT_IN
 from workers.models.failures import blaming
+from workers.models.formats.keras_file import UNZIPPED, zip_folder
 from workers.models.runtimes.backend import load_tensorflow
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.code import ClassSource, SavedModelSource, SplitOnnxSource
 from workers.models.sources.deferred import DeferredSource
 from workers.models.sources.source import Source
-from workers.models.sources.specs import ModelSpec, names_a_class
+from workers.models.sources.specs import FILE_SUFFIXES, KERAS_SUFFIXES, ModelSpec, names_a_class
 from workers.models.sources.stored import FileSource, NetworkSource
 
 
@@ -23,9 +24,9 @@ def open_source(spec: ModelSpec, options: RuntimeOptions = RuntimeOptions()) -> 
         _require_device(options)
         return NetworkSource(spec, options)
     if source.startswith("hf://"):
-        from workers.models.sources.hub import HubAddress, download
+        from workers.models.sources.hub import download, parse_address
 
-        address = HubAddress.parse(source)
+        address = parse_address(source)
         return DeferredSource(spec, options, lambda: _open_path(spec, options, download(address)))
     if names_a_class(source):
         return ClassSource(spec, options, source)
@@ -47,30 +48,46 @@ def open_sources(specs: Sequence[ModelSpec], options: RuntimeOptions) -> list[So
 
 
 def _open_path(spec: ModelSpec, options: RuntimeOptions, path: Path) -> Source:
-    if (path / "saved_model.pb").is_file():
+    if folder := _saved_model_in(path):
         if options.runtime == "litert":
             raise BadRequest(f"{path} is a SavedModel, which runs on TensorFlow and not on LiteRT")
         _require_device(options)
-        return SavedModelSource(spec, options, path)
-    if path.suffix not in (".keras", ".onnx"):
+        return SavedModelSource(spec, options, folder)
+    if spec.signature and path.suffix in FILE_SUFFIXES:
+        raise BadRequest(f"--signature picks one of a SavedModel's, and {path.name} is not one")
+    if (path / UNZIPPED[0]).is_file():
+        _require_device(options)
+        return FileSource(spec, options, zip_folder(path), ".keras")
+    if path.suffix not in FILE_SUFFIXES:
         raise BadRequest(
-            f"{brief(spec.source)} is not a source; use one of {', '.join(BUILT_IN)}, a .keras or "
-            ".onnx file, a SavedModel folder, hf://owner/repo, module:Class or file.py:Class"
+            f"{brief(spec.source)} is not a source; use one of {', '.join(BUILT_IN)}, a .keras, "
+            ".h5 or .onnx file, a SavedModel's or Keras's folder, hf://owner/repo, module:Class "
+            "or file.py:Class"
         )
     if not path.is_file():
         raise BadRequest(f"there is no file {path}")
     with blaming(f"cannot read {path}", BadRequest):
         content = path.read_bytes()
-    if path.suffix == ".keras":
+    if path.suffix in KERAS_SUFFIXES:
         _require_device(options)
-        return FileSource(spec, options, content, path.suffix)
-    from workers.models.runtimes.onnx import external_files
+        return FileSource(spec, options, content, ".keras")
+    from workers.models.formats.onnx_file import external_files
 
     with blaming(f"{path} is not an ONNX file", BadRequest):
-        others = [path.parent / name for name in external_files(content)]
+        others = external_files(content)
     if others:
-        return SplitOnnxSource(spec, options, [path, *others])
+        return SplitOnnxSource(
+            spec, options, path.parent, [path, *map(path.parent.joinpath, others)]
+        )
     return FileSource(spec, options, content, path.suffix)
+
+
+def _saved_model_in(path: Path) -> Path | None:
+    """Of numbered folders, as TensorFlow Serving keeps them, the highest."""
+    if (path / "saved_model.pb").is_file():
+        return path
+    numbered = [f.parent for f in path.glob("*/saved_model.pb") if f.parent.name.isdecimal()]
+    return max(numbered, key=lambda folder: int(folder.name), default=None)
 
 
 def _require_device(options: RuntimeOptions) -> None:

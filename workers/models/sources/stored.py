@@ -17,8 +17,8 @@ from workers.models.model import Model
 from workers.models.resnet import residual
 from workers.models.resnet.residual import Residual
 from workers.models.runtimes.backend import load_tensorflow, tensorflow_is_loaded, uses_gpu
-from workers.models.runtimes.checked import CheckedModel
 from workers.models.runtimes.converter import CONVERTER
+from workers.models.runtimes.finite import FastWhileFinite
 from workers.models.runtimes.litert import LiteRTModel, Plan
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.runtimes.traced import TracedGraph
@@ -49,8 +49,8 @@ class StoredSource(Source):
             if version.manifest.architecture["kind"] == "onnx":
                 from workers.models.runtimes.onnx import OnnxModel
 
-                onnx_model = OnnxModel(weights, version.manifest.signature, self.options)
-                model: Model = CheckedModel(onnx_model, self.options.max_batch)
+                outputs = list(version.manifest.signature.outputs)
+                model: Model = OnnxModel(weights, outputs, self.options)
             else:
                 model = self._load_keras(version.manifest, weights)
             model.setup()
@@ -97,10 +97,13 @@ class StoredSource(Source):
             network = Residual.from_json(manifest.architecture)
             model = load_residual(network, arrays, threads, max_batch, plan)
         else:
-            content = CONVERTER.convert(manifest, weights, self.keras_file)
+            proven = self.options.batching != "on"
+            content = CONVERTER.convert(manifest, weights, self.keras_file, proven)
             model = LiteRTModel(content, manifest.signature, threads, max_batch, plan=plan)
         self._plans[graph] = model.plan
-        return model
+        if manifest.architecture["kind"] == residual.KIND or self.options.runtime == "litert":
+            return model
+        return FastWhileFinite(model, lambda: self._on_tensorflow(manifest, weights))
 
     def _on_tensorflow(self, manifest: Manifest, weights: bytes) -> Model:
         options, graph = self.options, manifest.digest(b"")
@@ -110,10 +113,10 @@ class StoredSource(Source):
             self._traced[graph] = TracedGraph(
                 graphs.build_graph(manifest, self.keras_file),
                 manifest.signature,
-                xla=gpu,
+                xla=gpu and options.batching != "off",
                 mixed_precision=gpu and options.mixed_precision,
             )
-        return CheckedModel(self._traced[graph].with_weights(weights, options.max_batch))
+        return self._traced[graph].with_weights(weights, options.max_batch)
 
 
 class NetworkSource(StoredSource):
