@@ -13,6 +13,7 @@ from redis.connection import parse_url
 from broker.wire.errors import BadRequest
 
 DEFAULT_URL = "redis://127.0.0.1:6379"
+DEFAULT_DATA_DIR = Path("plyfleet-data")
 _RECORD = "_address.json"
 _URL = re.compile(
     r"(?P<scheme>rediss?|unix)(?:\+(?P<kind>cluster|sentinel))?://"
@@ -116,7 +117,7 @@ def forget_address(data_dir: Path) -> None:
 
 def recorded_url(data_dir: Path | None = None) -> str | None:
     """That of the `up` which is running on the folder, with its password."""
-    folder = data_dir or os.environ.get("PLYFLEET_DATA_DIR") or "plyfleet-data"
+    folder = data_dir or os.environ.get("PLYFLEET_DATA_DIR") or DEFAULT_DATA_DIR
     try:
         record = json.loads(Path(folder, _RECORD).read_text())
         os.kill(record["pid"], 0)  # a record left by a killed `up` names a port now free for anyone

@@ -120,6 +120,16 @@ class Catalog:
         made = any(v.manifest.algorithm or v.notes.get("steps") for v in self.line)
         return made or any(origin.startswith(FROM) for origin in self.origins)
 
+    @property
+    def game(self) -> str | None:
+        return self.settings.get("game") or self.line[0].manifest.game
+
+    @property
+    def algorithm(self) -> str | None:
+        """The name of what trains it. The first release stored that only in each version."""
+        made = (version.manifest.algorithm for version in self.line if version.notes.get("steps"))
+        return self.settings.get("algorithm") or next(made, None)
+
     def describe(self) -> str:
         steps = max(version.notes.get("steps", 0) for version in self.line)
         return f"run {self.run} (versions up to {self.highest}, {steps} steps)"

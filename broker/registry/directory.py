@@ -46,6 +46,10 @@ class ModelInfo:
     """The versions that are known to give equal answers for equal rows."""
     batched: bool = False
     """Whether requests share batches, in the version that workers last began to serve."""
+    rules: str | None = None
+    """The fingerprint of its game, once a role has stored one."""
+    search: bool | None = None
+    """Whether self-play searches for its algorithm, once that is known."""
 
     @property
     def inputs(self) -> Mapping[str, TensorSpec]:
@@ -158,13 +162,15 @@ def _describe(
 ) -> ModelInfo:
     text = {name.decode(): value.decode() for name, value in summary.items()}
     check_format(int(text["format"]), f"the description of {model!r} in Redis")
-    trained_by = [m.stats.get("algorithm") for m in members if _is_working_trainer(m)]
+    search = json.loads(text.get("search", "null"))
+    if search is None and text["algorithm"]:  # as the first release stored it
+        search = text["algorithm"] != "reinforce"
     allowances = {n: json.loads(text[n]) for n in text.keys() & {"optional", "binary"}}
     return ModelInfo(
         name=model,
         signature=Signature.from_json(json.loads(text["signature"])).allowing(allowances),
         game=text["game"] or None,
-        algorithm=next(filter(None, [*trained_by, text["algorithm"]]), None),
+        algorithm=text["algorithm"] or None,
         versions=tuple(json.loads(text["versions"])),
         labels=json.loads(text["labels"]),
         mode=text["mode"],
@@ -174,8 +180,6 @@ def _describe(
         members=members,
         deterministic=tuple(json.loads(text.get("deterministic", "[]"))),
         batched=text.get("batched") == "true",
+        rules=text.get("rules") or None,
+        search=search,
     )
-
-
-def _is_working_trainer(member: Member) -> bool:
-    return member.role == "trainer" and member.stats.get("state") != "standby"

@@ -89,12 +89,12 @@ class Editor(ABC):
     def start_from(
         self, manifest: Manifest, weights: bytes, origin: str, settings: Mapping[str, Any]
     ) -> Catalog:
-        """Let these weights lead, whatever did, unless `origin` has had its turn."""
+        """Let these weights lead, whatever did, once for each `origin` and change of settings."""
 
         def change(catalog: Catalog) -> Catalog:
-            if origin in catalog.origins:
-                return catalog
             told = catalog.setting(settings)
+            if origin in catalog.origins and told == catalog:
+                return catalog
             added = self._adding(told, manifest, weights, {}, again=told != catalog)
             return added.leading(added.latest.number).following().noting_origin(origin)
 

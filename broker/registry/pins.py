@@ -23,10 +23,8 @@ class Pin:
         self._thread = threading.Thread(target=self._renew, name="pin", daemon=True)
 
     def __enter__(self) -> Self:
-        try:
+        with suppress(FleetError):  # a short use comes to no harm
             self._place()
-        except FleetError as error:
-            log.warning("version %d may be pruned while it is in use: %s", self._number, error)
         self._thread.start()
         return self
 
@@ -35,9 +33,14 @@ class Pin:
         self._thread.join(1.0)  # if Redis is away, the pin lapses by itself
 
     def _renew(self) -> None:
+        warned = False
         while not self._done.wait(self._pause):
-            with suppress(FleetError):
+            try:
                 self._place()
+            except FleetError as error:
+                if not warned:
+                    log.warning("version %d may be pruned while in use: %s", self._number, error)
+                warned = True
         with suppress(FleetError):
             self._transport.execute(self._model, "ZREM", self._key, self._name)
 

@@ -160,7 +160,7 @@ class Registry(Editor):
 
 def _summary(catalog: Catalog) -> list[str]:
     """What game clients may read of the catalog: fields and their values, in turn."""
-    manifest = catalog.line[0].manifest
+    manifest, settings = catalog.line[0].manifest, catalog.settings
     deterministic = [n for n, version in catalog.versions.items() if version.manifest.deterministic]
     summary = {
         "format": str(STORE_FORMAT),
@@ -169,7 +169,9 @@ def _summary(catalog: Catalog) -> list[str]:
         "versions": json.dumps(sorted(catalog.versions)),
         "deterministic": json.dumps(sorted(deterministic)),
         "mode": catalog.mode,
-        "game": manifest.game or "",
-        "algorithm": manifest.algorithm or "",
+        "game": catalog.game or "",
+        "rules": settings.get("rules", ""),
+        "algorithm": catalog.algorithm or manifest.algorithm or "",
+        "search": json.dumps(settings.get("search")),
     }
     return [part for item in summary.items() for part in item]

@@ -195,7 +195,7 @@ def test_a_full_disk_is_waited_out(make_arena, monkeypatch, tmp_path):
         with pytest.raises(Overloaded, match="is the disk full"):
             arena.step()
     assert arena.step()
-    assert os.listdir(tmp_path / "ttt") == ["ratings.json"]
+    assert [path.name for path in tmp_path.glob("ttt/*ratings*")] == ["ratings.json"]
 
 
 def test_a_following_player_outlives_the_version_that_it_began_with(registry, server):
@@ -249,5 +249,5 @@ def test_match_and_play_read_the_data_folder_once_the_fleet_has_ended(server, tr
     assert "net@0 against random" in run("match --model net current random --games 2")
     server.kill()
     assert "o plays" in run("play --model net", input="b2\nquit\n")
-    assert "not a built-in network" in run("play --model ttt", status=1)
+    assert "lacks the code or the graph of version 0" in run("play --model ttt", status=1)
     assert "nor is it in" in run("play --model other", status=1)

@@ -111,8 +111,8 @@ def test_an_id_in_the_future_does_not_keep_replies_for_ever(serve, server):
 
 def test_a_raised_limit_reaches_a_client_that_is_already_running(serve, fleet):
     large = np.ones((70_000, 4), np.float32)
-    first = serve(limits=Limits(max_message_bytes=1 << 20))
+    first = serve(given={"max_message_mb": 1})
     assert isinstance(fleet.submit("scale", large).exception(), BadRequest)
     first.stop()
-    serve()
+    serve(given={"max_message_mb": 2})
     wait_until(lambda: not fleet.submit("scale", large).exception())

@@ -19,6 +19,7 @@ from workers import Model
 from workers.games import load_game
 from workers.players.local import LocalNetwork
 from workers.players.remote import RemoteNetwork
+from workers.runs.settings import store
 from workers.search.evaluation import Leaves
 from workers.search.search import Choice
 from workers.selfplay.actor import Actor
@@ -168,7 +169,10 @@ def test_quick_moves_are_played_but_not_kept(server, fleet, worker):
 def test_it_follows_a_trainer_that_starts_later(server, fleet, worker, transport):
     actor = actor_for(fleet, games_at_once=8, **WHOLE_GAMES)
     step_until(actor, lambda: actor.tally.games >= 8)
-    with trainer(transport, algorithm="reinforce"):
+    with trainer(transport, settled=False):
+        step_until(actor, lambda: actor.tally.waiting == "the trainer is starting")
+    store(Registry(transport, "m"), {"algorithm": "mine", "search": False})
+    with trainer(transport, settled=True):
         step_until(actor, lambda: any(e.policies is None for e in episodes(server, fleet)[-1:]))
         simulations, games = actor.tally.simulations, actor.tally.games
         step_until(actor, lambda: actor.tally.games >= games + 20)

@@ -40,9 +40,9 @@ class Entrant:
 
 
 class Ledger:
-    def __init__(self, game: Game[Any], path: Path) -> None:
-        """Continue from the file at `path`, if there is one."""
-        self._game, self._path = game, path
+    def __init__(self, game: Game[Any], path: Path, same_rules: bool = False) -> None:
+        """Continue from the file at `path`, if there is one: of `same_rules`, or the same name."""
+        self._game, self._path, self._same_rules = game, path, same_rules
         self.entrants = {"random": Entrant("random")}
         self.verdicts: list[dict[str, Any]] = []
         self._pairings: dict[tuple[str, str], Pairing] = {}
@@ -133,7 +133,7 @@ class Ledger:
 
     def _restore(self, stored: dict[str, Any]) -> None:
         check_format(stored["format"], str(self._path), FORMAT)
-        if stored["game"] != self._game.name:
+        if stored["game"] != self._game.name and not self._same_rules:
             raise BadRequest(
                 f"{self._path} rates players of {stored['game']}, not of {self._game.name}; "
                 "use another --data-dir"

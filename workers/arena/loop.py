@@ -23,10 +23,14 @@ from workers.arena.gate import Gate
 from workers.arena.ledger import Entrant, Ledger
 from workers.arena.score import Score
 from workers.games import Game
+from workers.games.fingerprint import fingerprint
 from workers.process.cores import available_cores
+from workers.process.durable import using_disk
 from workers.process.patience import Outage
 from workers.process.pulse import Pulse, beat, find_hang
 from workers.report.ratings import Rating, parse_ratings, rated_versions
+from workers.runs.folder import ModelFolder
+from workers.runs.rules import OtherRules
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +68,12 @@ class Arena:
         self._model, self._settings, self._stop = model, settings, stop
         self._transport, self._directory = transport, Directory(transport)
         self._registry = Registry(transport, model)
-        self._ledger = Ledger(game, data_dir / model / "ratings.json")
+        folder, self._rules = ModelFolder(data_dir, model), fingerprint(game)
+        with using_disk(folder.path):
+            if same_rules := "ratings_rules" in folder.local.read():
+                folder.bind(folder.ratings, self._rules)
+            self._game, self._ledger = game.name, Ledger(game, folder.ratings, same_rules)
+            folder.bind(folder.ratings, self._rules)
         self._court = Court(fleet, model, game, settings.seed, stop)
         self._allowance = Allowance(settings.share * available_cores())
         self._mode_to_store, self._simulations = settings.gated, settings.simulations or 0
@@ -97,8 +106,10 @@ class Arena:
     def step(self) -> bool:
         """Judge one candidate or rate one version. False if neither is due."""
         catalog = self._registry.catalog()
+        if (rules := catalog.settings.get("rules", self._rules)) != self._rules:
+            raise OtherRules(self._model, rules, self._game, self._rules)
         if self._settings.simulations is None:
-            bare = self._directory.info(self._model).algorithm == "reinforce"
+            bare = self._directory.info(self._model).search is False
             self._simulations = 0 if bare else _SIMULATIONS
         self._post(catalog)
         if self._awaits_restoring(catalog):

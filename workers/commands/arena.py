@@ -59,9 +59,10 @@ def arena(
     from workers.arena.gate import Gate
     from workers.arena.loop import Arena, ArenaSettings
     from workers.games import load_game
-    from workers.players.remote import built_in_game
+    from workers.players.joining import join_run
     from workers.process.stopping import exiting_at_once
     from workers.report import metrics
+    from workers.runs.folder import ModelFolder
     from workers.selfplay.actor import await_model
 
     settings = ArenaSettings(gate, Gate(threshold, games), simulations, share, seed)
@@ -71,9 +72,9 @@ def arena(
             transport.check_login(model)
             warm_up(rules or load_game("tictactoe"))  # the built-in games share their kernels
         monitor.set_ready()
-        if info := await_model(fleet, model, stop):
-            rules = rules or built_in_game(model, info.game)
-            rater = Arena(fleet, transport, model, rules, data_dir, settings, stop)
+        info, folder = await_model(fleet, model, stop), ModelFolder(data_dir, model)
+        if joined := info and join_run(transport, info, rules, folder, stop):
+            rater = Arena(fleet, transport, model, joined[1], data_dir, settings, stop)
             monitor.exports.append(
                 lambda sheet: metrics.arena(sheet, model, rater.stats(), rater.newest)
             )
@@ -104,15 +105,12 @@ def match(
     """Play two players against each other, and print the first one's results."""
     import json
     import signal
-    from functools import partial
 
     from workers.arena.match import Match
     from workers.players.lineup import Lineup
-    from workers.runs.folder import ModelFolder
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its pins are removed
-    folders = partial(ModelFolder, data_dir)
-    with Lineup(model, redis, namespace, threads or 1, folders=folders) as lineup:
+    with Lineup(model, redis, namespace, threads or 1, data_dir=data_dir) as lineup:
         rules = lineup.game(game, [player, opponent])
         first, second = (lineup.player(name, rules, simulations) for name in (player, opponent))
         contest = Match(rules, first, second, games, seed, opening_moves, max_moves)

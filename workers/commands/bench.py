@@ -34,6 +34,7 @@ def bench(
     runtime: options.Runtime = options.RuntimeName.auto,
     device: options.Device = options.DeviceName.auto,
     threads: options.Threads = 1,
+    data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
     as_json: options.Json = False,

@@ -3,6 +3,7 @@
 import functools
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
@@ -39,6 +40,8 @@ def explaining(command: Callable[..., Any]) -> Callable[..., Any]:
         as_json = options.get("log_format") == "json"
         configure_logging(options.get("log_level", "info"), as_json)
         try:
+            if "data_dir" in options and command.__name__ != "up":
+                options["redis"] = _find_redis(options["redis"], options["data_dir"])
             return command(**options)
         except (FleetError, FileNotFoundError, PermissionError) as error:
             _fail(str(error), as_json)
@@ -51,6 +54,13 @@ def explaining(command: Callable[..., Any]) -> Callable[..., Any]:
             raise
 
     return run
+
+
+def _find_redis(url: str | None, data_dir: Path) -> str | None:
+    """The one that is named, or else that of the `up` which is running on the folder."""
+    from broker.connection.addresses import recorded_url, resolve_url
+
+    return resolve_url(url, data_dir) if url else recorded_url(data_dir)
 
 
 def _fail(message: str, as_json: bool) -> NoReturn:

@@ -49,12 +49,16 @@ Redis = Annotated[
     str | None,
     option(
         "--redis",
-        "Redis URL. By default that of an `up` running here, else 127.0.0.1:6379.",
+        "Redis URL. By default that of an `up` on --data-dir, else 127.0.0.1:6379.",
         metavar="URL",
     ),
 ]
 Namespace = Annotated[str, option("--namespace", "Prefix of the fleet's keys.")]
-DataDir = Annotated[Path, option("--data-dir", "Where versions, replay and ratings are kept.")]
+DataDir = Annotated[Path, option("--data-dir", "Where runs are kept, and a running `up` is found.")]
+Unset = Annotated[
+    list[str] | None,
+    option("--unset", "Return a run's stored option to its default.", metavar="OPTION"),
+]
 Json = Annotated[bool, option("--json", "Print JSON.")]
 
 ModelName = Annotated[str, _model_name("The model's name.")]
@@ -99,6 +103,13 @@ MaxBacklog = Annotated[
 MaxEpisodeBacklog = Annotated[
     int | None,
     option("--max-episode-backlog", "Episodes that may wait for the trainer (10,000).", min=1),
+]
+ReplayPositions = Annotated[
+    int | None,
+    option("--replay-positions", "The most positions in the replay store (250,000).", min=1),
+]
+ReplayMb = Annotated[
+    int | None, option("--replay-mb", "The most megabytes of episodes in it (1,024).", min=1)
 ]
 MaxMessageMb = Annotated[
     int | None, option("--max-message-mb", "The largest request or episode (64).", min=1, max=500)

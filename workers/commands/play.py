@@ -30,15 +30,12 @@ def play(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Play a game in the terminal."""
-    from functools import partial
-
     import numpy as np
 
     from workers.arena.terminal import find_side, play_person
     from workers.players.lineup import Lineup
-    from workers.runs.folder import ModelFolder
 
-    with Lineup(model, redis, namespace, folders=partial(ModelFolder, data_dir)) as lineup:
+    with Lineup(model, redis, namespace, data_dir=data_dir) as lineup:
         rules = lineup.game(game, [player])
         own = find_side(rules, side)
         opponent = lineup.player(player, rules, simulations, follow=True)
@@ -61,6 +58,7 @@ def compete(
         option("--simulations", "The most for a move; bounds memory.", min=0, max=MAX_SIMULATIONS),
     ] = 500_000,
     threads: options.Threads = None,
+    data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
@@ -81,7 +79,7 @@ def compete(
         raise BadRequest(f"SECONDS must be above 0 and at most {_LONGEST_CLOCK}, not {seconds}")
     threads = threads or min(available_cores(), _MOST_USEFUL_THREADS)
     # A short timeout leaves most of the clock to alpha-beta when the fleet is silent.
-    with Lineup(model, redis, namespace, threads, timeout=min(seconds / 3, 3.0)) as lineup:
+    with Lineup(model, redis, namespace, threads, min(seconds / 3, 3.0), data_dir) as lineup:
         competitor = Competitor(
             lambda: lineup.player(player, game, 32, follow=True), seconds, simulations
         )

@@ -94,6 +94,7 @@ def predict(
         Priority, option("--priority", "With low, other callers go first.")
     ] = Priority.normal,
     timeout: Annotated[float, option("--timeout", "Seconds to wait for each request.")] = 10.0,
+    data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
@@ -102,6 +103,7 @@ def predict(
     from broker.connection.transport import Transport
     from broker.wire.messages import check_version
     from workers.predict.hints import Hints
+    from workers.predict.pinning import with_pin
     from workers.predict.progress import with_progress
     from workers.predict.reading import read_files
     from workers.predict.sample import sample_rows
@@ -125,7 +127,7 @@ def predict(
         rows = (
             read_files(files, signature, hints) if files else [sample_rows(transport, info, whole)]
         )
-        answers = with_progress(sender.answers(rows), not output)
+        answers = with_progress(with_pin(sender.answers(rows), transport, model), not output)
         try:
             write_answers(answers, model, sender.signature.outputs, written_as, output)
         except BrokenPipeError:

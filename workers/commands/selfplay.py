@@ -41,10 +41,11 @@ def selfplay(
     ] = None,
     algorithm: Annotated[
         str | None,
-        option("--algorithm", "Play for this algorithm. By default the model's trainer's."),
+        option("--algorithm", "Play for alphazero or reinforce. By default for the run's own."),
     ] = None,
     seed: Annotated[int | None, option("--seed", "Seed for openings and noise.", min=0)] = None,
     timeout: Annotated[float, option("--timeout", "Seconds to wait for a reply.", min=0.1)] = 10,
+    data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
@@ -57,8 +58,9 @@ def selfplay(
         from broker.connection.transport import Transport
         from broker.registry.presence import Heartbeat
         from workers.games import load_game
-        from workers.players.remote import built_in_game
+        from workers.players.joining import join_run
         from workers.report import metrics
+        from workers.runs.folder import ModelFolder
         from workers.search.search import compile_kernels
         from workers.selfplay.actor import Actor, await_model
         from workers.selfplay.hall import Plan
@@ -83,7 +85,9 @@ def selfplay(
         monitor.set_ready()
         if (info := await_model(fleet, model, stop)) is None:
             return
-        actor = Actor(fleet, info, rules or built_in_game(model, info.game), plan, stop)
+        if not (joined := join_run(transport, info, rules, ModelFolder(data_dir, model), stop)):
+            return
+        actor = Actor(fleet, *joined, plan, stop)
         stats = actor.tally.stats
         monitor.exports.append(lambda sheet: metrics.selfplay(sheet, model, stats()))
         heartbeat = Heartbeat(transport, model, "selfplay", lambda: stats() | {"hung": find_hang()})

@@ -28,6 +28,7 @@ def shm(
     timeout: Annotated[
         float, option("--timeout", "Seconds after which a request is sent again.")
     ] = 10.0,
+    data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:

@@ -16,10 +16,12 @@ app = typer.Typer()
 @role
 def trainer(
     monitor: Monitor,
+    context: typer.Context,
     model: options.ModelSource,
     algorithm: Annotated[
-        str, option("--algorithm", "alphazero, reinforce, module:Class or file.py:Class.")
-    ] = "alphazero",
+        str | None,
+        option("--algorithm", "alphazero (the default), reinforce, module:Class or file.py:Class."),
+    ] = None,
     data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
     episodes_per_round: Annotated[
         int | None,
@@ -29,7 +31,9 @@ def trainer(
             min=1,
         ),
     ] = None,
-    batch_size: Annotated[int, option("--batch-size", "Positions in a step.", min=1)] = 128,
+    batch_size: Annotated[
+        int | None, option("--batch-size", "Positions in a step (128).", min=1)
+    ] = None,
     learning_rate: Annotated[
         float | None, option("--learning-rate", "By default the algorithm's.")
     ] = None,
@@ -45,15 +49,12 @@ def trainer(
         option("--from", "Weights to start from. It applies once.", metavar="VERSION|FILE"),
     ] = None,
     publish_seconds: Annotated[
-        float, option("--publish-seconds", "The least time between versions.", min=0)
-    ] = 2.0,
-    replay_positions: Annotated[
-        int, option("--replay-positions", "The most positions in the replay store.", min=1)
-    ] = 250_000,
-    replay_mb: Annotated[
-        int, option("--replay-mb", "The most megabytes of episodes in the replay store.", min=1)
-    ] = 1024,
-    seed: Annotated[int, option("--seed", "Seed of the sampling.", min=0)] = 0,
+        float | None, option("--publish-seconds", "The least time between versions (2).", min=0)
+    ] = None,
+    replay_positions: options.ReplayPositions = None,
+    replay_mb: options.ReplayMb = None,
+    seed: Annotated[int | None, option("--seed", "Seed of the sampling (0).", min=0)] = None,
+    unset: options.Unset = None,
     game: options.Game = None,
     outputs: options.Outputs = None,
     blocks: options.Blocks = None,
@@ -63,7 +64,7 @@ def trainer(
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
-    """Store a model's episodes, train on them, and publish new versions."""
+    """Store episodes, train on them, and publish versions. An option left out is as stored."""
     import os
     from contextlib import closing
 
@@ -76,25 +77,15 @@ def trainer(
     from workers.models.sources.opening import open_source
     from workers.models.sources.specs import parse_specs
     from workers.runs.folder import ModelFolder
-    from workers.training.algorithm import load_algorithm
-    from workers.training.replay import ReplayLimits
+    from workers.runs.recalling import with_stored_game
+    from workers.runs.settings import TRAINING, given_among
+    from workers.training.resuming import Choices
     from workers.training.role import run_trainer
-    from workers.training.settings import Settings
 
-    settings = Settings(
-        episodes_per_round=episodes_per_round or Settings.episodes_per_round,
-        positions_per_round=None if episodes_per_round else Settings.positions_per_round,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        reuse=reuse,
-        steps=steps,
-        publish_seconds=publish_seconds,
-        start_from=start_from,
-        seed=seed,
-        replay=ReplayLimits(replay_positions, replay_mb << 20),
-    )
     (spec,) = parse_specs([model], game, outputs, blocks, filters)
+    folder = ModelFolder(data_dir, spec.name)
+    spec = spec if game else with_stored_game(spec, folder)
     runtime = RuntimeOptions("tensorflow", device.value, threads)
+    choices = Choices(given_among(TRAINING, context.params), algorithm, start_from, runtime)
     with Transport(redis, namespace) as transport, closing(open_source(spec, runtime)) as source:
-        registry, folder = Registry(transport, spec.name), ModelFolder(data_dir, spec.name)
-        run_trainer(source, registry, folder, load_algorithm(algorithm, runtime), settings, monitor)
+        run_trainer(source, Registry(transport, spec.name), folder, choices, monitor)

@@ -1,4 +1,4 @@
-"""`up`: a whole fleet on this machine. An option left out is left to its role's own default."""
+"""`up`: a whole fleet on this machine. An option left out is as the run has stored it."""
 
 from typing import Annotated, Any
 
@@ -32,6 +32,10 @@ def up(
     blocks: options.Blocks = None,
     filters: options.Filters = None,
     data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
+    fresh: Annotated[
+        bool, option("--fresh", "Set each model's run aside, and start from nothing.")
+    ] = False,
+    unset: options.Unset = None,
     port: Annotated[
         int | None,
         option("--port", "Of the private Redis; 0 for any free one.", min=0, max=65535),
@@ -87,6 +91,8 @@ def up(
     start_from: Annotated[
         str | None, _training("--from", "Weights to start from.", metavar="VERSION|FILE")
     ] = None,
+    replay_positions: options.ReplayPositions = None,
+    replay_mb: options.ReplayMb = None,
     trainer_threads: Annotated[
         int | None, _training("--trainer-threads", "By default, from the cores.", min=1)
     ] = None,

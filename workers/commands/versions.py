@@ -76,13 +76,18 @@ def publish(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Add a file as a model's next version, and pin `current` to it."""
+    from workers.models.formats import graphs
     from workers.models.formats.files import read_model_file
+    from workers.models.sources.specs import KERAS_SUFFIXES
     from workers.runs.library import open_library
     from workers.runs.listing import describe_label
 
     with open_library(model, data_dir, redis, namespace) as library, library.editing() as registry:
         manifest, weights = read_model_file(file, registry.find(), outputs)
         catalog = registry.publish(manifest, weights, label=label, notes={"file": file.name})
+        has_graph = manifest.architecture["kind"] == graphs.KIND and file.suffix in KERAS_SUFFIXES
+        if has_graph and library.is_mirrored():
+            library.folder.graphs.keep(manifest, file.expanduser().read_bytes())
         typer.echo(describe_label(catalog, label))
 
 
@@ -109,6 +114,7 @@ def export(
         chosen = library.read().resolve(version)
         weights = library.weights(chosen)
     with closing(open_source(spec)) as source:
+        source.graphs = library.folder.graphs
         files.export(chosen, weights, file, source)
     typer.echo(f"wrote version {chosen.number} of {spec.name} to {file}")
 
@@ -122,9 +128,10 @@ def remove(
 ) -> None:
     """Delete a model from Redis, and set its folder aside so that it does not come back."""
     from workers.runs.library import open_library
+    from workers.runs.removal import ask_up
 
     with open_library(model, data_dir, redis, namespace) as library:
-        moved = library.remove()
+        moved = ask_up(library.folder, library.registry.transport.url) or library.remove()
         typer.echo(f"removed {library.model}")
     if moved:
         typer.echo(f"its folder is now {moved}; delete that when you no longer want it")

@@ -17,7 +17,9 @@ app = typer.Typer()
 @role
 def worker(
     monitor: Monitor,
+    context: typer.Context,
     model: options.ModelSources,
+    data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
     game: options.Game = None,
@@ -35,6 +37,7 @@ def worker(
     max_backlog: options.MaxBacklog = None,
     max_episode_backlog: options.MaxEpisodeBacklog = None,
     max_message_mb: options.MaxMessageMb = None,
+    unset: options.Unset = None,
     lease_seconds: Annotated[
         float,
         option("--lease-seconds", "Silence after which other workers take its requests.", min=0.1),
@@ -42,23 +45,19 @@ def worker(
 ) -> None:
     """Serve models: gather requests into batches, and take up new versions live."""
     from broker.connection.transport import Transport
-    from broker.registry.directory import Limits
     from workers.inference.lane import Settings
     from workers.inference.worker import Worker
     from workers.models.runtimes.options import RuntimeOptions
     from workers.models.sources.opening import open_sources
     from workers.models.sources.specs import parse_specs
+    from workers.runs.folder import ModelFolder
+    from workers.runs.settings import SERVING, given_among
 
-    how = RuntimeOptions(
-        runtime.value, device.value, threads, mixed_precision, max_batch, str(batching or "auto")
-    )
+    settings = Settings(lease=lease_seconds, given=given_among(SERVING, context.params))
+    how = RuntimeOptions(runtime.value, device.value, threads, mixed_precision)
     sources = open_sources(parse_specs(model, game, outputs, blocks, filters, signature), how)
-    limits = Limits(
-        max_backlog or Limits.max_backlog,
-        max_episode_backlog or Limits.max_episode_backlog,
-        max_message_mb << 20 if max_message_mb else Limits.max_message_bytes,
-    )
-    settings = Settings(limits, None if max_wait_ms is None else max_wait_ms / 1000, lease_seconds)
+    for source in sources if data_dir.is_dir() else ():
+        source.graphs = ModelFolder(data_dir, source.spec.name).graphs
     gc.freeze()  # or each full collection walks all that is imported, and requests wait for it
     with Transport(redis, namespace) as transport:
         serving = Worker(transport, sources, settings)

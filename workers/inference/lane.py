@@ -9,6 +9,7 @@ from typing import Any
 from broker.connection.transport import Transport
 from broker.queues.requests import DEFAULT_LEASE_SECONDS, RequestQueue
 from broker.registry.bumps import listen_for_bumps
+from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory, Limits
 from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
@@ -20,6 +21,8 @@ from workers.inference.tally import Tally
 from workers.models.sources.source import Source
 from workers.process.patience import PASSING, Outage, patiently
 from workers.process.pulse import Pulse
+from workers.runs.limits import limits_to_inherit, limits_under
+from workers.runs.settings import Given, in_force, store
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +35,17 @@ class Settings:
     """max_wait: seconds that a batch waits to fill; None adapts it.
 
     lease: seconds of silence after which other workers take over this one's requests.
+    given: the options to store with the run. They, and else the run's, outrank the other fields.
     """
 
     limits: Limits = field(default_factory=Limits)
     max_wait: float | None = None
     lease: float = DEFAULT_LEASE_SECONDS
+    given: Given = field(default_factory=dict)
+
+    def under(self, options: Given) -> "Settings":
+        wait = options["max_wait_ms"] / 1000 if "max_wait_ms" in options else self.max_wait
+        return replace(self, limits=limits_under(self.limits, options), max_wait=wait)
 
 
 class Lane:
@@ -46,8 +55,10 @@ class Lane:
         self.failure: FleetError | None = None
         self.tally = Tally()
         self._transport, self._source, self._settings = transport, source, settings
-        self._directory = Directory(transport)
-        self._shelf = Shelf(source, Registry(transport, self.name))
+        self._directory, self._registry = Directory(transport), Registry(transport, self.name)
+        self._shelf = Shelf(source, self._registry)
+        self._started_with = settings, source.options
+        self._stored_in: str | None = None
         self._posted: object = None
         self._pulse = Pulse(f"the serving of {self.name}")
         self._heartbeat = Heartbeat(transport, self.name, "worker", self.stats)
@@ -94,25 +105,51 @@ class Lane:
 
     def _load(self) -> None:
         self._directory.enlist(self.name)  # so that `status` finds a model that fails to load
+        options = self._settle(self._registry.find())
+        if "max_batch" in options:  # only now, since runtimes size themselves by it once
+            self._source.options = replace(self._source.options, max_batch=options["max_batch"])
         memory = self._transport.memory(self.name)
         memory.check(self._settings.limits.max_message_bytes)
         if memory.danger:
             log.warning("%s", memory.danger)
         self._shelf.open()
+        self._settle(self._store())
         self._post()
         self.state, self.failure, self.tally = "serving", None, Tally()
         self._heartbeat.beat()
         stats = self.stats()
         log.info("%s: serving version %d on %s", self.name, stats["version"], stats["runtime"])
 
+    def _store(self) -> Catalog:
+        """Once for each run, of which Redis may restore another in place of a fresh seed."""
+        catalog = self._shelf.catalog
+        if self._stored_in != catalog.run:
+            posted = self._directory.info(self.name).limits
+            inherited = limits_to_inherit(catalog, posted) if self._stored_in is None else {}
+            catalog = store(self._registry, {**inherited, **self._settings.given})
+            self._stored_in = catalog.run
+        return catalog
+
+    def _settle(self, catalog: Catalog | None) -> Given:
+        """What was left out follows the run."""
+        settings, runtime = self._started_with
+        options = in_force(catalog, settings.given)
+        if (settings := settings.under(options)) != self._settings:
+            self._settings = settings
+        if (batching := options.get("batching", runtime.batching)) != self._source.options.batching:
+            self._source.options = replace(self._source.options, batching=batching)
+            self._shelf.unload()
+        return options
+
     def _post(self) -> None:
         """Tell clients of a version that is served in a new way, and tell again after a wipe."""
         served = self._shelf.current
         facts = (served.max_batch, served.batched, served.signature.allowances())
-        limits, new = replace(self._settings.limits, max_batch=facts[0]), facts != self._posted
+        limits = replace(self._settings.limits, max_batch=facts[0])
+        new = (facts, limits) != self._posted
         self._directory.post_limits(self.name, limits, replace=new)
         self._directory.post_serving(self.name, served.signature, served.batched, replace=new)
-        self._posted = facts
+        self._posted = facts, limits
 
     def _withdraw(self) -> None:
         """A mistyped name must not stay among the models."""
@@ -123,16 +160,17 @@ class Lane:
 
     def _serve(self, stop: threading.Event) -> None:
         outage, shelf = Outage(stop), self._shelf
-        limits, lease = self._settings.limits, self._settings.lease
         while not stop.is_set():
+            settings = self._settings
+            limits, lease = settings.limits, settings.lease
             try:
                 with RequestQueue(
                     self._transport, self.name, limits.max_backlog, lease, self.tally.errors
                 ) as queue:
                     shelf.changed.set()  # what broke the last connection may have been a wipe
                     desk = Desk(self.name, shelf, limits, self.tally)
-                    loop = Loop(queue, desk, shelf, self._settings.max_wait)
-                    while not stop.is_set():
+                    loop = Loop(queue, desk, shelf, settings.max_wait)
+                    while not stop.is_set() and settings is self._settings:
                         loop.step()
                         outage.end()
                     loop.finish()
@@ -155,6 +193,7 @@ class Lane:
             shelf.changed.clear()
             try:
                 shelf.refresh()
+                self._settle(self._store())
                 self._post()
                 self._directory.enlist(self.name)  # on a cluster, another shard may lose the list
             except PASSING:

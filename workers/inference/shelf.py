@@ -85,6 +85,13 @@ class Shelf:
             self._wishes.popleft()
         self._hold_weights()
 
+    def unload(self) -> None:
+        """The next `refresh` loads anew. What is served meanwhile stays."""
+        with self._lock:
+            self._loaded, unloaded = OrderedDict(), self._loaded
+        del unloaded  # only now, since closing a model may be slow
+        self.changed.set()
+
     def _fall_back(self, error: FleetError) -> Served:
         """What a worker that was already running would be serving: `previous`, or a recent one."""
         catalog = self.catalog

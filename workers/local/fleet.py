@@ -8,7 +8,6 @@ from pathlib import Path
 
 from broker.connection.addresses import forget_address, record_address
 from broker.connection.transport import Transport
-from broker.registry.store import Registry
 from broker.wire.errors import FleetError
 from workers.local.plan import SERVICES, Plan
 from workers.models.sources.specs import ModelSpec
@@ -20,7 +19,11 @@ from workers.process.server import PrivateServer, choose_port
 from workers.process.supervisor import CannotStart, Child, Program, Supervisor
 from workers.report.observer import Observer, Report
 from workers.report.screens import Screen, open_screen
-from workers.runs.folder import ModelFolder
+from workers.runs import removal
+from workers.runs.keeping import Keeper
+from workers.runs.private import SERVER_FOLDER
+from workers.runs.recalling import remember
+from workers.runs.settings import store
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +41,17 @@ class LocalFleet:
         supervisor: Supervisor,
         screen: Screen,
         monitor: Monitor,
+        private: bool = False,
     ) -> None:
-        self._plan = plan
+        self._plan, self._data_dir = plan, data_dir
         self._monitor, self._family = monitor, Family()
         self._supervisor = supervisor
         self._screen = screen
         self._environment = plan.environment(transport.url)
         self._observer = Observer(transport, _RATE_SECONDS)
-        self._folders = {spec.name: ModelFolder(data_dir, spec.name) for spec in plan.specs}
-        self._registries = {spec.name: Registry(transport, spec.name) for spec in plan.specs}
+        self._keeper = Keeper(transport, data_dir, private)
         self._served: set[str] = set()
+        self._settling: dict[str, Child] = {}  # the trainers that the players wait for
         self._failures: dict[str, str] = {}
         self._reports: dict[str, Report] = {}
         self._trouble = ""
@@ -61,21 +65,23 @@ class LocalFleet:
         if stop.is_set():
             return
         try:
-            self._worker = self._start(self._plan.worker())
-            if self._plan.gateway_port:
-                self._start(self._plan.gateway())
+            self._start_services()
             while not stop.wait(_STEP_SECONDS):
                 self.step()
             self._screen.show(list(self._reports.values()), last=True)
         finally:
             log.info("stopping")
             self._supervisor.stop(down_to=SERVICES)
-            self._save()
+            self._keeper.save(self._models)
 
     def step(self) -> None:
         self._supervisor.step()
         self._steps += 1
-        if self._steps % _STEPS_IN_A_LOOK and self._served:
+        for model, request in removal.requests(self._data_dir).items():
+            self._remove(model)
+            request.unlink(missing_ok=True)
+        is_steady = self._served and not self._settling
+        if not self._models or (is_steady and self._steps % _STEPS_IN_A_LOOK):
             return
         try:
             for spec in self._plan.specs:
@@ -90,8 +96,12 @@ class LocalFleet:
         self._trouble = ""
         self._screen.show(list(self._reports.values()))
 
+    @property
+    def _models(self) -> list[str]:
+        return [spec.name for spec in self._plan.specs]
+
     def _awaited(self) -> str | None:
-        has_all_roles = len(self._served) == len(self._plan.specs)
+        has_all_roles = len(self._served) == len(self._plan.specs) and not self._settling
         return self._family.awaited() or (None if has_all_roles else "starting")
 
     def _tend(self, spec: ModelSpec) -> None:
@@ -106,19 +116,64 @@ class LocalFleet:
                 self._screen.announce(f"serving {model}, version {ours.version}")
             elif ours.state == "failed":
                 self._failures[model] = str(ours.stats.get("error"))
+        if trainer := self._settling.get(model):
+            own = (p for p in report.snapshot.running("trainer") if p.pid == trainer.process.pid)
+            if any(process.stats.get("settled") for process in own):
+                self._start_players(spec)
         if report.snapshot.trainer is None:  # or else the trainer keeps the folder
-            self._mirror(model)
+            self._keeper.mirror(model)
         for process in report.snapshot.processes:
             if process.hung:
                 self._supervisor.replace(process.pid)
 
     def _start_followers(self, spec: ModelSpec) -> None:
         """Only a model that has loaded shows whether it can be trained, and what it plays."""
-        catalog = self._registries[spec.name].catalog()
-        for program in (self._plan.trainer(spec, catalog), *self._plan.players(spec, catalog)):
-            if program:
-                self._start(program)
+        folder, registry = self._keeper.run(spec.name)
+        self._keeper.mirror(spec.name)
+        trainer = self._plan.trainer(spec, store(registry, self._plan.playing))
+        remember(spec, folder, has_trainer=trainer is not None)
+        if trainer:  # it has the say on the game and the algorithm
+            self._settling[spec.name] = self._start(trainer)
+        else:
+            self._start_players(spec)
         self._served.add(spec.name)
+
+    def _start_players(self, spec: ModelSpec) -> None:
+        _, registry = self._keeper.run(spec.name)
+        for program in self._plan.players(spec, registry.catalog()):
+            self._start(program)
+        self._settling.pop(spec.name, None)
+
+    def _start_services(self) -> None:
+        self._worker = self._start(self._plan.worker())
+        if self._plan.gateway_port:
+            catalogs = (self._keeper.run(model)[0].catalog() for model in self._models)
+            self._start(self._plan.gateway(catalogs))
+
+    def _remove(self, model: str) -> None:
+        """One worker serves all the models, so the others' roles start again."""
+        if is_ours := model in self._models:
+            log.info("stopping the roles, to remove %s", model)
+            self._supervisor.stop(down_to=SERVICES)
+        try:
+            self._keeper.remove(model)
+            self._plan.specs = [spec for spec in self._plan.specs if spec.name != model]
+        except (FleetError, OSError) as error:
+            log.warning("%s is not removed: %s", model, error)
+        if not is_ours:
+            return
+        for state in (
+            self._served,
+            self._settling,
+            self._failures,
+            self._reports,
+            self._family.ports,
+        ):
+            state.clear()
+        if self._models:
+            self._start_services()
+        else:
+            self._monitor.stop.set()
 
     def _start(self, program: Program) -> Child:
         environment = dict(self._environment)
@@ -137,18 +192,9 @@ class LocalFleet:
 
     def _restore(self) -> None:
         self._supervisor.step()
-        for model, folder in self._folders.items():
-            folder.restore(self._registries[model])
-
-    def _mirror(self, model: str) -> None:
-        self._folders[model].mirror(self._registries[model])
-
-    def _save(self) -> None:
-        for model in self._folders:
-            try:
-                self._mirror(model)
-            except (FleetError, OSError) as error:
-                log.warning("the newest changes to %s may not be in its folder: %s", model, error)
+        for request in removal.requests(self._data_dir).values():  # of a `remove` that was killed
+            request.unlink(missing_ok=True)
+        self._keeper.restore(self._models, self._plan.is_fresh)
 
 
 def run_fleet(
@@ -162,10 +208,12 @@ def run_fleet(
     """Run until told to stop, on the Redis at `url`, or with none on a private one at `port`."""
     with ExitStack() as stack:
         lock = stack.enter_context(lock_folder(data_dir))
+        plan.recall(data_dir)
         screen = stack.enter_context(open_screen(interval, plan.logs_json))
         supervisor = stack.enter_context(Supervisor(holding=[lock]))
+        private = not url
         if not url:
-            server = PrivateServer(data_dir / "_redis", port, plan.redis_memory)
+            server = PrivateServer(data_dir / SERVER_FOLDER, port, plan.redis_memory)
             server.start(supervisor, monitor.stop)
             url = server.url
         transport = stack.enter_context(Transport(url, plan.namespace))
@@ -175,4 +223,4 @@ def run_fleet(
         screen.announce(f"Redis: {transport.where}")
         if plan.gateway_port:
             screen.announce(f"dashboard and gateway: http://127.0.0.1:{plan.gateway_port}")
-        LocalFleet(plan, data_dir, transport, supervisor, screen, monitor).run()
+        LocalFleet(plan, data_dir, transport, supervisor, screen, monitor, private).run()

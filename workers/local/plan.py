@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from broker.registry.catalog import Catalog
@@ -10,11 +11,14 @@ from broker.wire.errors import BadRequest
 from workers.games import BUILT_IN, load_game
 from workers.models.formats import graphs
 from workers.models.resnet import residual
-from workers.models.sources.specs import ModelSpec, parse_specs
+from workers.models.sources.specs import ModelSpec, may_be_a_saved_model, parse_specs
 from workers.players.remote import outputs_for
 from workers.process.cores import available_cores, usual_threads
 from workers.process.server import choose_port
 from workers.process.supervisor import Program
+from workers.runs.folder import ModelFolder
+from workers.runs.recalling import with_stored_game, with_stored_source
+from workers.runs.settings import PLAYING, SERVING, TRAINING, flag, given_among, in_force
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +30,7 @@ _USUAL_GATEWAY_PORT = 8000
 _EVERY_ROLE = ("namespace", "log_format", "log_level", "hang_seconds")
 _SERVER = ("port", "redis_memory_mb")
 _NETWORK = ("model", "game", "outputs", "blocks", "filters", "signature")
-_RUNTIME = ("runtime", "device", "mixed_precision", "batching", "max_batch", "max_wait_ms")
-_LIMITS = ("max_backlog", "max_episode_backlog", "max_message_mb")
-_TRAINING = ("algorithm", "episodes_per_round", "batch_size", "learning_rate", "reuse", "steps")
+_RUNTIME = ("runtime", "device", "mixed_precision", "data_dir", "unset")
 _GATING = ("gate", "threshold", "gate_games")
 _PLAYING = ("actors", "simulations", "games_at_once", *_GATING)
 
@@ -51,14 +53,30 @@ class Plan:
         self._given = given
         self._shares = share_cores(available_cores())
         self.specs = parse_specs(*self._pick(*_NETWORK).values())
+        self.playing = given_among(PLAYING, given)
+        self.is_fresh: bool = given["fresh"]
         self.namespace: str = given["namespace"]
         self.logs_json: bool = given["log_format"] == "json"
         self.is_monitored: bool = given["metrics_port"] is not None
         self.redis_memory: int | None = given["redis_memory_mb"] and given["redis_memory_mb"] << 20
         self._refuse_idle_options()
+        for spec in self.specs:
+            if self.is_fresh and not (spec.source or spec.game):
+                raise BadRequest(f"--fresh keeps nothing, so give {spec.name}'s source or --game")
         self.gateway_port = (
             choose_port(given["gateway_port"], _USUAL_GATEWAY_PORT) if given["gateway"] else None
         )
+
+    def recall(self, data_dir: Path) -> None:
+        """Fill in each model's source and game, where they are left out, from its folder."""
+        given = self._given
+        for place, spec in enumerate([] if self.is_fresh else self.specs):
+            folder = ModelFolder(data_dir, spec.name)
+            spec = with_stored_source(spec, folder)
+            plays = given["selfplay"] or not given["no_trainer"] or spec.name in BUILT_IN
+            self.specs[place] = (
+                with_stored_game(spec, folder) if plays and not given["game"] else spec
+            )
 
     def environment(self, url: str) -> dict[str, str]:
         """The variables that `up` has read are blanked: it alone decides which role gets what."""
@@ -70,11 +88,13 @@ class Plan:
     def worker(self) -> Program:
         usual = self._shares.threads if self._given["selfplay"] else usual_threads(alone=False)
         threads = self._given["threads"] or usual
-        serving = self._pick(*_NETWORK, *_RUNTIME, *_LIMITS)
+        serving = self._pick(*_RUNTIME, *SERVING) | self._networks()
         return _role("worker", "worker", SERVICES, **serving, threads=threads)
 
-    def gateway(self) -> Program:
-        limit = self._pick("max_message_mb")
+    def gateway(self, catalogs: Iterable[Catalog | None] = ()) -> Program:
+        given = given_among(SERVING, self._given)
+        sizes = [in_force(catalog, given).get("max_message_mb") for catalog in (*catalogs, None)]
+        limit = {"max_message_mb": max(filter(None, sizes), default=None)}
         own = sorted({s.game for s in self.specs if s.game and s.game not in BUILT_IN})
         return _role("gateway", "gateway", CLIENTS, port=self.gateway_port, game=own, **limit)
 
@@ -89,10 +109,11 @@ class Plan:
             "trainer",
             self._name("trainer", spec),
             SERVICES,
-            model=f"{spec.name}={spec.source}" if spec.source else spec.name,
+            model=_typed(spec),
             game=spec.game,
             **self._pick(*(("outputs",) if is_file else ("blocks", "filters"))),
-            **self._pick(*_TRAINING, "device", "data_dir"),
+            **self._pick(*(name for name in TRAINING if name in self._given)),
+            **self._pick("algorithm", "device", "data_dir", "unset"),
             **{"from": self._given["start_from"]},
             threads=self._given["trainer_threads"] or self._shares.threads,
         )
@@ -105,21 +126,36 @@ class Plan:
         if len(self.specs) > 1 and (reason := _why_no_play(spec, catalog)):
             log.info("%s gets no self-play: %s", spec.name, reason)
             return
-        common = {"model": spec.name, "game": spec.game, "simulations": given["simulations"]}
+        stored = in_force(catalog, self.playing)
+        common = {"model": spec.name, "game": spec.game, "simulations": stored.get("simulations")}
         actors = given["actors"] or self._shares.actors
         for number in range(1, actors + 1):
             name = self._name(f"actor {number}" if actors > 1 else "actor", spec)
-            playing = self._pick("games_at_once", "algorithm")
+            playing = self._pick("games_at_once", *(("algorithm",) if given["no_trainer"] else ()))
             yield _role("selfplay", name, CLIENTS, **common, **playing)
         if not given["no_arena"]:
-            gating = {**self._pick("gate", "threshold", "data_dir"), "games": given["gate_games"]}
+            gating = self._pick("gate", "data_dir")
+            gating |= {"threshold": stored.get("threshold"), "games": stored.get("gate_games")}
             gating["no_gate"] = given["gate"] is False
             yield _role("arena", self._name("arena", spec), CLIENTS, **common, **gating)
+
+    def _networks(self) -> dict[str, Any]:
+        """The worker's models, and those options for them that one of them still has use for."""
+        specs = self.specs
+        files = [spec for spec in specs if spec.source not in (None, *BUILT_IN)]
+        return {
+            "model": list(map(_typed, specs)),
+            "game": specs[0].game if len(specs) == 1 else self._given["game"],
+            "outputs": next((",".join(spec.outputs) for spec in files if spec.outputs), None),
+            "signature": next((s.signature for s in files if may_be_a_saved_model(s)), None),
+            **(self._pick("blocks", "filters") if len(files) < len(specs) else {}),
+        }
 
     def _why_untrainable(self, catalog: Catalog) -> str | None:
         if catalog.line[0].manifest.architecture.get("kind") not in (residual.KIND, graphs.KIND):
             return "only Keras models can be trained"
-        if catalog.signature.policy_output is None and self._given["algorithm"] is None:
+        algorithm = self._given["algorithm"] or catalog.algorithm
+        if catalog.signature.policy_output is None and algorithm is None:
             return "it has no policy output; name one with --outputs, or bring an --algorithm"
         return None
 
@@ -133,7 +169,7 @@ class Plan:
         ):
             for name in names:
                 if idle and given[name] is not None:
-                    raise BadRequest(f"{_flag(name)} {why}")
+                    raise BadRequest(f"{flag(name)} {why}")
 
     def _pick(self, *names: str) -> dict[str, Any]:
         return {name: self._given[name] for name in names}
@@ -142,9 +178,13 @@ class Plan:
         return f"{spec.name} {role}" if len(self.specs) > 1 else role
 
 
+def _typed(spec: ModelSpec) -> str:
+    return f"{spec.name}={spec.source}" if spec.source else spec.name
+
+
 def _why_no_play(spec: ModelSpec, catalog: Catalog) -> str | None:
     manifest = catalog.line[0].manifest
-    game = spec.game or (manifest.game if manifest.game in BUILT_IN else None)
+    game = spec.game or (catalog.game if catalog.game in BUILT_IN else None)
     if game is None:
         return "it plays no built-in game, and no --game is given"
     if manifest.architecture.get("kind") == residual.KIND:
@@ -161,11 +201,7 @@ def _role(command: str, name: str, layer: int, **options: Any) -> Program:
     for option, given in options.items():
         for value in given if isinstance(given, list | tuple) else [given]:
             if value is True:
-                words.append(_flag(option))
+                words.append(flag(option))
             elif value is not None and value is not False:
-                words.append(f"{_flag(option)}={value}")
+                words.append(f"{flag(option)}={value}")
     return Program(name, words, layer=layer)
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"

@@ -91,6 +91,8 @@ class Snapshot:
     conflicts: Sequence[str] = ()
     warnings: Sequence[str] = ()
     ratings: Sequence[Rating] = ()
+    run: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def running(self, role: str) -> list[Process]:
         return [process for process in self.processes if process.role == role]
@@ -141,7 +143,8 @@ def _catalog(transport: Transport, model: str) -> dict[str, Any]:
     built = {n: version.manifest.architecture for n, version in catalog.versions.items()}
     current = built.get(catalog.labels["current"])
     unlike = sorted(number for number in built if built[number] != current)
-    return {"conflicts": catalog.conflicts, "unlike_current": unlike}
+    own = {name: getattr(catalog, name) for name in ("conflicts", "run", "settings")}
+    return own | {"unlike_current": unlike}
 
 
 def _dead_letters(transport: Transport, model: str) -> dict[str, Any]:

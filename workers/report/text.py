@@ -15,6 +15,7 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
     now, bottleneck = report.snapshot, report.bottleneck
     anchors = [rating for rating in now.ratings if rating.version is None]
     labelled = {
+        "run": _run(now),
         "versions": _versions(now),
         "workers": _workers(report),
         "latency": _latency(report),
@@ -48,6 +49,11 @@ def one_line(report: Report) -> str:
 
 def format_elo(rating: Rating) -> str:
     return f"{rating.elo:.0f} ({rating.low:.0f} to {rating.high:.0f})"
+
+
+def _run(now: Snapshot) -> str | None:
+    settings = ", ".join(f"{name.replace('_', '-')} {v}" for name, v in now.settings.items())
+    return "; ".join(filter(None, (now.run, settings)))
 
 
 def _versions(now: Snapshot) -> str:

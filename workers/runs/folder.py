@@ -4,6 +4,7 @@ import logging
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
@@ -11,10 +12,19 @@ from broker.registry.catalog import Catalog, Version
 from broker.registry.restoring import clashes
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, ModelError, UnknownVersion
-from broker.wire.keys import check_name
+from broker.wire.keys import check_name, is_name
 from workers.process.durable import locked, write_atomically
+from workers.runs.graphs import GraphFolder
+from workers.runs.local import LocalRecord
 
 log = logging.getLogger(__name__)
+
+REMOVED = "_removed"
+
+
+def models_in(data_dir: Path) -> list[str]:
+    names = (path.parent.name for path in data_dir.glob("*/catalog.json"))
+    return sorted(filter(is_name, names))
 
 
 class OtherRun(BadRequest):
@@ -38,6 +48,9 @@ class ModelFolder:
         self.tensorboard = self.path / "tensorboard"
         self._catalog = self.path / "catalog.json"
         self._versions = self.path / "versions"
+        self.ratings = self.path / "ratings.json"
+        self.graphs = GraphFolder(self.path / "graphs", self.lock)
+        self.local = LocalRecord(self.path / "local.json", self.lock)
         self._seen: tuple[bytes, Catalog | None] = (b"", None)
 
     def catalog(self) -> Catalog | None:
@@ -87,39 +100,70 @@ class ModelFolder:
         catalog = self.restore(registry)
         if catalog is None or catalog == self.catalog():
             return catalog
-        self._versions.mkdir(parents=True, exist_ok=True)
-        with locked(self.path / ".mirror.lock", wait=True):
+        if self._seen[1] and not self.path.exists():
+            log.warning("%s has gone while in use, and is written again; see `remove`", self.path)
+        with self.lock():
             while catalog := self.restore(registry):
                 with suppress(UnknownVersion):  # pruned while we copied: start again
-                    self._copy_in(catalog, registry)
+                    self._keep_displaced(catalog)
+                    self.write(catalog, registry.weights)
                     break
         return catalog
+
+    def lock(self) -> AbstractContextManager[bool]:
+        """For whoever changes the catalog here, or what goes with it."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        return locked(self.path / ".mirror.lock", wait=True)
 
     def claim(self) -> AbstractContextManager[bool]:
         """Try for the lock that keeps a second trainer out."""
         self.path.mkdir(parents=True, exist_ok=True)
         return locked(self.path / ".trainer.lock", wait=False)
 
+    def is_claimed(self) -> bool:
+        """Whether a trainer is using it."""
+        if not (self.path / ".trainer.lock").exists():
+            return False
+        with suppress(OSError), self.claim() as held:
+            return not held
+        return False
+
     def set_aside(self) -> Path:
         """Move the folder to where no role looks for it, and say where that is."""
-        removed = self.path.parent / "_removed"
-        removed.mkdir(exist_ok=True)
-        data_dir = tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=removed)
-        return Path(shutil.move(self.path, data_dir))
+        return Path(shutil.move(self.path, self.aside().path.parent))
 
-    def _copy_in(self, catalog: Catalog, registry: Registry) -> None:
-        """Weights first and deletions last, so the catalog here never names a missing file."""
+    def aside(self) -> "ModelFolder":
+        """A new place for the model, where no role looks."""
+        removed = self.path.parent / REMOVED
+        removed.mkdir(parents=True, exist_ok=True)
+        data_dir = tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=removed)
+        return ModelFolder(removed / Path(data_dir).name, self.model)
+
+    def bind(self, path: Path, rules: str) -> None:
+        """Say which game the replay or the ratings are of. Another game's are set aside."""
+        name = f"{path.stem}_rules"
+        if self.local.read().get(name, rules) != rules and path.exists():
+            (aside := self.aside().path).mkdir()
+            for file in sorted(self.path.glob(f"{path.name}*")):  # SQLite's log too
+                shutil.move(file, aside)
+            log.warning("the rules have changed, so %s is now in %s", path.name, aside)
+        self.local.write(**{name: rules})
+
+    def write(self, catalog: Catalog, weights: Callable[[Version], bytes]) -> None:
+        """For the holder of the lock. Weights go first and deletions last, so the catalog here
+        never names a missing file."""
+        self._versions.mkdir(exist_ok=True)
         for version in catalog.versions.values():
             if not (path := self._weights_file(version)).exists():
                 try:
-                    write_atomically(path, registry.weights(version))
+                    write_atomically(path, weights(version))
                 except ModelError as error:
                     log.warning("%s; they are not copied to %s", error, self.path)
-        self._keep_displaced(catalog)
         write_atomically(self._catalog, catalog.to_json().encode())
         kept = {self._weights_file(version) for version in catalog.versions.values()}
         for path in {*self._versions.glob("*.weights"), *self._versions.glob(".*.draft")} - kept:
             path.unlink()
+        self.graphs.prune(catalog)
 
     def _keep_displaced(self, catalog: Catalog) -> None:
         """Where Redis has gone another way, ours may be the only copy: keep it."""
@@ -128,7 +172,9 @@ class ModelFolder:
             return
         if clashes(known, catalog) or known.head not in catalog.versions:
             copy = self.path.parent / "_displaced" / known.latest.digest[:12] / self.model
-            shutil.copytree(self._versions, copy / self._versions.name, dirs_exist_ok=True)
+            for part in filter(Path.exists, (self._versions, self.graphs.path)):
+                shutil.copytree(part, copy / part.name, dirs_exist_ok=True)
+            copy.mkdir(parents=True, exist_ok=True)
             shutil.copy(self._catalog, copy)
             log.warning("Redis has other versions in place of ours, which are now in %s", copy)
 

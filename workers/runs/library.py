@@ -1,75 +1,155 @@
-"""A model's versions as the commands see them: in Redis, and in its folder if that is here."""
+"""A run as the commands see it: in Redis while that has it, and else in its folder."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
+from broker.connection.addresses import DEFAULT_DATA_DIR, DEFAULT_URL
 from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog, Version
 from broker.registry.directory import Directory
+from broker.registry.editing import Editor
 from broker.registry.store import Registry
-from broker.wire.errors import BadRequest, Disconnected, FleetError, Unavailable
+from broker.wire.errors import (
+    AccessDenied,
+    BadRequest,
+    Disconnected,
+    ModelError,
+    Unavailable,
+    UnknownModel,
+)
 from workers.process.durable import using_disk
 from workers.runs.folder import ModelFolder
+from workers.runs.offline import FolderEditor
+from workers.runs.private import SERVER_FOLDER, note_folder
 
 log = logging.getLogger(__name__)
 
 
 class Library:
-    def __init__(self, registry: Registry, folder: ModelFolder) -> None:
-        self.model = registry.model
-        self._registry, self._folder = registry, folder
+    """named: whether the user, or an `up` on the data folder, said which Redis is meant."""
+
+    def __init__(self, registry: Registry, folder: ModelFolder, named: bool = True) -> None:
+        self.model, self.folder, self.registry = registry.model, folder, registry
+        self._named, self._said = named, False
         self._directory = Directory(registry.transport)
 
-    def read(self) -> Catalog:
-        """Redis's catalog; or the folder's, where Redis is away or lacks the model."""
+    @cached_property
+    def why_offline(self) -> str | None:
+        """Why the folder is all there is of the run, if so."""
+        data_dir = self.folder.path.parent
+        if not self._named and is_stopped_up(data_dir) and not self.folder.is_claimed():
+            return "its `up` is stopped"
+        if (known := self.folder.catalog()) is None:
+            return None
         try:
-            if catalog := self._registry.find():
-                return catalog
-            missing: FleetError = self._directory.unknown(self.model)
-        except Disconnected as error:
-            missing = error
-        if catalog := self._folder.catalog():
-            log.info("reading %s (%s)", self._folder.path, missing)
-            return catalog
-        raise type(missing)(f"{missing}; nor is it in {self._folder.path}")
+            stored = self.registry.find()
+        except (Disconnected, AccessDenied) as error:
+            if self._named and isinstance(error, AccessDenied):
+                raise
+            return str(error)
+        where = self.registry.transport.where
+        if stored is None:
+            return None if self._named else f"{where} does not have it"
+        if known.is_same_run(stored):
+            return None
+        is_meant = is_default(data_dir) and (self._named or self._directory.members(self.model))
+        return None if is_meant else f"{where} has another, {stored.describe()}"
+
+    def read(self) -> Catalog:
+        """Redis's catalog; or the folder's, where Redis is away or lacks the run."""
+        if not (reason := self.why_offline):
+            try:
+                return self.registry.catalog()
+            except (Disconnected, UnknownModel) as error:
+                if self.folder.catalog() is None:
+                    raise type(error)(f"{error}; nor is it in {self.folder.path}") from None
+                reason = str(error)
+        catalog = FolderEditor(self.folder).catalog()
+        if not self._said:
+            log.info("reading %s (%s)", self.folder.path, reason)
+        self._said = True
+        return catalog
 
     def weights(self, version: Version) -> bytes:
-        return self._folder.weights(version) or self._registry.weights(version)
+        if (weights := self.folder.weights(version)) is not None:
+            return weights
+        if self.why_offline:
+            raise ModelError(f"{self.folder.path} lacks the weights of version {version.number}")
+        return self.registry.weights(version)
+
+    def is_served(self) -> bool:
+        """Whether a worker is there to answer for it, or is about to."""
+        members = () if self.why_offline else self._directory.members(self.model)
+        return any(member.role == "worker" for member in members)
+
+    def is_mirrored(self) -> bool:
+        """Whether the folder holds the run that the commands act on."""
+        known = self.folder.catalog()
+        stored = None if self.why_offline else self.registry.find()
+        return bool(known and (stored is None or known.is_same_run(stored)))
 
     @contextmanager
-    def editing(self) -> Iterator[Registry]:
-        """The registry. A folder that mirrors it gets the change even if no trainer runs."""
-        known = self._folder.catalog()
-        if known and not self._registry.find():
-            self._folder.restore(self._registry)  # or a new version would take a used number
-        yield self._registry
-        catalog = self._registry.find()
-        if known and catalog and known.is_same_run(catalog):
-            with using_disk(self._folder.path):
-                self._folder.mirror(self._registry)
+    def editing(self) -> Iterator[Editor]:
+        """A folder that mirrors Redis gets the change even if no trainer runs."""
+        with using_disk(self.folder.path):
+            if reason := self.why_offline:
+                if self.folder.is_claimed():
+                    raise Unavailable(f"a trainer is using {self.folder.path}, but {reason}")
+                log.info("using %s (%s); changes apply when it next runs", self.folder.path, reason)
+                yield FolderEditor(self.folder)
+            elif self.is_mirrored():
+                self.folder.restore(self.registry)  # or a new version would take a used number
+                yield self.registry
+                self.folder.mirror(self.registry)
+            else:
+                yield self.registry
 
-    def remove(self) -> Path | None:
-        """Delete the model from Redis, and say where its folder went if it had one."""
+    def require_idle(self) -> None:
         if members := self._directory.members(self.model):
             raise BadRequest(
                 f"{self.model!r} is in use, and would come back; first stop "
                 + ", ".join(member.id for member in members)
             )
-        if not self._folder.path.is_dir():
-            if self.model not in self._directory.names():
-                self._registry.catalog()
-            self._registry.remove()
+
+    def remove(self) -> Path | None:
+        """Delete the run from Redis, and say where its folder went if it had one."""
+        online, folder = not self.why_offline, self.folder
+        if online:
+            self.require_idle()
+        if not folder.path.is_dir() or (folder.catalog() and not self.is_mirrored()):
+            if not online or self.model not in self._directory.names():
+                self.read()
+            self.registry.remove()
             return None
-        with using_disk(self._folder.path), self._folder.claim() as held:
+        with using_disk(folder.path), folder.claim() as held:
             if not held:
-                raise Unavailable(f"a trainer is using {self._folder.path}; first stop it")
-            self._registry.remove()
-            return self._folder.set_aside()
+                raise Unavailable(f"a trainer is using {folder.path}; first stop it")
+            if online:
+                if self.registry.find():
+                    folder.mirror(self.registry)
+                self.registry.remove()
+            else:
+                note_folder(folder, self.registry.transport.namespace)
+            return folder.set_aside()
 
 
 @contextmanager
 def open_library(model: str, data_dir: Path, url: str | None, namespace: str) -> Iterator[Library]:
-    with Transport(url, namespace) as transport:
-        yield Library(Registry(transport, model), ModelFolder(data_dir, model))
+    """`url` is None where none is named, and no `up` is running on the folder."""
+    folder = ModelFolder(data_dir, model)
+    # An `up` on another folder has another run, even if that began as a copy of this one.
+    guess = DEFAULT_URL if folder.catalog() and not is_default(data_dir) else None
+    with Transport(url or guess, namespace) as transport:
+        yield Library(Registry(transport, model), folder, named=url is not None)
+
+
+def is_default(data_dir: Path) -> bool:
+    """A folder that is only there by default may have nothing to do with the fleet at hand."""
+    return data_dir == DEFAULT_DATA_DIR
+
+
+def is_stopped_up(data_dir: Path) -> bool:
+    return not is_default(data_dir) and (data_dir / SERVER_FOLDER).is_dir()

@@ -11,7 +11,7 @@ from rich.text import Text
 from broker.registry.catalog import Catalog, Version
 
 _MODES = {
-    "auto": "it follows the newest version",
+    "auto": "it follows the leading version",
     "gated": "the arena moves it",
     "pinned": "it is pinned until `promote --release`",
 }
@@ -25,7 +25,8 @@ def describe_label(catalog: Catalog, label: str) -> str:
 def print_versions(model: str, catalog: Catalog, *, as_json: bool) -> None:
     rows = [_describe(version, catalog) for _, version in sorted(catalog.versions.items())]
     if as_json:
-        summary = {"model": model, "mode": catalog.mode, "labels": catalog.labels}
+        summary: dict[str, Any] = {"model": model, "mode": catalog.mode, "labels": catalog.labels}
+        summary |= {"run": catalog.run, "settings": catalog.settings}
         print(json.dumps(summary | {"versions": rows, "conflicts": catalog.conflicts}, indent=2))
         return
     columns = ("version", "labels", "created", "digest", "network", "steps", "episodes", "losses")

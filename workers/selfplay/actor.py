@@ -1,7 +1,6 @@
 """The self-play role: a low-priority client that turns the current version into episodes."""
 
 import logging
-import secrets
 import threading
 import time
 from collections import deque
@@ -11,10 +10,13 @@ from broker import BadRequest, Client, Episode, FleetError, ModelInfo, Overloade
 from broker.wire.errors import AccessDenied
 from broker.wire.signature import Signature
 from workers.games import Game
+from workers.games.fingerprint import fingerprint
 from workers.players.remote import RemoteNetwork
 from workers.process.patience import Outage
 from workers.process.pulse import beat
-from workers.selfplay.guidance import past_opponent, trainer_is_behind
+from workers.runs.marks import marked_id
+from workers.runs.rules import OtherRules
+from workers.selfplay.guidance import past_opponent, why_wait
 from workers.selfplay.hall import Hall, Plan
 from workers.selfplay.memo import Memo
 from workers.selfplay.tally import Tally
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 _LOOK_SECONDS = 0.2  # between looks at the fleet's state, and at the stop signal
 _LOG_SECONDS = 30
 _PUSH_SECONDS = 2
+_SEARCHES = {"alphazero": True, "reinforce": False}
 _FATAL = (BadRequest, AccessDenied)
 
 
@@ -47,6 +50,8 @@ class Actor:
         self.tally = Tally(game.sides)
         self._fleet, self._model, self._game = fleet, info.name, game
         self._plan, self._stop, self._outage = plan, stop, Outage(stop)
+        self._rules = fingerprint(game)
+        self._told = _SEARCHES.get(plan.algorithm or "")  # any other algorithm is the run's own
         self._hall = Hall(game, plan, self.tally)
         self._unsent: deque[tuple[str, Episode]] = deque()  # an id makes a resend count once
         self._next_look, self._next_log = 0.0, time.monotonic() + _LOG_SECONDS
@@ -94,7 +99,8 @@ class Actor:
             board_shape = self._current.network.board_shape
             for table in finished:
                 if episode := table.episode(board_shape, self._hall.searching):
-                    self._unsent.append((secrets.token_urlsafe(), episode))
+                    guessed = self._hall.searching and self._told is None
+                    self._unsent.append((marked_id(self._rules, guessed), episode))
 
     def _send_episodes(self) -> None:
         while self._unsent:
@@ -107,7 +113,7 @@ class Actor:
         self._follow(info)
         if self.tally.waiting:
             self._send_episodes()  # no more games while these have nowhere to go
-        self._hold("the trainer is behind" if trainer_is_behind(info) else None)
+        self._hold(why_wait(info))
         self._next_look = time.monotonic() + _LOOK_SECONDS
         if self._next_look > self._next_log:
             self._next_log, self._said_waiting = self._next_look + _LOG_SECONDS, None
@@ -117,6 +123,8 @@ class Actor:
         def network(version: int | None) -> Memo:
             return Memo(RemoteNetwork(self._fleet, info, self._game, version, priority="low"))
 
+        if info.rules not in (None, self._rules):
+            raise OtherRules(self._model, str(info.rules), self._game.name, self._rules)
         opponent = past_opponent(info)
         if self._followed != (info.signature, opponent):  # a network remembers what it has probed
             self._followed = (info.signature, opponent)
@@ -126,7 +134,8 @@ class Actor:
             memo.deterministic = info.deterministic
         # A model names no algorithm before its trainer starts, and for a moment after a wipe.
         algorithm = self._plan.algorithm or info.algorithm
-        if algorithm and (searching := algorithm != "reinforce") != self._hall.searching:
+        searching = info.search if self._told is None else self._told
+        if searching is not None and searching != self._hall.searching:
             self._hall.searching = searching
             log.info("playing for %r, %s search", algorithm, "with" if searching else "without")
 

@@ -18,6 +18,12 @@ def past_opponent(info: ModelInfo) -> int | None:
     return spaced[-1] if spaced else min(older, default=None)
 
 
-def trainer_is_behind(info: ModelInfo) -> bool:
-    """Whether actors should wait, by the measure that `status` uses."""
-    return any(Process(m.id, m.role, m.stats).is_behind(info.episode_backlog) for m in info.members)
+def why_wait(info: ModelInfo) -> str | None:
+    """A trainer that is starting has yet to say which game and algorithm it is for."""
+    processes = [Process(m.id, m.role, m.stats) for m in info.members]
+    trainers = [process for process in processes if process.role == "trainer"]
+    if trainers and all(trainer.stats.get("settled") is False for trainer in trainers):
+        return "the trainer is starting"
+    if any(trainer.is_behind(info.episode_backlog) for trainer in trainers):
+        return "the trainer is behind"
+    return None

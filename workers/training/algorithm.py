@@ -13,7 +13,7 @@ from workers.training.adam import fused_adamw
 
 Tensor = Any
 
-_BUILT_IN = {
+BUILT_IN = {
     "alphazero": "workers.training.alphazero:AlphaZero",
     "reinforce": "workers.training.reinforce:Reinforce",
 }
@@ -70,11 +70,15 @@ class Algorithm(ABC):
     """Whether samples are turned by the game's symmetries. Extras never turn."""
     average_steps: int = 1
     """A version holds the average of the weights over about this many of the last steps."""
+    search: bool = True
+    """Whether self-play searches for it. If not, each move is a sample of the bare policy."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
+        if cls.name == "reinforce" and "search" not in vars(cls):
+            cls.search = False
 
     @abstractmethod
     def loss(self, batch: Batch, outputs: Outputs) -> Mapping[str, Tensor]:
@@ -99,12 +103,12 @@ def load_algorithm(name: str, runtime: RuntimeOptions) -> Algorithm:
     """The algorithm with a built-in name, or at `module:Class` or `file.py:Class`."""
     if ":" in name:
         load_tensorflow(runtime.threads, runtime.device)  # before the user's code does, its own way
-    elif name not in _BUILT_IN:
+    elif name not in BUILT_IN:
         raise BadRequest(
-            f"unknown algorithm {name!r}; use {' or '.join(_BUILT_IN)}, "
+            f"unknown algorithm {name!r}; use {' or '.join(BUILT_IN)}, "
             "or name your own as file.py:Class or module:Class"
         )
-    found = load_class(_BUILT_IN.get(name, name), Algorithm)  # type: ignore[type-abstract]
+    found = load_class(BUILT_IN.get(name, name), Algorithm)  # type: ignore[type-abstract]
     try:
         return found()
     except Exception as error:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 
 from broker.queues.episodes import Entry, EpisodeQueue
+from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
 from broker.registry.lease import Lease, LeaseLost
 from broker.registry.store import Registry
@@ -13,6 +14,8 @@ from broker.wire.errors import BadRequest
 from workers.process.durable import using_disk
 from workers.process.patience import patiently
 from workers.runs.folder import ModelFolder
+from workers.runs.limits import largest_episode
+from workers.runs.marks import check_marks
 from workers.training.replay import Arrival, ReplayStore
 
 log = logging.getLogger(__name__)
@@ -47,20 +50,21 @@ class Collector:
                     return 0
                 entries = self._queue.read(_ENTRIES_AT_ONCE, wait)
                 if entries:
-                    self._take(entries)
+                    self._take(entries, registered)
                 return len(entries)
         except LeaseLost:
             return 0
 
-    def _take(self, entries: Sequence[Entry]) -> None:
+    def _take(self, entries: Sequence[Entry], catalog: Catalog) -> None:
         """Acked only once on disk. A crash in between brings them again, and their ids tell."""
         info = self._directory.find(self._registry.model)
         if info is None:
             return  # Redis has just been wiped
-        accepted = {}
+        accepted, limit = {}, max(info.limits.max_message_bytes, largest_episode(catalog))
         for entry in entries:
             try:
-                episode = decode_episode(entry.body, info.signature, info.limits.max_message_bytes)
+                episode = decode_episode(entry.body, info.signature, limit)
+                check_marks(episode.id, catalog)
             except BadRequest as error:
                 self._queue.refuse(entry, str(error))
                 log.warning("refused an episode of %s: %s", info.name, error)

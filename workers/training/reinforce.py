@@ -6,6 +6,7 @@ from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 
 class Reinforce(Algorithm):
     reuse = 2.0
+    search = False
     entropy_bonus = 0.05
     """Self-play settles into a few drawn lines without it, and never learns the rest."""
 

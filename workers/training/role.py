@@ -16,8 +16,7 @@ from workers.process.patience import PASSING, patiently
 from workers.process.pulse import Pulse, find_hang
 from workers.report import metrics
 from workers.runs.folder import ModelFolder
-from workers.training.algorithm import Algorithm
-from workers.training.settings import Settings
+from workers.training.resuming import Choices
 from workers.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -31,21 +30,17 @@ def run_trainer(
     source: Source,
     registry: Registry,
     folder: ModelFolder,
-    algorithm: Algorithm,
-    settings: Settings,
+    choices: Choices,
     monitor: Monitor,
 ) -> None:
     """Train until told to stop. One on standby is ready, or no rollout could replace a trainer."""
     trainer, started, stop = None, time.monotonic(), monitor.stop
+    shut_out = False
 
     def stats() -> dict[str, Any]:
-        own = {"algorithm": algorithm.name, "episodes_per_round": settings.episodes_per_round}
-        return (
-            (trainer.stats() if trainer else _STANDBY)
-            | own
-            | {"origin": source.claim.origin}
-            | {"seconds": time.monotonic() - started, "hung": find_hang()}
-        )
+        own = trainer.stats() if trainer else _STANDBY | {"settled": shut_out}
+        seconds = time.monotonic() - started
+        return own | {"origin": source.claim.origin, "seconds": seconds, "hung": find_hang()}
 
     def claim() -> bool:
         with using_disk(folder.path), ExitStack() as attempt:
@@ -56,6 +51,7 @@ def run_trainer(
     def open_trainer() -> Trainer:
         registry.transport.memory(registry.model).check()
         with using_disk(folder.path):
+            algorithm, settings = choices.resume(folder, folder.restore(registry))
             return Trainer(source, registry, folder, algorithm, settings, stop)
 
     monitor.exports.append(lambda sheet: metrics.trainer(sheet, registry.model, stats()))
@@ -64,6 +60,7 @@ def run_trainer(
         source.claim.announce = stack.enter_context(heartbeat).beat
         if not patiently(claim, stop):
             log.info("another trainer is using %s; standing by", folder.path)
+            shut_out = True
             monitor.set_ready()
             while not stop.wait(_STANDBY_SECONDS) and not patiently(claim, stop):
                 pass

@@ -1,7 +1,9 @@
 """What the trainer's options say."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from broker.wire.errors import BadRequest
 from workers.training.replay import ReplayLimits
@@ -15,6 +17,7 @@ class Settings:
     steps: in each round; None to have them follow from `reuse`.
     publish_seconds: the least time between versions, since workers must load each.
     start_from: a version or a file, as typed.
+    given, algorithm: the options to store with the run, and where the algorithm's class is.
     """
 
     episodes_per_round: int = 200
@@ -27,6 +30,19 @@ class Settings:
     start_from: str | None = None
     seed: int = 0
     replay: ReplayLimits = field(default_factory=ReplayLimits)
+    given: Mapping[str, Any] = field(default_factory=dict)
+    algorithm: str | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], **more: Any) -> "Settings":
+        """From options by name, where an absent one has its default."""
+        plain = ("batch_size", "learning_rate", "reuse", "steps", "publish_seconds", "seed")
+        more |= {name: options[name] for name in plain if name in options}
+        if episodes := options.get("episodes_per_round"):
+            more |= {"episodes_per_round": episodes, "positions_per_round": None}
+        positions = options.get("replay_positions", ReplayLimits.positions)
+        size = options.get("replay_mb", 0) << 20 or ReplayLimits.bytes
+        return cls(replay=ReplayLimits(positions, size), **more)
 
     def __post_init__(self) -> None:
         for flag, number in (("--learning-rate", self.learning_rate), ("--reuse", self.reuse)):

@@ -46,9 +46,10 @@ class Trainer:
         self._algorithm, self._settings = algorithm, settings
         folder.catalog()  # a newer format in any of the three stops us before one is written
         self._head = self._saved = Checkpoint.read(folder.checkpoint)
+        self._lineage = Lineage(source, registry, folder)
+        self._lineage.open(settings.start_from)
         self.store = ReplayStore(folder.replay, settings.replay)
         self.collector = Collector(registry, folder, self.store)
-        self._lineage = Lineage(source, registry, folder)
         self._scalars = ScalarLog(folder.tensorboard)
         if self._head and self._head.progress.positions > self.store.totals.positions:
             self._head = replace(self._head, progress=Progress(self._head.progress.steps))
@@ -87,6 +88,9 @@ class Trainer:
         working = "collecting" if self._in_round is None else "training"
         return {
             "state": "standby" if standby else working if self._learner else "waiting",
+            "settled": self._joined or standby,
+            "algorithm": self._algorithm.name,
+            "episodes_per_round": self._settings.episodes_per_round,
             "episodes": totals.episodes,
             "positions": totals.positions,
             "steps": max(self._progress.steps, self._rounds.step if self._rounds else 0),
@@ -110,10 +114,21 @@ class Trainer:
 
     def _newest(self) -> Version | None:
         if not self._joined:
-            self._lineage.join(self._settings.start_from)
+            self._join()
         version = self._lineage.newest()
         self._joined = version is not None  # else Redis and the folder have both lost it
         return version
+
+    def _join(self) -> None:
+        """Only the trainer that leads stores its options with the run."""
+        settings, algorithm, local = self._settings, self._algorithm, self._folder.local
+        own = {"algorithm": algorithm.name, "search": bool(algorithm.search)}
+        self._lineage.join(settings.start_from, {**settings.given, **own})
+        if settings.algorithm:
+            local.remember("algorithm", settings.algorithm)
+            local.write(algorithm_name=algorithm.name)
+        if game := self._source.spec.game:
+            local.remember("game", game)
 
     @excused()
     def _take_up(self, version: Version) -> bool:
@@ -162,6 +177,8 @@ class Trainer:
         # A name from Redis is loaded only if it is a built-in's.
         name = self._source.spec.game or (manifest.game if manifest.game in BUILT_IN else None)
         game = load_game(name) if name else None
+        if manifest.game and not game:
+            log.warning("with no --game, samples are not turned by %s's symmetries", manifest.game)
         return Rounds(self.store, manifest.signature, game, self._algorithm, self._settings)
 
     def _train(self, rounds: Rounds, learner: Learner, head: Checkpoint, version: Version) -> None:

@@ -1,4 +1,4 @@
-"""Running a file or a saved version with no Redis. A .tflite file needs only LiteRT."""
+"""Running a file with no Redis. A .tflite file needs only LiteRT."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -36,23 +36,6 @@ def load_exported(path: str | Path, threads: int = 1) -> Exported:
         manifest = read_stamp(stamp)
         model = LiteRTModel(content, manifest.signature, threads)
     return Exported(model, manifest.game)
-
-
-def load_saved(version: Version, weights: bytes, threads: int = 1) -> Model:
-    """A version of a built-in network, which needs no TensorFlow either."""
-    from workers.models.formats.weights import unpack
-    from workers.models.resnet import residual
-    from workers.models.runtimes.verified import load_residual
-
-    manifest = version.manifest
-    if manifest.architecture.get("kind") != residual.KIND:
-        raise BadRequest(
-            f"version {version.number} is not a built-in network, so it cannot play from the data "
-            "folder; start the fleet, or play a file from `plyfleet export`"
-        )
-    with blaming(f"cannot load version {version.number}", BadRequest):
-        network = residual.Residual.from_json(manifest.architecture)
-        return load_residual(network, unpack(weights, network.shapes()), threads)
 
 
 def _load_publishable(path: Path, threads: int) -> Exported:

@@ -78,7 +78,7 @@ def export(
         raise BadRequest(f"version {version.number} exports as {', '.join(suffixes)}, not {path}")
     if not path.parent.is_dir():
         raise BadRequest(f"there is no folder {path.parent}")
-    graph = source.keras_file if source and source.can_load(version) else None
+    graph = source.graph_file(manifest) if source else None
     with blaming(f"cannot export version {version.number} as {path}", BadRequest):
         write_atomically(path, _encode(manifest, weights, path.suffix, graph))
 

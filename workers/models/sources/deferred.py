@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from broker.registry.catalog import Catalog, Version
+from broker.registry.catalog import Catalog, Manifest, Version
 from broker.registry.store import Registry
 from workers.models.failures import blaming
 from workers.models.model import Model
@@ -32,6 +32,9 @@ class DeferredSource(Source):
     def default_version(self, catalog: Catalog) -> Version:
         return self._source().default_version(catalog)
 
+    def graph_file(self, manifest: Manifest) -> bytes | None:
+        return self._source().graph_file(manifest)
+
     def keras_model(self, version: Version, weights: bytes) -> Any:
         return self._source().keras_model(version, weights)
 
@@ -43,5 +46,6 @@ class DeferredSource(Source):
         if self._opened is None:
             with blaming(f"{self.spec.source} cannot be loaded"):
                 self._opened = self._open()
-            self.keras_file, self._opened.claim = self._opened.keras_file, self.claim
+            self._opened.claim, self._opened.graphs = self.claim, self.graphs
+        self._opened.options = self.options
         return self._opened

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from broker.registry.catalog import Catalog, Manifest, Version
 from broker.registry.store import Registry
@@ -16,9 +17,18 @@ from workers.models.sources.registering import adopt
 from workers.models.sources.specs import ModelSpec
 
 
+class Graphs(Protocol):
+    """Where users' .keras files are kept for the versions that need them."""
+
+    def find(self, manifest: Manifest) -> Path | None: ...
+
+    def keep(self, manifest: Manifest, file: bytes) -> None: ...
+
+
 class Source(ABC):
     keras_file: bytes | None = None
     """The user's .keras file, where that is the source."""
+    graphs: Graphs | None = None
 
     def __init__(self, spec: ModelSpec, options: RuntimeOptions) -> None:
         self.spec = spec
@@ -49,6 +59,10 @@ class Source(ABC):
             key=lambda v: (v.number > current.number, abs(v.number - current.number)),
             default=current,
         )
+
+    def graph_file(self, manifest: Manifest) -> bytes | None:
+        """A .keras file with the manifest's graph, if that is a user's."""
+        return None
 
     def keras_model(self, version: Version, weights: bytes) -> Any:
         """A new `keras.Model` with the version's weights."""

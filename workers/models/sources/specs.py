@@ -74,14 +74,14 @@ def parse_specs(
     files = [spec for spec in specs.values() if spec.source not in (None, *BUILT_IN)]
     if names and not any(spec.outputs for spec in files):
         raise BadRequest("--outputs names the outputs of a file, and no --model has one")
-    if signature and not any(map(_may_be_a_saved_model, files)):
+    if signature and not any(map(may_be_a_saved_model, files)):
         raise BadRequest("--signature picks one of a SavedModel's, and no --model is a SavedModel")
     if (blocks or filters) and len(files) == len(specs):
         raise BadRequest("--blocks and --filters size the built-in network, which no --model uses")
     return list(specs.values())
 
 
-def _may_be_a_saved_model(spec: ModelSpec) -> bool:
+def may_be_a_saved_model(spec: ModelSpec) -> bool:
     source = spec.source or ""
     return not (names_a_class(source) or source.endswith(FILE_SUFFIXES))
 

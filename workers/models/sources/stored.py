@@ -41,7 +41,13 @@ class StoredSource(Source):
         CONVERTER.join(self)
 
     def can_load(self, version: Version) -> bool:
-        return version.manifest.architecture.get("kind") in (residual.KIND, "onnx")
+        if (kind := version.manifest.architecture.get("kind")) == graphs.KIND:
+            return bool(self.graphs and self.graphs.find(version.manifest))
+        return kind in (residual.KIND, "onnx")
+
+    def graph_file(self, manifest: Manifest) -> bytes | None:
+        path = self.graphs and self.graphs.find(manifest)
+        return path.read_bytes() if path else None
 
     def load(self, version: Version, weights: bytes) -> Model:
         self._require_loadable(version)
@@ -62,7 +68,7 @@ class StoredSource(Source):
         self._require_loadable(version)
         load_tensorflow(self.options.threads, self.options.device)
         with blaming(f"version {version.number} of {self.spec.name!r} cannot be loaded"):
-            model = graphs.build_graph(version.manifest, self.keras_file)
+            model = graphs.build_graph(version.manifest, self.graph_file(version.manifest))
             set_weights(model, weights)
         return model
 
@@ -98,7 +104,7 @@ class StoredSource(Source):
             model = load_residual(network, arrays, threads, max_batch, plan)
         else:
             proven = self.options.batching != "on"
-            content = CONVERTER.convert(manifest, weights, self.keras_file, proven)
+            content = CONVERTER.convert(manifest, weights, self.graph_file(manifest), proven)
             model = LiteRTModel(content, manifest.signature, threads, max_batch, plan=plan)
         self._plans[graph] = model.plan
         if manifest.architecture["kind"] == residual.KIND or self.options.runtime == "litert":
@@ -111,7 +117,7 @@ class StoredSource(Source):
         if graph not in self._traced:
             gpu = uses_gpu(options)
             self._traced[graph] = TracedGraph(
-                graphs.build_graph(manifest, self.keras_file),
+                graphs.build_graph(manifest, self.graph_file(manifest)),
                 manifest.signature,
                 xla=gpu and options.batching != "off",
                 mixed_precision=gpu and options.mixed_precision,
@@ -176,12 +182,24 @@ class FileSource(StoredSource):
 
     def register(self, registry: Registry) -> Catalog:
         manifest, weights = self._describe()
-        return self.claim.make(registry, self._adopt(manifest, registry), weights, self.can_load)
+        catalog = self.claim.make(registry, self._adopt(manifest, registry), weights, self.can_load)
+        needed = any(self._has_graph(version.manifest) for version in catalog.versions.values())
+        if needed and self.graphs and self.keras_file:
+            try:
+                self.graphs.keep(manifest, self.keras_file)
+            except OSError as error:
+                log.warning("the graph of %s is not kept: %s", self.spec.source, error)
+        return catalog
 
     def can_load(self, version: Version) -> bool:
-        if version.manifest.architecture.get("kind") == graphs.KIND and self.keras_file:
-            return version.manifest.architecture == self._describe()[0].architecture
-        return super().can_load(version)
+        return self._has_graph(version.manifest) or super().can_load(version)
+
+    def graph_file(self, manifest: Manifest) -> bytes | None:
+        return self.keras_file if self._has_graph(manifest) else super().graph_file(manifest)
+
+    def _has_graph(self, manifest: Manifest) -> bool:
+        is_graph = manifest.architecture.get("kind") == graphs.KIND and bool(self.keras_file)
+        return is_graph and manifest.architecture == self._describe()[0].architecture
 
     def _describe(self) -> tuple[Manifest, bytes]:
         if self._described is None:

@@ -1,0 +1,39 @@
+"""Filling in a model's game and source from its folder, where a command leaves them out."""
+
+from dataclasses import replace
+
+from broker.registry.catalog import Version
+from workers.games import BUILT_IN
+from workers.models.sources.specs import ModelSpec, may_be_a_saved_model
+from workers.runs.folder import ModelFolder
+
+
+def is_code(version: Version) -> bool:
+    return "code" in version.manifest.architecture
+
+
+def with_stored_game(spec: ModelSpec, folder: ModelFolder) -> ModelSpec:
+    if spec.source in BUILT_IN:
+        return spec
+    return replace(spec, game=folder.local.recall("game") or spec.game)
+
+
+def with_stored_source(spec: ModelSpec, folder: ModelFolder) -> ModelSpec:
+    """Only code needs its source again: all other versions are whole in the folder."""
+    catalog, record = folder.catalog(), folder.local.read()
+    if not catalog or not is_code(catalog.resolve()):
+        return spec
+    if spec.source is None:
+        spec = replace(spec, source=folder.local.recall("source"))
+    if spec.signature is None and may_be_a_saved_model(spec):
+        spec = replace(spec, signature=record.get("signature"))
+    return spec
+
+
+def remember(spec: ModelSpec, folder: ModelFolder, has_trainer: bool) -> None:
+    """For a model that is being served. A trainer remembers its game once that is accepted."""
+    if spec.source:
+        folder.local.remember("source", spec.source)
+        folder.local.write(signature=spec.signature)
+    if spec.game and not (has_trainer or "replay_rules" in folder.local.read()):
+        folder.local.remember("game", spec.game)

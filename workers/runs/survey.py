@@ -1,0 +1,48 @@
+"""What `status` reports: the models in Redis, and the runs that are only in the data folder."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from broker.connection.transport import Transport
+from broker.registry.directory import Directory
+from broker.wire.errors import AccessDenied, Disconnected
+from workers.report.observer import Observer, Report
+from workers.runs.folder import models_in
+from workers.runs.library import is_default, is_stopped_up, open_library
+from workers.runs.offline import report_on
+
+
+def survey(
+    models: list[str] | None, data_dir: Path, url: str | None, namespace: str, window: float
+) -> tuple[str | None, list[Report]]:
+    """The Redis that answered, if one did, and a report on each model."""
+    saved = {}
+    # Whoever names a Redis and no folder is asking whether that Redis is well.
+    if url is None or not is_default(data_dir):
+        for model in models or models_in(data_dir):
+            with open_library(model, data_dir, url, namespace) as library:
+                catalog = library.folder.catalog()
+                if catalog and (library.why_offline or not library.registry.find()):
+                    saved[model] = report_on(library.folder, catalog)
+    where, reports = None, list(saved.values())
+    rest = [model for model in models or () if model not in saved]
+    if saved and not rest and (models or (url is None and is_stopped_up(data_dir))):
+        return where, reports
+    away = (Disconnected, AccessDenied) if saved and not rest else ()
+    with Transport(url, namespace) as transport, suppress(*away):
+        names = rest or [name for name in Directory(transport).names() if name not in saved]
+        where, reports = transport.where, _observe(transport, names, window) + reports
+    return where, reports
+
+
+def _observe(transport: Transport, names: list[str], window: float) -> list[Report]:
+    directory, observer = Directory(transport), Observer(transport, window)
+    known = directory.names()
+    snapshots = [observer.look(name).snapshot for name in names]
+    for snapshot in snapshots:
+        if snapshot.model not in known and not (snapshot.processes or snapshot.versions):
+            raise directory.unknown(snapshot.model)
+    if any(snapshot.processes for snapshot in snapshots):
+        time.sleep(window)
+    return [observer.look(name) for name in names]
