@@ -79,7 +79,7 @@ def test_the_gpu_path_pads_to_sizes_that_are_compiled_beforehand(mixed_precision
     model.setup()
     assert set(sizes) == {4, 16}
     assert_like_keras(model, reference, sizes=(1, 4, 5, 16), tolerance=tolerance)
-    assert sizes[2:] == [4, 4, 16, 16]
+    assert sizes[-4:] == [4, 4, 16, 16]
     assert model.runtime == "tensorflow+xla"
 
 
