@@ -34,8 +34,8 @@ spec:
             preStop:
               exec:
                 command: [sleep, "5"]
-          # Measured: 70 MiB, and 200 once the dashboard's board is used. Parsing the largest JSON
-          # body that it accepts takes 1,000 more.
+          # Measured: 70 MiB, and 200 once the dashboard's board is used. Forty of the largest
+          # requests at once take it to 1,120.
           resources:
             requests: {cpu: 100m, memory: 256Mi}
             limits: {cpu: "1", memory: 2Gi}

@@ -20,12 +20,13 @@ CLASSES = ("Echo", "Mirror", "Player", "Running", "Shout")
 
 
 class Gateway:
-    def __init__(self, commands, redis_url, *arguments, token=""):
+    def __init__(self, commands, redis_url, *arguments, token="", **popen):
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PLYFLEET_")}
         self.redis_url = redis_url
         self.process = commands.start(
             *("gateway", "--redis", redis_url, "--port", 0, *arguments),
             env=environment | {"PLYFLEET_TOKEN": token},
+            **popen,
         ).wait_for("/docs")
         self.port = int(re.search(r":(\d+)/docs", self.process.log)[1])
         self.address = f"127.0.0.1:{self.port}"

@@ -51,6 +51,16 @@ def test_the_trainer_gets_the_same_episode_from_each_form(gateway):
     [
         ("player", {"json": GAME | {"actions": [0, 0]}}, 400, "not in `legal` at step 1"),
         ("player", {"json": GAME | {"returns": None}}, 400, "needs returns"),
+        ("player", {"json": GAME | {"returns": [1, 2**64]}}, 400, "64 bits"),
+        ("player", {"json": GAME | {"observations": [[[0, 256]] * 2] * 2}}, 400, "does not fit"),
+        ("player", {"json": GAME | {"extras": {"seed": [-1, 2**63 + 1]}}}, 400, "does not fit"),
+        ("player", {"json": GAME | {"extras": {"seed": [0.5, 2**53 + 1]}}}, 400, "does not fit"),
+        (
+            "player",
+            {"data": msgpack.packb(GAME | {"returns": [1, np.nan]}), "headers": MSGPACK},
+            400,
+            "finite",
+        ),
         ("player", {"json": GAME | {"id": "a b"}}, 400, "id: expected"),
         ("player", {"data": b"\xc1", "headers": MSGPACK}, 400, "msgpack"),
         ("player", {"data": {"actions": "[0]"}}, 415, "application/json"),

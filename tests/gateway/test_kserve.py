@@ -108,7 +108,6 @@ def test_errors_reach_the_client_with_their_cause(client):
         ("404", "known: echo, mirror", "nobody", tensor("x", X), ""),
         ("404", "no version 9", "scale", tensor("x", X), "9"),
         ("400", r"expected float32 \(rows, 4\)", "scale", tensor("x", X[0]), ""),
-        ("400", "finite", "scale", tensor("x", X * np.nan), ""),
         ("400", "UTF-8", "shout", tensor("text", np.array([b"\xff"], object)), ""),
         ("424", "not an image", "mirror", tensor("image", np.array([b"no"], object)), ""),
     ]:
@@ -117,19 +116,36 @@ def test_errors_reach_the_client_with_their_cause(client):
         assert caught.value.status() == status
 
 
-def test_nan_and_infinity_are_null_in_json_and_exact_in_binary(gateway, client):
+def test_nan_and_infinity_come_back_in_strict_json_and_in_binary(gateway, client):
+    spelt = [None, "Infinity", "-Infinity", 1]
+
     def strictly(response):
         assert response.status_code == 200
         return json.loads(response.text, parse_constant=pytest.fail)
 
-    assert strictly(gateway.infer("wild"))["outputs"][0]["data"] == [None, None, None, 1]
+    assert strictly(gateway.infer("wild"))["outputs"][0]["data"] == spelt
     one = strictly(gateway.post("/predict", json={"model": "wild", "x": [0] * 4}))
-    assert one["wild"]["predictions"] == {"<b>odd</b>": [None, None, None, 1], "one": None}
+    assert one["wild"]["predictions"] == {"<b>odd</b>": spelt, "one": "Infinity"}
     table = {"model": "wild", "columns": ["x"], "data": [[[0] * 4]]}
     many = strictly(gateway.post("/batch_predict", json=table))
-    assert many["wild"]["predictions"]["data"] == [[[None, None, None, 1], None]]
+    assert many["wild"]["predictions"]["data"] == [[spelt, "Infinity"]]
     odd = client.infer("wild", [tensor("x", X[:1])]).as_numpy("<b>odd</b>")
     np.testing.assert_array_equal(odd, [[np.nan, np.inf, -np.inf, 1]])
+
+
+@both_modes
+def test_nan_and_infinity_go_in_and_out_through_tritons_client(client, binary):
+    x = np.float32([[np.nan, np.inf, -np.inf, 1]])
+    result = client.infer("scale", [tensor("x", x, binary)], outputs=wanted("y", binary=binary))
+    np.testing.assert_array_equal(result.as_numpy("y"), x, strict=True)
+
+
+@both_modes
+@pytest.mark.parametrize("sequence", [7, "game-7"])
+def test_a_sequence_is_refused(client, binary, sequence):
+    with pytest.raises(InferenceServerException, match="sequence_id is not supported") as caught:
+        client.infer("scale", [tensor("x", X, binary)], sequence_id=sequence, sequence_start=True)
+    assert caught.value.status() == "400"
 
 
 @pytest.mark.parametrize(
@@ -150,7 +166,7 @@ def test_a_huge_body_is_refused_before_it_has_all_come(gateway, framing):
     chunks = (b"10000\r\n" + bytes(0x10000) + b"\r\n") * 17 if "chunked" in framing else b""
     with socket.create_connection(("127.0.0.1", gateway.port), 30) as connection:
         connection.sendall(
-            f"POST {INFER} HTTP/1.1\r\nHost: x\r\n{framing}\r\n\r\n".encode() + chunks
+            f"POST {INFER} HTTP/1.1\r\nHost: localhost\r\n{framing}\r\n\r\n".encode() + chunks
         )
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 

@@ -91,6 +91,65 @@ def test_a_bad_value_fails_its_model_and_says_why(gateway, model, request_, caus
     assert cause in result["error"]
 
 
+def every_route(gateway, model, name, datatype, text):
+    """What each route and encoding says of one row, given as JSON text."""
+    size = text.count(",") + 1
+    tensor = f'{{"name":"{name}", "datatype":"{datatype}", "shape":[1,{size}], "data":{text}}}'
+    yield gateway.post(f"/v2/models/{model}/infer", data=f'{{"inputs": [{tensor}]}}').text
+    path = f"predict?model={model}"
+    yield gateway.post(f"/{path}", data=f'{{"{name}": {text}}}').text
+    yield gateway.post(f"/{path}", data={name: text}).text
+    yield gateway.post(f"/{path}", files={name: text}).text
+    for cell in (text, json.dumps(text)):
+        yield gateway.post(
+            f"/batch_{path}", data=f'{{"columns":["{name}"],"data":[[{cell}]]}}'
+        ).text
+
+
+@pytest.mark.parametrize("number", [2**63, -(2**63) - 1, 2**64, 10**400, "9007199254740993.0", 0.5])
+def test_an_integer_that_does_not_fit_is_refused(gateway, number):
+    for said in every_route(gateway, "running", "series", "INT64", f"[{number}, 0]"):
+        assert "does not fit" in said
+
+
+def test_an_integer_that_fits_is_exact(gateway):
+    for said in every_route(gateway, "running", "series", "INT64", f"[{2**53 + 1}, 2.0]"):
+        assert f"[{2**53 + 1},{2**53 + 3}]" in said
+
+
+def test_no_datatype_on_the_way_rounds_an_integer(gateway):
+    assert "does not fit FP32" in next(
+        every_route(gateway, "running", "series", "FP32", "[16777217]")
+    )
+    said = gateway.post("/predict?model=running", files={"series": npy(np.uint64([2**63]))}).text
+    assert "does not fit" in said
+
+
+@pytest.mark.parametrize("text", ["[NaN, Infinity, -Infinity, 1]", '[null, "Infinity", "-inf", 1]'])
+def test_numbers_that_are_not_finite_are_taken(gateway, text):
+    for said in every_route(gateway, "scale", "x", "FP32", text):
+        assert '[null,"Infinity","-Infinity",1.0]' in said
+
+
+@pytest.mark.parametrize("route", ["/predict", "/batch_predict"])
+def test_a_sequence_is_refused(gateway, route):
+    body = {"model": "scale", "x": ROW, "columns": ["x"], "data": [[ROW]]}
+    for response in (
+        gateway.post(f"{route}?sequence_id=7", json=body),
+        gateway.post(route, json=body | {"sequence_id": 7}),
+    ):
+        assert "sequence_id is not supported" in response.text
+
+
+def test_a_form_is_neither_garbled_nor_cut_short(gateway):
+    said = gateway.post("/predict?model=shout", files={"text": (None, b"caf\xe9")}).text
+    assert "expected UTF-8" in said
+    part = b'--b\r\nContent-Disposition: form-data; name="text"\r\n\r\nhello'
+    headers = {"Content-Type": "multipart/form-data; boundary=b"}
+    assert "closing boundary" in gateway.post("/predict", data=part, headers=headers).text
+    assert "HELLO" in gateway.post("/predict", data=part + b"\r\n--b--", headers=headers).text
+
+
 def test_a_dataset_whose_cells_name_files(gateway):
     table = {
         "columns": ["image", "x", "series"],
@@ -129,6 +188,7 @@ def test_a_bad_cell_is_named_and_an_empty_table_is_answered(gateway):
         ({"columns": ["x", "x"], "data": []}, 400),
         ({"columns": ["x"], "data": [[1, 2]]}, 400),
         ({"columns": ["x"], "data": [[1]], "index": []}, 400),
+        ({"columns": ["x"], "data": [[1]], "index": [2**64]}, 400),
         ({"columns": ["x"], "data": [[1]] * 70_000}, 413),
         ({"columns": ["image"], "data": [["big"]] * 1000}, 413),
     ],

@@ -25,6 +25,10 @@ def gateway(
         list[str] | None,
         option("--allowed-origins", "Sites whose pages may call it, with commas between, or *."),
     ] = None,
+    allowed_hosts: Annotated[
+        list[str] | None,
+        option("--allowed-hosts", "Its DNS names, if it has no token: with commas between, or *."),
+    ] = None,
     no_auth: Annotated[
         bool, option("--no-auth", "Listen beyond loopback even without PLYFLEET_TOKEN.")
     ] = False,
@@ -40,15 +44,20 @@ def gateway(
     from broker.connection.transport import Transport
     from workers.games import load_game
     from workers.gateway.context import Context, Settings
-    from workers.gateway.server import Server, listen
+    from workers.gateway.server import Server, is_loopback, listen
 
     token = os.environ.get("PLYFLEET_TOKEN", "").strip() or None  # no option: `ps` would show it
-    sites = ",".join(allowed_origins or ()).split(",")
-    origins = tuple(filter(None, (site.strip().rstrip("/") for site in sites)))
+    origins = tuple(site.rstrip("/") for site in _listed(allowed_origins))
+    hosts = (host, *_listed(allowed_hosts))
     max_body = max_message_mb << 20 if max_message_mb else Settings.max_body
     games = tuple(map(load_game, game or ()))
     with Transport(redis, namespace) as transport:
         transport.check_login()
-        context = Context(transport, Settings(timeout, max_body, token, origins, games))
         with listen(host, port, loopback_only=not (token or no_auth)) as listener:
-            Server(context, monitor, access_log).run([listener])
+            on_network = not is_loopback(listener.getsockname())
+            settings = Settings(timeout, max_body, token, origins, games, hosts, on_network)
+            Server(Context(transport, settings), monitor, access_log).run([listener])
+
+
+def _listed(given: list[str] | None) -> list[str]:
+    return list(filter(None, map(str.strip, ",".join(given or ()).split(","))))

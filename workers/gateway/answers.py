@@ -1,10 +1,8 @@
 """Responses: JSON that is always valid, and the HTTP status of each of the fleet's errors."""
 
-import base64
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import orjson
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -26,23 +24,15 @@ _STATUSES: dict[type[Exception], int] = {
 _RETRY_SECONDS = "1"
 
 
-def to_json(document: Any) -> bytes:
-    """Arrays become lists and bytes base64. NaN and infinity, which JSON lacks, become null."""
-    return orjson.dumps(document, _plain, orjson.OPT_SERIALIZE_NUMPY)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, np.ndarray):
-        return value.tolist()
-    raise TypeError(type(value))
+def encode(document: Any) -> bytes:
+    """A figure that is not finite becomes null. Tensors come written, by `outputs.as_json`."""
+    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def answer(document: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     if status in (429, 503):
         headers = {"Retry-After": _RETRY_SECONDS}
-    return Response(to_json(document), status, headers, "application/json")
+    return Response(encode(document), status, headers, "application/json")
 
 
 def status_of(error: errors.FleetError) -> int:

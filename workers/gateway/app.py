@@ -9,12 +9,13 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from broker.wire.errors import FleetError
-from workers.gateway.access import RequireToken
+from workers.gateway.access import RefuseOtherSites, RequireToken
 from workers.gateway.answers import on_fleet_error, on_http_error
 from workers.gateway.board import Board
 from workers.gateway.context import Context
 from workers.gateway.episodes import Episodes
 from workers.gateway.kserve import JSON_LENGTH, PROBES, KServe
+from workers.gateway.memory import BoundedMemory
 from workers.gateway.overview import Overview
 from workers.gateway.pages import FILES, BrowsersToDashboard, Pages
 from workers.gateway.several import Several
@@ -22,12 +23,12 @@ from workers.gateway.several import Several
 
 def build_app(context: Context) -> FastAPI:
     """Plain routes and plain ASGI middleware: validating a tensor with pydantic is slow."""
-    board = Board(context)
+    board, settings = Board(context), context.settings
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with context.fleet:
-            await context.roster.step()
+            await context.roster.start()
             following = asyncio.create_task(context.roster.follow())
             yield
             following.cancel()
@@ -42,10 +43,14 @@ def build_app(context: Context) -> FastAPI:
         openapi_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},  # it costs even unused
     )
-    if token := context.settings.token:
+    app.add_middleware(BoundedMemory, settings.max_body)
+    if token := settings.token:
         app.add_middleware(RequireToken, token, frozenset([*PROBES, *FILES]))
+    else:
+        sites = (settings.hosts, settings.on_network, settings.origins)
+        app.add_middleware(RefuseOtherSites, *sites, PROBES)
     app.add_middleware(BrowsersToDashboard)
-    if origins := context.settings.origins:  # outermost, since a preflight carries no token
+    if origins := settings.origins:  # outermost, since a preflight carries no token
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,

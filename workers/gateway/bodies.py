@@ -5,15 +5,15 @@ import zlib
 from typing import Any
 
 import msgpack
-import orjson
+from pydantic_core import from_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from broker.wire.errors import BadRequest, TooLarge, brief
+from workers.gateway.memory import MAX_VALUES, VALUE_BYTES, hold
 
-# Parsed, a body takes many times its size, and a list costs as much as several numbers.
-_MAX_VALUES = 1 << 24
-_VALUES_PER_LIST = 8
+_VALUES_PER_LIST = 8  # parsed, a list costs as much as several numbers
+_INFLATED_AT_ONCE = 4 << 20
 WINDOWS = {"gzip": 31, "deflate": 15}  # zlib's `wbits` for each content coding
 
 
@@ -26,6 +26,7 @@ async def read_body(request: Request, limit: int) -> bytes:
         async for chunk in request.stream():
             if (size := size + len(chunk)) > limit:
                 raise too_large(limit)
+            hold(len(chunk))
             chunks.append(chunk)
     except ClientDisconnect:
         raise BadRequest("the client left before it had sent the body") from None
@@ -46,15 +47,19 @@ def _inflate(body: bytes, coding: str, limit: int) -> bytes:
     if coding not in WINDOWS:
         raise HTTPException(415, f"Content-Encoding: expected gzip or deflate, got {brief(coding)}")
     stream = zlib.decompressobj(WINDOWS[coding])
+    chunks, size = [], 0
     try:
-        inflated = stream.decompress(body, limit + 1)
+        while not stream.eof and (chunk := stream.decompress(body, _INFLATED_AT_ONCE)):
+            if (size := size + len(chunk)) > limit:
+                raise too_large(limit)
+            hold(len(chunk))
+            chunks.append(chunk)
+            body = stream.unconsumed_tail
     except zlib.error as error:
         raise BadRequest(f"the body cannot be read as {coding}: {error}") from None
-    if len(inflated) > limit:
-        raise too_large(limit)
     if not stream.eof or stream.unused_data:
         raise BadRequest(f"the body cannot be read as {coding}: it is not one whole stream")
-    return inflated
+    return b"".join(chunks)
 
 
 def media_type(request: Request) -> str:
@@ -62,11 +67,11 @@ def media_type(request: Request) -> str:
 
 
 def parse_json(text: bytes, field: str) -> Any:
-    if len(text) * _VALUES_PER_LIST > _MAX_VALUES:
-        _check_count(text.count(b",") + _VALUES_PER_LIST * (text.count(b"[") + text.count(b"{")))
+    """Not by orjson, which rounds huge integers, and refuses the bare NaN that clients write."""
+    count_values(text.count(b",") + _VALUES_PER_LIST * (text.count(b"[") + text.count(b"{")))
     try:
-        return orjson.loads(text.removeprefix(b"\xef\xbb\xbf"))
-    except orjson.JSONDecodeError as error:
+        return from_json(text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
+    except ValueError as error:
         raise BadRequest(f"{field} cannot be read as JSON: {error}") from None
 
 
@@ -75,7 +80,8 @@ def parse_msgpack(body: bytes) -> Any:
 
     def count(container: Any) -> Any:
         nonlocal values
-        _check_count(values := values + len(container) + _VALUES_PER_LIST)
+        count_values(more := len(container) + _VALUES_PER_LIST, values)
+        values += more
         return container
 
     try:
@@ -84,9 +90,10 @@ def parse_msgpack(body: bytes) -> Any:
         raise BadRequest(f"the body cannot be read as msgpack: {error!r:.120}") from None
 
 
-def _check_count(values: int) -> None:
-    if values > _MAX_VALUES:
-        raise TooLarge(f"the body holds over {_MAX_VALUES:,} values; send fewer rows at a time")
+def count_values(values: int, earlier: int = 0) -> None:
+    if earlier + values > MAX_VALUES:
+        raise TooLarge(f"the body holds over {MAX_VALUES:,} values; send fewer rows at a time")
+    hold(VALUE_BYTES * values)
 
 
 def as_object(value: Any, field: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ class Settings:
     """
     timeout: seconds that a call may take. max_body: bytes, once inflated.
     games: the user's own, for the dashboard's board.
+    hosts: names that it answers to without a token. on_network: it listens beyond loopback.
     """
 
     timeout: float = 10.0
@@ -22,6 +23,8 @@ class Settings:
     token: str | None = None
     origins: tuple[str, ...] = ()
     games: tuple[Game[Any], ...] = ()
+    hosts: tuple[str, ...] = ()
+    on_network: bool = False
 
 
 class Context:

@@ -1,38 +1,26 @@
 """A request's named fields, whether it came as JSON, as a form, or as multipart with files."""
 
-import sys
 from collections import defaultdict
-from collections.abc import AsyncGenerator
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qsl
 
-from starlette.formparsers import MultiPartException, MultiPartParser
+from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import Request
 
 from broker.wire.errors import BadRequest
-from workers.gateway.bodies import as_object, media_type, parse_json, read_body
-from workers.gateway.values import Field
+from workers.gateway.bodies import as_object, count_values, media_type, parse_json, read_body
+from workers.gateway.fields import Field
+from workers.gateway.memory import compute
 
 _MAX_FIELDS = 10_000
 
-
-class _InMemoryParser(MultiPartParser):
-    spool_max_size = sys.maxsize  # the body is in memory already, and the disk may be read-only
+Parts = list[tuple[bytes, Field]]
 
 
 async def read_fields(request: Request, limit: int) -> dict[str, Any]:
     """From a form, each value is a Field, or a list of them if its name was repeated."""
-    body, kind = await read_body(request, limit), media_type(request)
-    if kind == "multipart/form-data":
-        parts = await _multipart(request, body)
-    elif not body or (kind == "application/x-www-form-urlencoded" and body.lstrip()[:1] != b"{"):
-        parts = _urlencoded(body)  # `curl -d` calls JSON a form too
-    else:
-        return as_object(parse_json(body, "the body"), "the body")
-    named = defaultdict(list)
-    for name, part in parts:
-        named[name].append(part)
-    return {name: parts[0] if len(parts) == 1 else parts for name, parts in named.items()}
+    return await compute(_parse, request, await read_body(request, limit))
 
 
 def uploads(fields: dict[str, Any]) -> dict[str, Field]:
@@ -46,28 +34,67 @@ def uploads(fields: dict[str, Any]) -> dict[str, Field]:
     return files
 
 
-def _urlencoded(body: bytes) -> list[tuple[str, Field]]:
+def _parse(request: Request, body: bytes) -> dict[str, Any]:
+    kind = media_type(request)
+    if kind == "multipart/form-data":
+        parts = _multipart(request.headers["content-type"], body)
+    elif not body or (kind == "application/x-www-form-urlencoded" and body.lstrip()[:1] != b"{"):
+        parts = _urlencoded(body)  # `curl -d` calls JSON a form too
+    else:
+        return as_object(parse_json(body, "the body"), "the body")
+    named = defaultdict(list)
+    for name, part in parts:
+        named[name.decode(errors="replace")].append(part)
+    return {name: parts[0] if len(parts) == 1 else parts for name, parts in named.items()}
+
+
+def _urlencoded(body: bytes) -> Parts:
+    """Latin-1 gives back the very bytes, which an input may want as they are."""
+    count_values(body.count(b"%"))  # each escape is parsed to an object
     try:
-        pairs = parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MAX_FIELDS)
+        text = body.decode("latin-1")
+        pairs = parse_qsl(text, True, encoding="latin-1", max_num_fields=_MAX_FIELDS)
     except ValueError as error:
         raise BadRequest(f"the body cannot be read as a form: {error}") from None
-    return [(name, Field(text.encode())) for name, text in pairs]
+    return [(name.encode("latin-1"), Field(value.encode("latin-1"))) for name, value in pairs]
 
 
-async def _multipart(request: Request, body: bytes) -> list[tuple[str, Field]]:
-    async def stream() -> AsyncGenerator[bytes, None]:
-        yield body
+def _multipart(content_type: str, body: bytes) -> Parts:
+    """Starlette's reader decodes fields, and the library's own keeps files until a collection."""
+    parts: Parts = []
+    name, value, content = bytearray(), bytearray(), bytearray()
+    headers: dict[bytes, bytes] = {}
+    ended = []
 
-    limits = {"max_files": _MAX_FIELDS, "max_fields": _MAX_FIELDS, "max_part_size": len(body)}
+    def into(buffer: bytearray) -> Callable[[bytes, int, int], None]:
+        return lambda data, start, end: buffer.extend(memoryview(data)[start:end])
+
+    def taken(buffer: bytearray) -> bytes:
+        data = bytes(buffer)
+        buffer.clear()
+        return data
+
+    def add_part() -> None:
+        options = parse_options_header(headers.pop(b"content-disposition", b""))[1]
+        if b"name" not in options or len(parts) == _MAX_FIELDS:
+            raise ValueError(f"expected at most {_MAX_FIELDS:,} parts, each with a name")
+        file = options[b"filename"].decode(errors="replace") if b"filename" in options else None
+        parts.append((options[b"name"], Field(taken(content), file)))
+
     try:
-        form = await _InMemoryParser(request.headers, stream(), **limits).parse()
-        parts = [
-            (name, Field(part.encode()))
-            if isinstance(part, str)
-            else (name, Field(part.file.read(), part.filename or ""))
-            for name, part in form.multi_items()
-        ]
-    except (MultiPartException, ValueError) as error:
-        raise BadRequest(f"the body cannot be read as multipart: {error}") from None
-    await form.close()
+        MultipartParser(
+            parse_options_header(content_type)[1].get(b"boundary", b""),
+            {
+                "on_header_field": into(name),
+                "on_header_value": into(value),
+                "on_header_end": lambda: headers.update({taken(name).lower(): taken(value)}),
+                "on_part_data": into(content),
+                "on_part_end": add_part,
+                "on_end": lambda: ended.append(True),
+            },
+        ).write(body)
+        if not ended:
+            raise ValueError("it lacks its closing boundary")
+    except ValueError as error:
+        raise BadRequest(f"the body cannot be read as multipart: {error!s:.120}") from None
     return parts

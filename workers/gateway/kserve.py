@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
@@ -14,15 +15,29 @@ from broker import BadRequest, ModelInfo, Prediction, TensorSpec, UnknownVersion
 from broker.client.calls import Priority
 from broker.wire.errors import brief
 from broker.wire.messages import check_version
-from workers.gateway.answers import answer, to_json
+from broker.wire.tensors import Array
+from workers.gateway.answers import answer, encode
 from workers.gateway.bodies import WINDOWS, as_list, as_object, parse_json, read_body
 from workers.gateway.context import Context
 from workers.gateway.kserve_tensors import DATATYPES, decode_inputs, encode_output, parameters_of
+from workers.gateway.memory import compute
+from workers.gateway.outputs import ReplySize
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 PROBES = ("/v2/health/live", "/v2/health/ready")
 _UNSUPPORTED = ("classification", "shared_memory_region")
 _WORTH_COMPRESSING = 1 << 16  # bytes
+
+
+@dataclass(slots=True)
+class _Call:
+    """wanted: each output to send, and whether in binary."""
+
+    id: str | None
+    inputs: dict[str, Array]
+    wanted: dict[str, bool]
+    timeout: float
+    priority: Priority
 
 
 class KServe:
@@ -45,7 +60,7 @@ class KServe:
         return answer({"live": True})
 
     async def ready(self, request: Request) -> Response:
-        """Whether Redis answers. One model's failure must not take the gateway out of service."""
+        """One model's failure, or one shard's, must not take the gateway out of service."""
         ready = self._roster.trouble is None
         return answer({"ready": ready}, 200 if ready else 503)
 
@@ -56,21 +71,20 @@ class KServe:
         )
 
     async def model_ready(self, request: Request) -> Response:
-        await self._roster.entries()
-        info = await self._roster.serving(request.path_params["model"])
+        info = await self._roster.serving(request.path_params["model"], afresh=True)
         _check_kept(info, request.path_params.get("version"))
         return answer({"name": info.name, "ready": True})
 
     async def model_metadata(self, request: Request) -> Response:
-        await self._roster.entries()  # so that a version published just now is listed
-        info = await self._roster.registered(request.path_params["model"])
+        """Looked up afresh, so that a version published just now is listed."""
+        info = await self._roster.registered(request.path_params["model"], afresh=True)
         _check_kept(info, request.path_params.get("version"))
         return answer(
             {
                 "name": info.name,
                 "versions": list(map(str, info.versions)),
                 "platform": "plyfleet",
-                "inputs": _described(info.inputs),
+                "inputs": [*_described(info.inputs), *_described(info.optional, optional=True)],
                 "outputs": _described(info.outputs),
                 "labels": {label: str(number) for label, number in info.labels.items()},
             }
@@ -78,30 +92,55 @@ class KServe:
 
     async def infer(self, request: Request) -> Response:
         info = await self._roster.serving(request.path_params["model"])
-        body = await read_body(request, self._settings.max_body)
-        end = _json_length(request, len(body))
-        call = as_object(parse_json(body[:end], "the body"), "the body")
-        if not isinstance(call.get("id"), str | None):
-            raise BadRequest(f"id: expected text, got {brief(call['id'])}")
-        parameters = parameters_of(call, "request")
-        wanted = _wanted_outputs(call, info, bool(parameters.get("binary_data_output")))
+        call = await compute(
+            self._read, request, await read_body(request, self._settings.max_body), info
+        )
+        as_json = [name for name, binary in call.wanted.items() if not binary]
+        size = ReplySize(info.outputs, as_json, info.signature.rows_in(call.inputs))
         prediction = await self._fleet.submit(
             info.name,
-            decode_inputs(call.get("inputs"), memoryview(body)[end:], info.signature),
+            call.inputs,
             version=request.path_params.get("version"),
-            timeout=_timeout(parameters.get("timeout"), self._settings.timeout),
-            priority=_priority(parameters.get("priority")),
+            timeout=call.timeout,
+            priority=call.priority,
         )
-        content, headers = _encode_reply(info.name, call.get("id"), prediction, wanted)
+        size.add(prediction)
+        content, headers = await compute(_encode_reply, info.name, call, prediction)
         if len(content) > _WORTH_COMPRESSING and (coding := _coding_asked_for(request)):
             content = await asyncio.to_thread(zlib.compress, content, 1, WINDOWS[coding])
             headers["Content-Encoding"] = coding
         return Response(content, headers=headers)
 
+    def _read(self, request: Request, body: bytes, info: ModelInfo) -> _Call:
+        end = _json_length(request, len(body))
+        call = as_object(parse_json(body[:end], "the body"), "the body")
+        if not isinstance(call.get("id"), str | None):
+            raise BadRequest(f"id: expected text, got {brief(call['id'])}")
+        refuse_sequences(parameters := parameters_of(call, "request"))
+        return _Call(
+            call.get("id"),
+            decode_inputs(call.get("inputs"), memoryview(body)[end:], info.signature),
+            _wanted_outputs(call, info, bool(parameters.get("binary_data_output"))),
+            _timeout(parameters.get("timeout"), self._settings.timeout),
+            _priority(parameters.get("priority")),
+        )
 
-def _described(specs: Mapping[str, TensorSpec]) -> list[dict[str, Any]]:
+
+def refuse_sequences(parameters: Mapping[str, Any]) -> None:
+    """Its caller counts on state between calls. In Triton, 0 and "" mean no sequence."""
+    if parameters.get("sequence_id") not in (None, 0, ""):
+        raise BadRequest(
+            "sequence_id is not supported: the fleet keeps nothing between requests; make the "
+            "state an input and an output of the model"
+        )
+
+
+def _described(specs: Mapping[str, TensorSpec], **more: bool) -> list[dict[str, Any]]:
+    """The protocol has no shape for any rank."""
     return [
-        {"name": name, "datatype": DATATYPES[spec.dtype], "shape": [-1, *spec.shape]}
+        {"name": name, "datatype": DATATYPES[spec.dtype], **more}
+        | {"shape": spec.shape if spec.whole else [-1, *spec.shape]}
+        | ({"shape": [-1], "any_rank": True} if spec.any_rank else {})
         for name, spec in specs.items()
     ]
 
@@ -125,7 +164,6 @@ def _json_length(request: Request, size: int) -> int:
 
 
 def _wanted_outputs(call: dict[str, Any], info: ModelInfo, binary: bool) -> dict[str, bool]:
-    """Each output to send, and whether in binary."""
     wanted = {}
     for output in [] if call.get("outputs") is None else as_list(call["outputs"], "outputs"):
         name = as_object(output, "outputs[]").get("name")
@@ -142,7 +180,7 @@ def _wanted_outputs(call: dict[str, Any], info: ModelInfo, binary: bool) -> dict
 def _timeout(microseconds: Any, longest: float) -> float:
     if microseconds is not None and (type(microseconds) is not int or microseconds < 0):
         raise BadRequest(f"parameters.timeout: expected microseconds, got {brief(microseconds)}")
-    return min(microseconds / 1e6, longest) if microseconds else longest
+    return min(microseconds, longest * 1e6) / 1e6 if microseconds else longest
 
 
 def _priority(level: Any) -> Priority:
@@ -152,9 +190,8 @@ def _priority(level: Any) -> Priority:
     return "low" if level and level > 1 else "normal"
 
 
-def _encode_reply(
-    model: str, id: str | None, prediction: Prediction, wanted: dict[str, bool]
-) -> tuple[bytes, dict[str, str]]:
+def _encode_reply(model: str, call: _Call, prediction: Prediction) -> tuple[bytes, dict[str, str]]:
+    id, wanted = call.id, call.wanted
     outputs = [encode_output(name, prediction[name], binary) for name, binary in wanted.items()]
     reply = {
         "model_name": model,
@@ -162,7 +199,7 @@ def _encode_reply(
         "parameters": {"digest": prediction.digest},
         "outputs": [tensor for tensor, _ in outputs],
     }
-    text = to_json(reply if id is None else {"id": id, **reply})
+    text = encode(reply if id is None else {"id": id, **reply})
     if not any(wanted.values()):
         return text, {"Content-Type": "application/json"}
     headers = {"Content-Type": "application/octet-stream", JSON_LENGTH: str(len(text))}

@@ -38,7 +38,7 @@ def describe_api(transport: Transport, entries: Mapping[str, Entry], secured: bo
 def _summary(entry: Entry) -> str:
     if not isinstance(entry, ModelInfo):
         return str(entry)
-    sides = (("takes", entry.inputs), ("gives", entry.outputs))
+    sides = (("takes", entry.inputs), ("may take", entry.optional), ("gives", entry.outputs))
     lines = [f"{verb} {name}: {spec}" for verb, specs in sides for name, spec in specs.items()]
     labels = ", ".join(f"{label} {number}" for label, number in entry.labels.items())
     trouble = [] if entry.workers else [str(why_not_served(entry.name, entry.members))]
@@ -64,7 +64,7 @@ def _body(schema: Schema, route: str, samples: Mapping[str, Any], **others: Sche
 def _infer(info: ModelInfo, samples: Mapping[str, Any]) -> Schema:
     tensors = [
         schemas.tensor({"const": name}, {"const": DATATYPES[spec.dtype]}, _item(spec))
-        for name, spec in info.inputs.items()
+        for name, spec in info.signature.accepted.items()
     ]
     request = schemas.infer_request({"anyOf": tensors}, {"enum": list(info.outputs)})
     body = _body(request, "infer", {n: bodies for n, bodies in samples.items() if n == info.name})
@@ -74,20 +74,22 @@ def _infer(info: ModelInfo, samples: Mapping[str, Any]) -> Schema:
 
 def _item(spec: TensorSpec) -> Schema:
     if spec.dtype in OBJECTS:
-        return TEXT
-    return {"type": {"b": "boolean", "f": "number"}.get(spec.dtype[0], "integer")}
+        return {"anyOf": [TEXT, record({"b64": TEXT})]} if spec.binary else TEXT
+    if "float" in spec.dtype:
+        return {"anyOf": [{"type": "number"}, {"enum": [None, "Infinity", "-Infinity"]}]}
+    return {"type": "boolean" if spec.dtype == "bool" else "integer"}
 
 
 def _row(spec: TensorSpec) -> Schema:
-    schema = _item(spec)
+    schema = {} if spec.any_rank else _item(spec)
     for _ in spec.shape:
         schema = list_of(schema)
-    return schema | {"description": f"One row of {spec}"}
+    return schema | {"description": f"{'All' if spec.whole else 'One row'} of {spec}"}
 
 
 def _several(models: list[ModelInfo], samples: Mapping[str, Any]) -> Schema:
     chosen = {"model": TEXT | {"description": "Names with commas between; absent for all"}}
-    inputs = {name: _row(spec) for info in models for name, spec in info.inputs.items()}
+    inputs = {name: _row(s) for info in models for name, s in info.signature.accepted.items()}
     routes = {
         "predict": ("Run several models on one row", inputs),
         "batch_predict": ("Run several models on a table", {"dataset": schemas.SPLIT}),

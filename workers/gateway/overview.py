@@ -4,7 +4,8 @@ import asyncio
 import copy
 import math
 import time
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 from starlette.requests import Request
@@ -15,20 +16,22 @@ from broker.client.session import in_thread
 from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
 from broker.registry.store import Registry
-from broker.wire.errors import Disconnected, Unavailable
-from workers.gateway.answers import to_json
+from broker.wire.errors import Disconnected, FleetError, Unavailable
+from workers.gateway.answers import encode
 from workers.gateway.board import why_no_board
 from workers.gateway.context import Context
 from workers.gateway.pages import COMPRESSED
+from workers.gateway.roster import Entry
 from workers.process.logs import printable
 from workers.report.losses import read_losses
 from workers.report.observer import Observer, Report
-from workers.report.snapshot import Process
+from workers.report.snapshot import Process, Snapshot
 from workers.report.text import facts
 
 _FRESH_SECONDS = 1.0
 _WINDOW_SECONDS = 10.0
 _TWO_BEATS = 1.5  # seconds; until then, rates and problems would be of a process's whole life
+_NO_HISTORY: dict[str, Any] = {"versions": [], "losses": []}
 
 
 class Overview:
@@ -49,7 +52,7 @@ class Overview:
             if age > _WINDOW_SECONDS:
                 self._start_watching()
             self._looked = time.monotonic()
-            self._look = asyncio.create_task(in_thread(self._read))
+            self._look = asyncio.create_task(self._look_at_fleet())
         document = await asyncio.shield(self._look)
         return Response(document, 200, {"Cache-Control": "no-store"}, "application/json")
 
@@ -57,11 +60,26 @@ class Overview:
         self._observer = Observer(self._context.transport, _WINDOW_SECONDS)
         self._since = time.monotonic()
 
-    def _read(self) -> bytes:
+    async def _look_at_fleet(self) -> bytes:
+        roster = self._context.roster
+        entries = await roster.entries()
+        away = {name: entry for name, entry in entries.items() if roster.is_away(name)}
+        return await in_thread(self._read, list(entries), away)
+
+    def _read(self, names: list[str], away: Mapping[str, Entry]) -> bytes:
         measured = time.monotonic() - self._since >= _TWO_BEATS
-        reports = map(self._observer.look, self._directory.names())
-        models = [self._model(report, measured) for report in reports]
-        return to_json({"time": time.time(), "measured": measured, "models": models})
+        models = [self._try_model(name, away.get(name), measured) for name in names]
+        return encode({"time": time.time(), "measured": measured, "models": models})
+
+    def _try_model(self, name: str, trouble: Entry | None, measured: bool) -> dict[str, Any]:
+        """A model whose shard is away shows as that one problem."""
+        if trouble is None:
+            try:
+                return self._model(self._observer.look(name), measured) | self._history(name)
+            except FleetError as error:
+                trouble = error
+        blank = replace(Report.between(Snapshot(name), Snapshot(name)), problems=[str(trouble)])
+        return self._model(blank, True) | _NO_HISTORY
 
     def _model(self, report: Report, measured: bool) -> dict[str, Any]:
         now, said = report.snapshot, dict(facts(report))
@@ -80,12 +98,11 @@ class Overview:
             "ratings": now.ratings,
             "mode": now.mode,
             "labels": list(now.labels.items()),
-            **self._history(now.model),
         }
 
     def _history(self, model: str) -> dict[str, Any]:
         if (catalog := self._catalog(model)) is None:
-            return {"versions": [], "losses": []}
+            return _NO_HISTORY
         versions = [
             {"number": n, "digest": v.digest, "created": v.created, "steps": v.notes.get("steps")}
             for n, v in sorted(catalog.versions.items(), reverse=True)

@@ -16,84 +16,130 @@ from broker.wire.errors import (
     UnknownModel,
     brief,
 )
+from broker.wire.keys import is_name
 
 _POLL_SECONDS = 0.5
 _LOOK_SECONDS = 2.0
+_TURN_SECONDS = 0.05  # after which a slow look no longer holds up the next
 
 Entry = ModelInfo | FleetError
 """A model, or why it has no signature yet."""
 
 
 class Roster:
-    """Good news may be one poll old. A request is refused only after a fresh look."""
+    """Good news may be one poll old. A request is refused only after a fresh look.
+
+    In a Cluster, each model and the list of them can be out of reach alone, so each has its own
+    look. Only the poll waits for what was out of reach last time.
+    """
 
     def __init__(self, transport: Transport) -> None:
-        self.trouble: FleetError | None = Unavailable("the gateway is starting")
         self._directory = Directory(transport, _LOOK_SECONDS)
+        self._names: list[str] = []
+        self._list_trouble: FleetError | None = Unavailable("the gateway is starting")
         self._entries: dict[str, Entry] = {}
-        self._serving: dict[str, ModelInfo] = {}
-        self._look: asyncio.Task[None] | None = None
+        self._looks: dict[str | None, asyncio.Task[None]] = {}
+
+    @property
+    def trouble(self) -> FleetError | None:
+        """Why no part of Redis can be used, if none can."""
+        if self._list_trouble and all(map(self.is_away, self._names)):
+            return self._list_trouble
+        return None
+
+    def is_away(self, name: str) -> bool:
+        return isinstance(self._entries.get(name), Disconnected | AccessDenied)
 
     async def follow(self) -> None:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            await self.step()
+            await asyncio.wait([self._look(None)], timeout=_TURN_SECONDS)
+            await self._look_in_turn(self._names)
 
-    async def step(self) -> None:
-        """One look at Redis, shared by all who want one meanwhile."""
-        if self._look is None or self._look.done():
-            self._look = asyncio.create_task(self._refresh())
-        await asyncio.shield(self._look)
+    async def start(self) -> None:
+        await self._look(None)
 
     async def entries(self) -> dict[str, Entry]:
-        if not self.trouble:  # in an outage only the poll waits for Redis
-            await self.step()
-        if self.trouble:
-            raise copy.copy(self.trouble)
-        return self._entries
+        await self._refresh_list()
+        if looks := await self._look_in_turn([n for n in self._names if not self.is_away(n)]):
+            await asyncio.wait(looks)
+        self._check_redis()
+        return {name: self._entries[name] for name in self._names if name in self._entries}
 
-    async def names(self, wanted: list[str] | None = None) -> list[str]:
+    async def names(self, wanted: Iterable[str] = ()) -> list[str]:
         """The known models, looked up afresh if there are none or one of `wanted` is missing."""
-        if self.trouble or not self._entries or not self._entries.keys() >= set(wanted or ()):
-            await self.entries()
-        return list(self._entries)
+        if not self._names or not set(wanted) <= set(self._names):
+            await self._refresh_list()
+        if self._list_trouble and not (self._names and self.trouble):
+            await self._find_unlisted(wanted)
+        self._check_redis()
+        return self._names
 
-    async def registered(self, name: str) -> ModelInfo:
-        if info := self._serving.get(name):
-            return info
-        entries = await self.entries()
-        if name not in entries:
-            raise UnknownModel(unknown(name, list(entries)))
-        if isinstance(entry := entries[name], FleetError):
+    async def registered(self, name: str, *, afresh: bool = False) -> ModelInfo:
+        entry = self._entries.get(name)
+        if isinstance(entry, ModelInfo) and entry.workers and not afresh:
+            return entry
+        if name in await self.names([name]) and not self.is_away(name):
+            await asyncio.shield(self._look(name))
+        if (entry := self._entries.get(name)) is None:
+            raise UnknownModel(unknown(name, self._names))
+        if isinstance(entry, FleetError):
             raise copy.copy(entry)
         return entry
 
-    async def serving(self, name: str) -> ModelInfo:
-        info = await self.registered(name)
-        if name not in self._serving:
+    async def serving(self, name: str, *, afresh: bool = False) -> ModelInfo:
+        info = await self.registered(name, afresh=afresh)
+        if not info.workers:
             raise why_not_served(name, info.members)
         return info
 
-    async def _refresh(self) -> None:
-        try:
-            self._entries, self.trouble = await in_thread(self._read), None
-        except FleetError as error:
-            self._entries, self.trouble = {}, error
-        self._serving = {
-            name: entry
-            for name, entry in self._entries.items()
-            if isinstance(entry, ModelInfo) and entry.workers
-        }
+    def _check_redis(self) -> None:
+        if trouble := self.trouble:
+            raise copy.copy(trouble)
 
-    def _read(self) -> dict[str, Entry]:
-        return {name: self._entry(name) for name in self._directory.names()}
+    async def _refresh_list(self) -> None:
+        if not self._list_trouble:
+            await asyncio.shield(self._look(None))
+
+    async def _find_unlisted(self, wanted: Iterable[str]) -> None:
+        """Without the list, a model can still be found by its name, but none ruled out."""
+        for name in wanted:
+            if name not in self._names and is_name(name):
+                entry = await in_thread(self._entry, name)
+                if not isinstance(entry, ModelInfo):
+                    raise copy.copy(self._list_trouble or entry)
+                self._names, self._entries[name] = sorted({*self._names, name}), entry
+
+    async def _look_in_turn(self, names: list[str]) -> list[asyncio.Task[None]]:
+        """In turn, so that one connection serves them all."""
+        looks = []
+        for name in names:
+            looks.append(self._look(name))
+            await asyncio.wait(looks[-1:], timeout=_TURN_SECONDS)
+        return looks
+
+    def _look(self, name: str | None) -> asyncio.Task[None]:
+        """One look at a model or at the list, shared by all who want one meanwhile."""
+        if name not in self._looks:
+            self._looks[name] = asyncio.create_task(self._refresh(name))
+        return self._looks[name]
+
+    async def _refresh(self, name: str | None) -> None:
+        try:
+            if name is None:
+                self._names, self._list_trouble = await in_thread(self._directory.names), None
+                self._entries = {n: self._entries[n] for n in self._names if n in self._entries}
+            else:
+                self._entries[name] = await in_thread(self._entry, name)
+        except FleetError as error:
+            self._list_trouble = error
+        finally:
+            del self._looks[name]
 
     def _entry(self, name: str) -> Entry:
         try:
             return self._directory.find(name) or why_not_served(name, self._directory.members(name))
-        except (Disconnected, AccessDenied):
-            raise
-        except FleetError as error:  # one damaged model leaves the others serving
+        except FleetError as error:
             return error
 
 

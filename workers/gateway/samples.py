@@ -9,6 +9,7 @@ from broker import ModelInfo, TensorSpec
 from broker.connection.transport import Transport
 from workers.gateway.kserve_tensors import DATATYPES
 from workers.models.samples import registered_sample
+from workers.values import from_json, to_json
 
 _VARYING_LENGTH = 8
 _MAX_VALUES = 1 << 20
@@ -16,9 +17,12 @@ _FILLERS = {"str": "Hello, world", "bytes": "SGVsbG8=", "bool": False}
 
 
 def sample_row(transport: Transport, info: ModelInfo) -> dict[str, Any] | None:
-    """One row of each input as JSON values, with bytes in base64; None if too large to show."""
+    """One row of each input, or all of a whole one, as JSON values; None if too large to show."""
     if declared := registered_sample(transport, info.name):
-        return declared
+        return {
+            name: to_json(from_json(declared[name], spec.dtype, name), spec.dtype)
+            for name, spec in info.inputs.items()
+        }
     if sum(math.prod(_shape(spec)) for spec in info.inputs.values()) > _MAX_VALUES:
         return None
     return {
@@ -44,7 +48,7 @@ def sample_requests(info: ModelInfo, row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tensor(name: str, spec: TensorSpec, value: Any) -> dict[str, Any]:
-    rows = np.array([value], object)
+    rows = np.array(value if spec.whole else [value], object)
     tensor = {"name": name, "datatype": DATATYPES[spec.dtype], "shape": rows.shape}
     coding = {"parameters": {"content_type": "base64"}} if spec.dtype == "bytes" else {}
     return {**tensor, **coding, "data": rows.ravel().tolist()}

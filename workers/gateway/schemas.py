@@ -38,7 +38,12 @@ INFER_REPLY = record(
     {"model_name": TEXT, "model_version": TEXT, "outputs": list_of(tensor(TEXT, TEXT, {}))},
     {"id": TEXT, "parameters": record({"digest": TEXT})},
 )
-_SPECS = list_of(record({"name": TEXT, "datatype": TEXT, "shape": list_of({"type": "integer"})}))
+_SPECS = list_of(
+    record(
+        {"name": TEXT, "datatype": TEXT, "shape": list_of({"type": "integer"})},
+        {"optional": _FLAG, "any_rank": _FLAG},
+    )
+)
 METADATA = record(
     {
         "name": TEXT,

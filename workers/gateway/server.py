@@ -4,15 +4,24 @@ import ipaddress
 import logging
 import math
 import socket
+import time
 from collections import Counter
 from collections.abc import Awaitable
+from functools import partial
 from types import FrameType
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from broker.wire.errors import BadRequest
 from workers.gateway.app import build_app
+from workers.gateway.connections import (
+    KEEP_ALIVE_SECONDS,
+    Connection,
+    Connections,
+    most_connections,
+)
 from workers.gateway.context import Context
 from workers.process.listening import open_port, resolve, url_of
 from workers.process.monitor import Monitor
@@ -21,12 +30,12 @@ from workers.report import metrics
 
 log = logging.getLogger(__name__)
 
-_KEEP_ALIVE_SECONDS = 75  # longer than most proxies', so that they are the ones to hang up
+_TICKS_PER_SWEEP = 10  # of 0.1 s
 
 
 def listen(host: str, port: int, *, loopback_only: bool) -> socket.socket:
     family, address = resolve("--host", host, port)
-    if loopback_only and not ipaddress.ip_address(address[0]).is_loopback:
+    if loopback_only and not is_loopback(address):
         raise BadRequest(
             f"--host {host} lets other machines in: set PLYFLEET_TOKEN to a secret, or pass "
             "--no-auth to serve anyone"
@@ -34,19 +43,26 @@ def listen(host: str, port: int, *, loopback_only: bool) -> socket.socket:
     return open_port(family, address)
 
 
+def is_loopback(address: Any) -> bool:
+    return ipaddress.ip_address(address[0]).is_loopback
+
+
 class Server(uvicorn.Server):
     """On a signal it stops accepting, and answers the requests that it holds."""
 
     def __init__(self, context: Context, monitor: Monitor, access_log: bool) -> None:
         app = _Counted(build_app(context))
+        self._connections = Connections(most_connections(), app.responses)
+        protocol: Any = partial(Connection, self._connections)
         config = uvicorn.Config(
             app,
+            http=protocol,
             ws="none",
             log_config=None,
             access_log=access_log,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=math.ceil(context.settings.timeout) + 2,
         )
         super().__init__(config)
@@ -68,6 +84,8 @@ class Server(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         """Once ready, it stays so: without Redis, callers are better told why than turned away."""
         beat()
+        if not counter % _TICKS_PER_SWEEP:
+            self._connections.sweep(time.monotonic())
         if not self._roster.trouble:
             self._monitor.set_ready()
         return await super().on_tick(counter) or self._monitor.stop.is_set()

@@ -8,16 +8,21 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from broker import BadRequest, FleetError, ModelInfo, Prediction, Unavailable
+from broker import BadRequest, FleetError, ModelInfo, Unavailable
 from broker.client.calls import check_timeout
 from broker.wire.errors import brief
 from broker.wire.messages import check_version
+from broker.wire.tensors import Array
 from workers.gateway.answers import answer, describe, status_of
 from workers.gateway.context import Context
-from workers.gateway.datasets import Dataset, Group, read_dataset
+from workers.gateway.datasets import read_dataset
+from workers.gateway.fields import Field, as_input, as_text, is_blank
 from workers.gateway.forms import read_fields
+from workers.gateway.kserve import refuse_sequences
+from workers.gateway.memory import compute, hold, size_of
+from workers.gateway.outputs import ReplySize, as_json
 from workers.gateway.roster import unknown
-from workers.gateway.values import Field, as_input, as_text
+from workers.gateway.tables import Table
 
 Ask = Callable[[ModelInfo, dict[str, Any]], Awaitable[dict[str, Any]]]
 
@@ -46,36 +51,28 @@ class Several:
 
         async def ask(info: ModelInfo, options: dict[str, Any]) -> dict[str, Any]:
             _check_present(info, fields, "field")
-            inputs = {
-                name: as_input(fields[name], spec, name) for name, spec in info.inputs.items()
-            }
-            prediction = await self._fleet.submit(info.name, inputs, **options)
-            return {"version": prediction.version, "predictions": dict(prediction)}
+            inputs = await compute(_inputs, info, fields)
+            size = ReplySize(info.outputs, info.outputs, _rows_in(info, inputs))
+            size.add(prediction := await self._fleet.submit(info.name, inputs, **options))
+            outputs = await compute(
+                lambda: {n: as_json(prediction[n], spec.dtype) for n, spec in info.outputs.items()}
+            )
+            return {"version": prediction.version, "predictions": outputs}
 
         return await self._ask_each(request, fields, ask)
 
     async def batch_predict(self, request: Request) -> Response:
         fields = await read_fields(request, self._settings.max_body)
-        dataset = read_dataset(fields, self._settings.max_body)
+        dataset = await compute(read_dataset, fields, self._settings.max_body)
 
         async def ask(info: ModelInfo, options: dict[str, Any]) -> dict[str, Any]:
             _check_present(info, dataset.columns, "column")
-            groups = dataset.groups(info.signature)
-            predictions = await self._predict_groups(info.name, groups, options)
-            version = predictions[0].version if predictions else None
-            return {"version": version, "predictions": _split(info, dataset, groups, predictions)}
+            table = Table(self._fleet, info, await compute(dataset.rows, info), options)
+            data = await table.predict()
+            split = {"index": dataset.index, "columns": list(info.outputs), "data": data}
+            return {"version": table.version, "predictions": split}
 
         return await self._ask_each(request, fields, ask)
-
-    async def _predict_groups(
-        self, model: str, groups: list[Group], options: dict[str, Any]
-    ) -> list[Prediction]:
-        calls = (self._fleet.submit(model, group.inputs, **options) for group in groups)
-        predictions = await asyncio.gather(*calls)
-        if len(versions := {prediction.version for prediction in predictions}) > 1:
-            # A swap came between the groups, and an answer names one version for all its rows.
-            return await self._predict_groups(model, groups, options | {"version": max(versions)})
-        return predictions
 
     async def _ask_each(self, request: Request, fields: dict[str, Any], ask: Ask) -> Response:
         options = _options(request.query_params, self._settings.timeout)
@@ -84,8 +81,10 @@ class Several:
         async def outcome(model: str) -> tuple[int, dict[str, Any]]:
             try:
                 info = await self._roster.serving(model)
-                own = options
-                if "version" in fields and "version" not in info.inputs:
+                own, inputs = options, info.signature.accepted
+                if "sequence_id" not in inputs:
+                    refuse_sequences(fields)
+                if "version" in fields and "version" not in inputs:
                     own = options | {"version": _plain(fields["version"], "version")}
                 return 200, {"status": "success", **await ask(info, own)}
             except FleetError as error:
@@ -120,6 +119,7 @@ def _model_names(given: Any) -> list[str]:
 
 def _options(query: Mapping[str, str], longest: float) -> dict[str, Any]:
     """From the query string, where they cannot be mistaken for a model's inputs."""
+    refuse_sequences(query)
     priority = query.get("priority", "normal")
     if priority not in ("normal", "low"):
         raise BadRequest(f"priority: expected 'normal' or 'low', got {brief(priority)}")
@@ -139,13 +139,17 @@ def _check_present(info: ModelInfo, given: Mapping[str, Any], what: str) -> None
         raise BadRequest(f"missing input: expected a {what} for {', '.join(missing)}")
 
 
-def _split(
-    info: ModelInfo, dataset: Dataset, groups: list[Group], predictions: list[Prediction]
-) -> dict[str, Any]:
-    data = {
-        row: [prediction[name][place] for name in info.outputs]
-        for group, prediction in zip(groups, predictions, strict=True)
-        for place, row in enumerate(group.rows)
+def _inputs(info: ModelInfo, fields: Mapping[str, Any]) -> dict[str, Array]:
+    inputs = {
+        name: as_input(fields[name], spec, name)
+        for name, spec in info.signature.accepted.items()
+        if name in info.inputs or not is_blank(fields.get(name), spec)
     }
-    rows = [data[row] for row in range(len(data))]
-    return {"index": dataset.index, "columns": list(info.outputs), "data": rows}
+    hold(sum(map(size_of, inputs.values())))  # each model gets a copy
+    return inputs
+
+
+def _rows_in(info: ModelInfo, inputs: Mapping[str, Array]) -> int:
+    """0 for a lone row, and for shapes that the client is about to refuse."""
+    has_rows = all(spec.describes(inputs[name]) for name, spec in info.inputs.items())
+    return info.signature.rows_in(inputs) if has_rows else 0

@@ -1,18 +1,22 @@
 """JSON values, form fields and uploaded files, as arrays of the dtype that a model takes."""
 
-import base64
 import io
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import orjson
 
 from broker.wire.convert import as_dtype
 from broker.wire.errors import BadRequest, brief
 from broker.wire.signature import TensorSpec
-from broker.wire.tensors import MAX_AXES, NUMERIC, Array
+from broker.wire.tensors import NUMERIC, Array
 from workers.gateway.bodies import parse_json
+from workers.gateway.memory import hold
+from workers.values import from_json
+
+_is_not_finite = re.compile(rb"(?i)[-+]?(nan|inf|infinity)").fullmatch
+_COPIES = 3  # of an input, on its way to Redis
 
 
 @dataclass(frozen=True)
@@ -28,32 +32,17 @@ def as_input(value: Any, spec: TensorSpec, field: str) -> Array:
     if isinstance(value, Field):
         array = _from_field(value, spec, field)
     elif isinstance(value, list) and value and isinstance(value[0], Field):
-        item = spec if spec.dtype in NUMERIC else TensorSpec(spec.dtype)
+        item = spec if spec.dtype in NUMERIC else TensorSpec(spec.dtype, binary=spec.binary)
         array = _stack([_from_field(part, item, field) for part in value], field)
     else:
         array = from_json(value, spec.dtype, field)
     return array[None] if not array.ndim and spec.shape in ((1,), (-1,)) else array
 
 
-def from_json(value: Any, dtype: str, field: str) -> Array:
-    if dtype in NUMERIC:
-        return as_dtype(only_numbers(value, field), dtype, field)
-    items = _as_objects(value, field)
-    if dtype == "bytes":
-        blobs = [_from_base64(item, field) for item in items.flat]
-        items = np.array(blobs, object).reshape(items.shape)
-    return as_dtype(items, dtype, field)
-
-
-def only_numbers(value: Any, field: str) -> Any:
-    """Checked before NumPy sees it, which would pad every number to the longest text in it."""
-    try:
-        text = orjson.dumps(value)
-    except TypeError:
-        text = b"{"
-    if b'"' in text or b"{" in text or b"null" in text:
-        raise BadRequest(f"{field}: expected only finite numbers, and lists of them")
-    return value
+def is_blank(value: Any, spec: TensorSpec) -> bool:
+    """Whether `value` leaves an optional input out. An empty text is a text."""
+    is_empty = isinstance(value, Field) and spec.dtype in NUMERIC and not value.content.strip()
+    return value is None or is_empty
 
 
 def as_text(content: bytes, field: str) -> str:
@@ -63,30 +52,31 @@ def as_text(content: bytes, field: str) -> str:
         raise BadRequest(f"{field}: expected UTF-8 text, got {brief(content)}") from None
 
 
-def _as_objects(value: Any, field: str) -> Array:
-    items = np.array(value, object)
-    if items.ndim > MAX_AXES:
-        raise BadRequest(f"{field}: expected at most {MAX_AXES} axes")
-    return items
-
-
-def _from_base64(item: Any, field: str) -> bytes:
-    if isinstance(item, bytes):  # msgpack has them
-        return item
-    try:
-        return base64.b64decode("".join(item.split()), validate=True)
-    except (ValueError, AttributeError):
-        raise BadRequest(f"{field}: expected a file, or base64; got {brief(item)}") from None
+def as_numbers(array: Array, dtype: str, field: str) -> Array:
+    """Counted first: in a wider dtype, the body could grow eightfold."""
+    if array.dtype != NUMERIC[dtype]:
+        hold(_COPIES * array.size * NUMERIC[dtype].itemsize)
+    return as_dtype(array, dtype, field)
 
 
 def _from_field(part: Field, spec: TensorSpec, field: str) -> Array:
-    if spec.dtype in NUMERIC and part.content.startswith(b"\x93NUMPY"):
-        return as_dtype(_from_npy(part.content, field), spec.dtype, field)
+    content = part.content
+    if spec.dtype in NUMERIC:
+        if content.startswith(b"\x93NUMPY"):
+            return as_numbers(_from_npy(content, field), spec.dtype, field)
+        return from_json(_parse_numbers(content.strip(), field), spec.dtype, field)
     if spec.dtype == "bytes" and part.filename is not None:
-        return np.array(part.content, object)
-    if spec.dtype in NUMERIC or (spec.shape and part.content.lstrip().startswith(b"[")):
-        return from_json(parse_json(part.content, field), spec.dtype, field)
-    return from_json(as_text(part.content, field), spec.dtype, field)
+        return np.array(content, object)
+    if (spec.shape or spec.any_rank) and content.lstrip().startswith(b"["):
+        return from_json(parse_json(content, field), spec.dtype, field)
+    return from_json(content if spec.binary else as_text(content, field), spec.dtype, field)
+
+
+def _parse_numbers(text: bytes, field: str) -> Any:
+    """A cell of a CSV file is also empty for NaN, or says `inf`."""
+    if not text:
+        return None
+    return text.decode() if _is_not_finite(text) else parse_json(text, field)
 
 
 def _from_npy(content: bytes, field: str) -> Array:

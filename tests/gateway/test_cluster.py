@@ -1,0 +1,60 @@
+"""One model's trouble in a Redis Cluster is not the others'."""
+
+import pytest
+
+from tests.gateway.conftest import Gateway
+from tests.support.doubler import start_worker
+from tests.support.topologies import Cluster, slot_of
+from tests.support.waiting import wait_until
+
+MODELS = ("a", "b", "c")  # one on each shard
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        for node in cluster.start().nodes:  # or Redis itself stops every shard
+            node.redis.config_set("cluster-require-full-coverage", "no")
+        yield cluster
+
+
+def test_while_a_slot_moves_or_a_shard_is_down_the_other_models_are_served(cluster, plyfleet):
+    def assert_served(gateway, models):
+        for model in models:
+            assert gateway.infer(model).ok
+            assert gateway.get(f"/v2/models/{model}/ready").ok
+            assert gateway.post(f"/predict?model={model}", json={"x": [1] * 4}).ok
+        for path in ("/", "/v2/health/ready", "/openapi.json", "/dashboard/fleet"):
+            assert gateway.get(path).ok
+
+    def is_ready(model):
+        return gateway.get(f"/v2/models/{model}/ready").ok
+
+    start_worker(plyfleet, cluster.url, *MODELS)
+    gateway = Gateway(plyfleet, cluster.url, "--timeout", 60)
+    wait_until(lambda: all(map(is_ready, MODELS)))
+
+    homes = {model: cluster.home(slot_of(model)) for model in MODELS}
+    listing = cluster.home(slot_of("plyfleet:models"))
+    [lost] = [model for model in MODELS if homes[model] is listing]
+    moved, other = (model for model in MODELS if model != lost)
+    pause = lambda: assert_served(gateway, [lost, other])  # noqa: E731
+    cluster.move(slot_of(moved), homes[moved], homes[other], pause)
+    wait_until(lambda: is_ready(moved))
+
+    with listing.frozen():
+        wait_until(lambda: not is_ready(lost))
+        assert gateway.infer(lost).status_code == 503
+        assert_served(gateway, [moved, other])
+        listing.kill()
+    results = gateway.post("/predict", json={"x": [1] * 4}).json()
+    assert {m: results[m].get("code") for m in MODELS} == {
+        lost: "unavailable",
+        moved: None,
+        other: None,
+    }
+    shown = {model["name"]: model for model in gateway.get("/dashboard/fleet").json()["models"]}
+    assert "Redis" in shown[lost]["problems"][0]
+    assert shown[other]["workers"]
+    assert gateway.infer("unlisted").status_code == 503
+    assert_served(Gateway(plyfleet, cluster.url, "--timeout", 60), [moved, other])

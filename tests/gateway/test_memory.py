@@ -1,0 +1,116 @@
+"""The limits on what requests and replies hold."""
+
+import asyncio
+import json
+import socket
+from contextlib import ExitStack
+
+import numpy as np
+import orjson
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from broker import Overloaded, TensorSpec
+from broker.wire.errors import TooLarge
+from broker.wire.tensors import NUMERIC
+from tests.support.serving import FactorySource, Scale
+from tests.support.waiting import wait_until
+from workers import Model, values
+from workers.gateway import outputs
+from workers.gateway.memory import BoundedMemory, hold
+
+MIB = 1 << 20
+
+
+class Wide(Model):
+    inputs = {"n": TensorSpec("int32")}
+    outputs = {"y": TensorSpec("uint8", (MIB,))}
+
+    def __init__(self, weights):
+        pass
+
+    def predict(self, batch):
+        return {"y": np.ones((len(batch["n"]), MIB), "uint8")}
+
+
+class Unforeseen(Wide):
+    outputs = {"y": TensorSpec("uint8", (-1,))}
+
+
+def test_the_largest_request_finishes_and_small_ones_have_room_of_their_own():
+    async def grow(scope, receive, send):
+        while size := await receive():
+            try:
+                await send({"error": hold(size)})
+            except (Overloaded, TooLarge) as error:
+                return await send({"error": type(error)})
+        return await send({"error": None})
+
+    async def main():
+        app, said, requests = BoundedMemory(grow, 64 * MIB), asyncio.Queue(), {}
+
+        async def ask(name, size):
+            if name not in requests:
+                sizes = asyncio.Queue()
+                requests[name] = sizes, asyncio.create_task(app({}, sizes.get, said.put))
+            requests[name][0].put_nowait(size)
+            return (await said.get())["error"]
+
+        assert [await ask(name, 64 * MIB) for name in "abc"] == [None] * 2 + [Overloaded]
+        assert [await ask(n, MIB) for n in range(65)] == [None] * 64 + [Overloaded]
+        assert [await ask(name, 40 * MIB) for name in "aab"] == [None, None, Overloaded]
+        assert await ask("a", 500 * MIB) is TooLarge
+        assert await ask("f", 64 * MIB) is None
+
+    asyncio.run(main())
+
+
+def test_uploads_past_the_limit_are_refused_until_the_others_end(start_gateway, serve):
+    serve()
+    gateway = start_gateway()
+    large = {"data": json.dumps({"x": [1, 2, 3, 4]}).ljust(2 * MIB)}
+    head = f"POST /predict HTTP/1.1\r\nContent-Length: {64 * MIB}\r\n\r\n".encode()
+    with ExitStack() as stack:
+        for _ in range(3):
+            upload = stack.enter_context(socket.create_connection(("127.0.0.1", gateway.port), 60))
+            upload.sendall(head + bytes(43 * MIB))
+        wait_until(lambda: gateway.post("/predict", **large).status_code == 429)
+        refusal = gateway.post("/predict", **large)
+        assert (refusal.json()["code"], refusal.headers["Retry-After"]) == ("overloaded", "1")
+        assert gateway.infer().ok
+    wait_until(lambda: gateway.post("/predict", **large).ok)
+
+
+def test_a_json_reply_past_the_limit_is_refused_and_unasked_if_foreseen(start_gateway, serve):
+    wide = serve("wide", Wide)
+    serve([FactorySource("unforeseen", Unforeseen), FactorySource("scale", Scale)])
+    gateway = start_gateway("--timeout", 60)
+    rows = {"inputs": [{"name": "n", "datatype": "INT32", "shape": [17], "data": [0] * 17}]}
+    for model in ("wide", "unforeseen"):
+        for response in (
+            gateway.post(f"/v2/models/{model}/infer", json=rows),
+            gateway.post(f"/predict?model={model}", json={"n": [0] * 17}),
+            gateway.post(
+                f"/batch_predict?model={model}", json={"columns": ["n"], "data": [[0]] * 17}
+            ),
+        ):
+            assert response.status_code == 413
+            assert "the limit for JSON is 16,777,216" in response.text
+    assert wide.tally.requests == 0
+    binary = rows | {"parameters": {"binary_data_output": True}}
+    assert gateway.post("/v2/models/wide/infer", json=binary).content.endswith(b"\1" * 17 * MIB)
+    reply = gateway.post("/predict?model=wide", json={"n": [0, 0]}).json()
+    assert reply["wide"]["predictions"]["y"] == [[1] * MIB] * 2
+
+
+@settings(max_examples=150)
+@given(arrays(st.sampled_from(list(NUMERIC)), array_shapes(min_dims=0, max_dims=3, min_side=0)))
+def test_numbers_written_in_slices_are_spelt_as_everywhere(array):
+    dtype = array.dtype.name
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(outputs, "_SLICE", 4)
+        written = json.loads(orjson.dumps(outputs.as_json(array.T, dtype)))
+    read, expected = (values.from_json(v, dtype, "x") for v in (written, array.T.tolist()))
+    np.testing.assert_array_equal(read, expected, strict=True)
