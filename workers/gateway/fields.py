@@ -36,7 +36,9 @@ def as_input(value: Any, spec: TensorSpec, field: str) -> Array:
         array = _stack([_from_field(part, item, field) for part in value], field)
     else:
         array = from_json(value, spec.dtype, field)
-    return array[None] if not array.ndim and spec.shape in ((1,), (-1,)) else array
+    # A number stands for a list of one, and a row for a whole tensor of one row.
+    lacks_axis = array.ndim == len(spec.shape) - 1 and (spec.whole or not array.ndim)
+    return array[None] if lacks_axis and spec.fits((1, *array.shape)) else array
 
 
 def is_blank(value: Any, spec: TensorSpec) -> bool:
