@@ -68,6 +68,7 @@ def test_no_damage_to_a_sample_is_a_server_error(gateway):
     """Schemathesis seldom gets past the first check, and an almost valid request does."""
     odd = [None, True, -1, 0, 2, 0.5, 1e300, 2**63, 2**70, "", "é", "BYTES", "FP64", [], {}, [[]]]
     odd += [[1, [2]], ["a", 1], {"binary_data_size": 0}, json.loads("[" * 300 + "]" * 300)]
+    odd += [10**400, "NaN", {"b64": "/wA="}, [0, 2**62]]
     chance, known = random.Random(0), samples(gateway)
     for _ in range(int(os.environ.get("PLYFLEET_TEST_DAMAGES", 400))):
         path, _, body = copy.deepcopy(chance.choice(known))

@@ -17,6 +17,7 @@ from tests.gateway.test_api_page import samples
 from tests.support.processes import Commands
 from tests.support.servers import Server
 from tests.support.serving import FactorySource, Scale, ThreadWorker, manifest_of
+from tests.support.waiting import wait_until
 from workers import Model
 from workers.models.sources.opening import open_source
 from workers.models.sources.specs import parse_specs
@@ -167,6 +168,23 @@ def test_a_table_travels_together_unless_its_version_mixes_rows(start_gateway, s
     assert table(gateway, "picky", ["x"], rows, "version=mixing") == expected
     rows[27] = [[-1] * 4]
     assert table(gateway, "picky", ["x"], rows).startswith("row 27: ")
+
+
+def test_one_version_answers_a_table_across_a_swap(start_gateway, serve, transport, fleet):
+    class Swapping(Scale):
+        batched, armed = False, False
+
+        def predict(self, batch):
+            if Swapping.armed:
+                Swapping.armed = False
+                Registry(transport, "scale").publish(manifest_of(Scale), b"3")
+                wait_until(lambda: fleet.info("scale").workers[0].stats["version"] == 1)
+            return super().predict(batch)
+
+    serve("scale", Swapping)
+    gateway, Swapping.armed = start_gateway("--timeout", 60), True
+    assert table(gateway, "scale", ["x"], [[[1] * 4]] * 300) == [[1] * 4] * 300
+    assert table(gateway, "scale", ["x"], [[[1] * 4]]) == [[3] * 4]
 
 
 def test_strings_that_are_bytes(gateway):
