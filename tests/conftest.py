@@ -71,11 +71,3 @@ def plyfleet(tmp_path):
     commands = Commands(tmp_path)
     yield commands
     commands.close()
-
-
-def pytest_sessionfinish(session):
-    """With PLYFLEET_TEST_NO_SKIPS, a test that lacks its server or data fails the run."""
-    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("PLYFLEET_TEST_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
-        reporter.write_line("\nerror: tests were skipped, and PLYFLEET_TEST_NO_SKIPS is set")
-        session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.needs import need, need_that, with_all_programs
 from tests.support.processes import Process
 from tests.support.servers import free_port
 
@@ -29,7 +30,8 @@ def run(*command, **options):
 
 def install(folder, *requirements):
     run(*UV, "venv", "--python", sys.executable, folder)
-    run(*UV, "pip", "install", "--python", folder, "-c", ROOT / "constraints.txt", *requirements)
+    pinned = ("-c", ROOT / "constraints.txt", *requirements)
+    run(*UV, "pip", "install", "--python", folder, *pinned, env=with_all_programs())
     return folder / "bin"
 
 
@@ -51,8 +53,9 @@ def test_the_wheel_holds_exactly_the_two_packages_and_the_command(wheel):
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_install_runs_a_fleet(origin, wheel, tmp_path):
-    if origin == "git" and not (ROOT / ".git").exists():
-        pytest.skip("needs a git checkout")
+    if origin == "git":
+        need_that((ROOT / ".git").exists(), "a git checkout")
+        need("git")
     programs = install(tmp_path / "env", wheel if origin == "wheel" else f"git+file://{ROOT}")
     lacking = subprocess.run(
         [programs / "plyfleet", "match", "--model", "tablut", "random", "random"],

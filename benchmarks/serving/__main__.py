@@ -11,7 +11,6 @@ import os
 import platform
 import re
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -32,6 +31,7 @@ from broker import FleetError
 from workers.bench.crew import Crew
 from workers.models.runtimes.options import RuntimeOptions
 from workers.process.cores import available_cores
+from workers.process.server import installed_servers
 
 PARTS = {part.__name__: part for part in (compare, bare, swaps, growth, footprint, scale)}
 
@@ -94,7 +94,7 @@ def _save(results: dict, file: Path) -> None:
 
 
 def _about() -> dict[str, str]:
-    if not (redis := shutil.which("valkey-server") or shutil.which("redis-server")):
+    if not (redis := next(iter(installed_servers()), None)):
         sys.exit("error: the benchmark needs redis-server or valkey-server on the PATH")
     server = subprocess.run([redis, "--version"], capture_output=True, text=True).stdout
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

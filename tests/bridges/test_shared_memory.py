@@ -3,7 +3,6 @@
 import os
 import re
 import secrets
-import shutil
 import subprocess
 import threading
 import time
@@ -16,6 +15,7 @@ import pytest
 
 from broker import BadRequest, TensorSpec
 from broker.wire.signature import Signature
+from tests.support.needs import need, with_all_programs
 from tests.support.waiting import wait_until
 from workers.bridges import shared_memory
 from workers.bridges.shared_memory import Bridge, Layout
@@ -85,13 +85,12 @@ class CppEngine:
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    if not shutil.which("g++"):
-        pytest.skip("needs g++")
     path, source = (
         tmp_path_factory.mktemp("engine") / "engine",
         Path(__file__).parent / "engine.cpp",
     )
-    subprocess.run(["g++", "-Wall", "-o", path, source, "-pthread", "-lrt"], check=True)
+    command = [need("g++"), "-Wall", "-o", path, source, "-pthread", "-lrt"]
+    subprocess.run(command, env=with_all_programs(), check=True)
     return path
 
 

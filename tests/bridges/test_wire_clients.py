@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from broker import TensorSpec
+from tests.support.needs import need, need_that, with_all_programs
 from workers.models.model import Model
 
 ROOT = Path(__file__).parents[2]
@@ -32,17 +33,18 @@ class TicTacToe(Model):
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    if not (shutil.which("g++") and shutil.which("make")):
-        pytest.skip("needs g++ and make")
     headers = (
         "#if !__has_include(<hiredis/hiredis.h>) || !__has_include(<msgpack.hpp>)\n#error\n#endif"
     )
-    if subprocess.run(["g++", "-E", "-xc++", "-"], input=headers, text=True).returncode:
-        pytest.skip("needs libhiredis-dev and libmsgpack-cxx-dev")
+    environment = with_all_programs()
+    trial = subprocess.run(
+        [need("g++"), "-E", "-xc++", "-"], input=headers.encode(), env=environment
+    )
+    need_that(trial.returncode == 0, "g++")  # whose packages include those headers
     folder = tmp_path_factory.mktemp("cpp")
     for name in ("Makefile", "client.cpp"):
         shutil.copy(ROOT / "examples/cpp" / name, folder)
-    subprocess.run(["make", "-C", folder], check=True)
+    subprocess.run([need("make"), "-C", folder], env=environment, check=True)
 
     def run(port, *arguments):
         command = [folder / "client", "127.0.0.1", str(port), *arguments]

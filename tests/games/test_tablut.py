@@ -1,12 +1,11 @@
 import json
-import os
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from broker import BadRequest
+from tests.support.needs import reference_data
 from workers.games import IllegalMove, load_game
 
 GAME = load_game("tablut")
@@ -30,9 +29,7 @@ def captured(before, following, move):
     ("file", "games"), [("tablut-games.jsonl", 200), ("tablut-tournament-games.jsonl", 100)]
 )
 def test_every_ply_agrees_with_the_referee(file, games):
-    if not (folder := os.environ.get("PLYFLEET_REFERENCE_DATA")):
-        pytest.skip("PLYFLEET_REFERENCE_DATA is not set")
-    records = [json.loads(line) for line in (Path(folder) / file).read_text().splitlines()]
+    records = [json.loads(line) for line in (reference_data() / file).read_text().splitlines()]
     assert len(records) == games
     for record in records:
         state = GAME.initial()

@@ -1,7 +1,6 @@
 """The dashboard, in headless Chromium."""
 
 import re
-import shutil
 import time
 
 import pytest
@@ -11,6 +10,7 @@ from broker import Client, ModelError
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.registry.presence import Heartbeat
+from tests.support.needs import need, with_all_programs
 from tests.support.serving import FactorySource, Scale
 from tests.support.waiting import wait_until
 
@@ -21,11 +21,12 @@ expect.set_options(timeout=PATIENCE_MS)
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium")
+    program = need("chromium")
     offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=[offline, "--disable-gpu"])
+        yield playwright.chromium.launch(
+            executable_path=program, args=[offline, "--disable-gpu"], env=with_all_programs()
+        )
 
 
 @pytest.fixture

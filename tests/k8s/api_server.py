@@ -5,7 +5,7 @@ import secrets
 import subprocess
 from contextlib import ExitStack, contextmanager
 
-from tests.k8s.rendering import tool
+from tests.support.needs import need
 from tests.support.processes import Process
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
@@ -17,7 +17,7 @@ class Kubectl:
     def __init__(self, folder, port, token):
         self._environment = {"HOME": str(folder), "KUBECONFIG": str(folder / "kubeconfig")}
         self._command = [
-            tool("kubectl"),
+            need("kubectl"),
             f"--server=https://127.0.0.1:{port}",
             f"--certificate-authority={folder}/apiserver.crt",
             f"--token={token}",
@@ -61,10 +61,10 @@ def api_server(folder):
     port, token, key = free_port(), secrets.token_hex(16), folder / "accounts.key"
     (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
     subprocess.run(
-        [tool("openssl"), "genrsa", "-out", key, "2048"], check=True, capture_output=True
+        [need("openssl"), "genrsa", "-out", key, "2048"], check=True, capture_output=True
     )
     etcd = [
-        tool("etcd"),
+        need("etcd"),
         f"--data-dir={folder}/etcd",
         f"--listen-client-urls={store}",
         f"--advertise-client-urls={store}",
@@ -73,7 +73,7 @@ def api_server(folder):
         f"--initial-cluster=default={peer}",
     ]
     server = [
-        tool("kube-apiserver"),
+        need("kube-apiserver"),
         f"--etcd-servers={store}",
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",

@@ -20,11 +20,11 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import psutil
-import pytest
 import requests
 
 from tests.k8s import image
-from tests.k8s.rendering import ROOT, tool
+from tests.k8s.rendering import ROOT
+from tests.support.needs import need, need_that
 from tests.support.processes import Process
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
@@ -40,7 +40,7 @@ def eventually(condition, what):
 
 def sandbox(user, mounts):
     """The start of a command. `mounts`: bubblewrap's options for the volumes."""
-    command = [tool("bwrap"), "--unshare-user", "--uid", user, "--gid", user, "--cap-drop", "ALL"]
+    command = [need("bwrap"), "--unshare-user", "--uid", user, "--gid", user, "--cap-drop", "ALL"]
     command += ["--unshare-pid", "--die-with-parent", "--proc", "/proc", "--dev", "/dev", *mounts]
     system = ("/usr", "/bin", "/lib", "/lib64", "/etc", "/sys", _redis_programs().parent)
     for path in (*system, sys.base_prefix, sys.prefix, ROOT):
@@ -49,14 +49,13 @@ def sandbox(user, mounts):
 
 
 def _redis_programs():
-    return Path(tool("redis-cli")).resolve().parent
+    return Path(need("redis-cli")).resolve().parent
 
 
 class Node:
     def __init__(self, manifests, folder):
-        trial = subprocess.run([*sandbox(image.USER, []), "true"], capture_output=True, text=True)
-        if trial.returncode:
-            pytest.skip(f"needs user namespaces: {trial.stderr}")
+        trial = subprocess.run([*sandbox(image.USER, []), sys.executable, "-V"])
+        need_that(trial.returncode == 0, "user namespaces")
         self.manifests, self.folder, self.pods = manifests, folder, []
         self.path = f"{Path(sys.executable).parent}:{_redis_programs()}:{os.defpath}"
         self.kernels = self.volume("kernels")

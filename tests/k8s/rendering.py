@@ -1,26 +1,19 @@
 """The manifests as an operator gets them: a copy of k8s/, edited and built by kubectl."""
 
-import os
 import re
 import shutil
 import subprocess
 from base64 import b64decode
 from pathlib import Path
 
-import pytest
 import yaml
+
+from tests.support.needs import need
 
 ROOT = Path(__file__).parents[2]
 OVERLAYS = sorted(path.name for path in (ROOT / "k8s/overlays").iterdir())
 PASSWORD = "p/a?s#s@w:o%41rd $HOME 'x\" [é]\\"
 TOKEN = "a-token-for-tests"
-
-
-def tool(name):
-    places = [str(ROOT / "build/k8s-tools/bin"), os.environ["PATH"]]
-    return shutil.which(name, path=os.pathsep.join(places)) or pytest.skip(
-        f"needs {name}: see scripts/k8s-tools"
-    )
 
 
 class Overlay:
@@ -59,7 +52,7 @@ class Overlay:
 
     def build(self):
         return subprocess.run(
-            [tool("kubectl"), "kustomize", self.path], capture_output=True, text=True
+            [need("kubectl"), "kustomize", self.path], capture_output=True, text=True
         )
 
     def render(self):

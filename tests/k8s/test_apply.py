@@ -1,12 +1,10 @@
 """`kubectl apply -k` against a real API server, with warnings as errors."""
 
-import os
-from pathlib import Path
-
 import pytest
 
 from tests.k8s.api_server import api_server, open_definition
 from tests.k8s.rendering import OVERLAYS, ROOT, Overlay
+from tests.support.needs import reference_data
 
 
 @pytest.fixture(scope="module")
@@ -20,10 +18,8 @@ def kubectl(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def keda(kubectl):
-    if not (folder := os.environ.get("PLYFLEET_REFERENCE_DATA")):
-        pytest.skip("PLYFLEET_REFERENCE_DATA is not set")
     for kind in ("scaledobjects", "triggerauthentications"):
-        kubectl.define((Path(folder) / f"keda-{kind}-crd.yaml").read_text())
+        kubectl.define((reference_data() / f"keda-{kind}-crd.yaml").read_text())
 
 
 def elsewhere(folder, name, namespace, components=()):

@@ -5,7 +5,8 @@ import subprocess
 import pytest
 import yaml
 
-from tests.k8s.rendering import ROOT, tool
+from tests.k8s.rendering import ROOT
+from tests.support.needs import need
 
 RULES = yaml.safe_load((ROOT / "k8s/components/monitoring/rules.yaml").read_text())["spec"]
 ALERTS = [rule["alert"] for group in RULES["groups"] for rule in group["rules"]]
@@ -57,7 +58,7 @@ def promtool(tmp_path):
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(RULES))
 
     def run(*words):
-        command = [tool("promtool"), *words]
+        command = [need("promtool"), *words]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout

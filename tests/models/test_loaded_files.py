@@ -1,7 +1,6 @@
 """A class's version follows the files that it loads."""
 
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import safetensors.numpy
 
 from broker import ModelError
 from tests.models.builders import load_current, scaling_onnx
+from tests.support.needs import on_linux
 
 ONES = {"x": np.ones((1, 3), "f4")}
 CLASS = """
@@ -74,7 +74,7 @@ def test_a_version_is_not_loaded_again_from_other_weights(source, registry, tmp_
         load_current(opened, registry())
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's mapped files")
+@on_linux  # which alone lists a process's mapped files
 def test_a_mapped_file_may_be_replaced_but_not_overwritten(source, registry, tmp_path):
     mapping = ("", "np.load(HERE / 'k.npy', mmap_mode='r')")
     kept, broken = (

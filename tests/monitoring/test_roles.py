@@ -10,10 +10,10 @@ import posix_ipc
 import pytest
 
 from broker import Client, Episode
+from broker.connection.addresses import recorded_url
 from tests.gateway.conftest import Gateway
 from tests.monitoring.gated import Uniform
 from tests.support.probes import Probes
-from tests.support.servers import server_program
 from tests.support.waiting import wait_until
 
 HERE = Path(__file__).parent
@@ -142,7 +142,6 @@ def test_the_bridge_is_ready_once_its_engine_is_there(plyfleet, serve):
 
 
 def test_up_is_one_target_with_one_json_log_and_replaces_what_hangs(plyfleet, tmp_path):
-    server_program()
     probes, model = Probes(), f"--model=gated={HERE}/gated.py:Gated"
     up = plyfleet.start("up", model, "--port=0", *probes.flags, *HASTY, "--log-format=json")
     probes.wait_for("/readyz")
@@ -151,7 +150,7 @@ def test_up_is_one_target_with_one_json_log_and_replaces_what_hangs(plyfleet, tm
     assert documented(probes)
 
     (tmp_path / "stuck").touch()
-    with Client(re.search(r'Redis: ([^"]+)', up.log)[1], timeout=120) as fleet:
+    with Client(recorded_url(tmp_path / "plyfleet-data"), timeout=120) as fleet:
         held = fleet.submit("gated", [1])
         up.wait_for("worker exited with status 1")
         (tmp_path / "stuck").unlink()

@@ -4,8 +4,6 @@ A test is then skipped as soon as it uses what only a real server has: arguments
 `REAL_ONLY`. One that needs a real server for a reason that cannot be seen has `@on_a_real_server`.
 """
 
-import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -15,9 +13,9 @@ from contextlib import contextmanager
 import pytest
 import redis
 
+from tests.support.needs import find, need, need_that, needs
 from tests.support.waiting import wait_until
 
-NO_REAL_SERVER = "needs redis-server"
 REAL_ONLY = {"ACL", "BGSAVE", "CLIENT", "CONFIG", "DEBUG", "INFO", "MEMORY", "MONITOR", "SAVE"}
 
 
@@ -27,20 +25,14 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def installed_server():
-    """PLYFLEET_TEST_SERVER, else the one on PATH, else None."""
-    names = [os.environ.get("PLYFLEET_TEST_SERVER"), "redis-server", "valkey-server"]
-    return next(filter(None, (shutil.which(name) for name in names if name)), None)
-
-
 def server_program():
-    return installed_server() or pytest.skip(NO_REAL_SERVER)
+    return need("redis-server")
 
 
 class _FakeAdmin(redis.Redis):
     def execute_command(self, *command, **options):
         if command[0].split()[0].upper() in REAL_ONLY:
-            pytest.skip(NO_REAL_SERVER)
+            need_that(False, "redis-server")
         return super().execute_command(*command, **options)
 
 
@@ -48,7 +40,7 @@ class Server:
     """It forgets all at a restart, unless `arguments` or a SAVE say otherwise."""
 
     def __init__(self, folder, *arguments, port=None, fake=False):
-        self.fake = fake or not (arguments or installed_server())
+        self.fake = fake or not (arguments or find("redis-server"))
         self.folder, self.arguments = folder, [str(argument) for argument in arguments]
         self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
@@ -98,7 +90,7 @@ class Server:
         self.kill()
 
 
-on_a_real_server = pytest.mark.skipif(not installed_server(), reason=NO_REAL_SERVER)
+on_a_real_server = needs(find("redis-server"), "redis-server")
 on_both_servers = pytest.mark.parametrize(
     "server", [pytest.param("real", marks=on_a_real_server), "fake"], indirect=True
 )

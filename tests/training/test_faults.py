@@ -10,6 +10,7 @@ import time
 import pytest
 
 from broker.wire.episodes import encode_episode
+from tests.support.needs import on_linux
 from tests.support.waiting import wait_until
 from tests.training import crashing
 from tests.training.rig import MODEL, push, scripted, stored_ids
@@ -95,7 +96,7 @@ def test_killed_at_each_point_it_stores_once_and_shows_no_half_version(
     assert_whole(registry, folder)
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs prlimit")
+@on_linux
 def test_it_outlives_a_full_disk_a_wipe_and_an_older_snapshot(
     server, start, send, fleet, registry, tmp_path
 ):
