@@ -26,7 +26,7 @@ demo: $(INSTALLED)
 
 # Many tests wait on servers, so three at a time pay even on two cores.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
