@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import logging
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -25,6 +26,7 @@ LEAST_MEMORY = 512 << 20
 """The cap on a small machine. The default limits fit in it."""
 _HOST = "127.0.0.1"
 _READY = "ready to accept connections"
+_LOG_PREFIX = re.compile(r"^(error:|\d+:M .*? #) ")
 _INSTALL = "install the real one with `apt install redis-server` or `brew install valkey`"
 _SETTINGS = {
     "bind": _HOST,
@@ -70,7 +72,7 @@ class PrivateServer:
                     return self._introduce()
                 if stop.is_set():
                     return None
-            failures.append(child.last_words().removeprefix("error: "))
+            failures.append(_LOG_PREFIX.sub("", child.last_words()).partition(". ")[0])
             supervisor.stop()
         raise CannotStart(f"redis cannot start: {failures[0].rstrip('.')}{self._cure()}")
 
