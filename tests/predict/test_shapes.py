@@ -4,39 +4,22 @@ import json
 import subprocess
 
 import numpy as np
+import onnx
+import onnx.parser
 import pytest
 
-from broker import TensorSpec
-from broker.registry.catalog import Manifest
-from broker.wire.signature import Signature
-from tests.support.serving import FactorySource
-from workers.models.runtimes.graph import GraphModel, spec_of
-
-
-def floats(*shape):
-    return spec_of("float32", shape)
-
-
-class Function(GraphModel):
-    """A graph's declarations, with NumPy for its runtime."""
-
-    def __init__(self, signature, function, why_alone):
-        super().__init__(signature, why_alone)
-        self.function = function
-
-    def run(self, inputs):
-        return [np.asarray(self.function(**inputs), np.float32)]
+from workers.models.sources.opening import open_source
+from workers.models.sources.specs import parse_specs
 
 
 @pytest.fixture
-def served(serve, predict):
-    """Serves `function`, and gives what sends it a file's text and returns each row's `y`."""
+def served(serve, predict, tmp_path):
+    """Serves an ONNX graph, and gives what sends it a file's text and returns each row's `y`."""
 
-    def start(function, inputs, y, optional=None, why_alone="it mixes rows"):
-        signature = Signature(inputs, {"y": y}, optional or {})
-        source = FactorySource("m", lambda _: Function(signature, function, why_alone))
-        source.manifest = Manifest(signature, {"kind": "test"}, None)
-        serve([source])
+    def start(graph):
+        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {graph}')
+        onnx.save(model, path := tmp_path / "m.onnx")
+        serve([open_source(*parse_specs([f"m={path}"]))])
 
         def ask(text, *options, status=0, format="jsonl"):
             arguments = ("-", "--output-format", format, *options)
@@ -51,23 +34,35 @@ def served(serve, predict):
 
 
 def test_an_output_whose_shape_varies_by_row(served):
-    ask = served(lambda n: [range(int(n.item()))], {"n": floats(-1, 1)}, floats(-1, -1))
+    ask = served("""(float[1,1] n) => (float[1,T] y) {
+        start = Constant<value_float = 0.0>()
+        step = Constant<value_float = 1.0>()
+        shape = Constant<value_ints = [1, -1]>()
+        end = ReduceMax<keepdims = 0>(n)
+        counted = Range(start, end, step)
+        y = Reshape(counted, shape) }""")
     assert ask("[[2], [3], [0]]") == [[0, 1], [0, 1, 2], []]
     assert ask("n\n2\n0", format="csv") == 'y\n"[0.0, 1.0]"\n[]\n'
 
 
 def test_a_list_that_is_declared_as_rows(served):
-    ask = served(
-        lambda x: x.reshape(-1, 2)[x.ravel()[::2] > 0], {"x": floats(-1, 4)}, floats(-1, 2)
-    )
+    ask = served("""(float[N,4] x) => (float[M,2] y) {
+        shape = Constant<value_ints = [-1, 2]>()
+        boxes = Reshape(x, shape)
+        largest = ReduceMax<axes = [1], keepdims = 0>(boxes)
+        whole = Floor(largest)
+        found = Cast<to = 9>(whole)
+        y = Compress<axis = 0>(boxes, found) }""")
     table = "1,2,0,0\n0,0,0,0\n1,2,3,4"
     assert ask(table) == [[[1, 2]], [], [[1, 2], [3, 4]]]
     assert ask(table, format="csv").splitlines()[:3] == ["y", '"[[1.0, 2.0]]"', "[]"]
 
 
 def test_settings_are_given_once_or_for_each_row(served, predict):
-    inputs = {"x": floats(-1, 2), "scales": floats(3), "gain": floats()}
-    ask = served(lambda x, scales, gain: x * scales.sum() * gain, inputs, floats(-1, 2))
+    ask = served("""(float[N,2] x, float[3] scales, float gain) => (float[N,2] y) {
+        gains = Mul(scales, gain)
+        factor = ReduceSum(gains)
+        y = Mul(x, factor) }""")
     once = {"x": [[1, 2], [3, 4]], "scales": [1, 2, 3], "gain": 0.5}
     assert ask(json.dumps(once)) == [[3, 6], [9, 12]]
     assert ask(json.dumps(once | {"gain": [1, 0]})) == [[6, 12], [0, 0]]
@@ -79,12 +74,9 @@ def test_settings_are_given_once_or_for_each_row(served, predict):
     assert "line 3: its 'gain' does not match that of line 2" in ask(table, "--whole", status=1)
 
 
-def test_an_optional_input_is_sent_where_it_is_given_and_never_joins_rows(served):
-    def centre(x, gain=None):
-        return 2 * x if gain is None else gain * x.cumsum(axis=0)
-
-    gain = {"gain": TensorSpec("float32", (1,), whole=True)}
-    ask = served(centre, {"x": floats(-1, 2)}, floats(-1, 2), gain, why_alone=None)
+def test_an_optional_input_is_sent_where_it_is_given(served):
+    ask = served("""(float[N,2] x, float[1] gain) => (float[N,2] y)
+        <float[1] gain = {2}> { y = Mul(gain, x) }""")
     assert ask("1,2\n3,4") == [[2, 4], [6, 8]]
     assert ask('{"x": [[1,2],[3,4]], "gain": [10]}') == [[10, 20], [30, 40]]
     assert ask("a,b,gain\n1,2,10\n1,2,\n1,2,\n1,2,3") == [[10, 20], [2, 4], [2, 4], [3, 6]]
@@ -92,7 +84,7 @@ def test_an_optional_input_is_sent_where_it_is_given_and_never_joins_rows(served
 
 
 def test_a_fixed_batch_size(served, plyfleet):
-    ask = served(lambda x: -x, {"x": floats(4, 2)}, floats(4, 2))
+    ask = served("(float[4,2] x) => (float[4,2] y) { y = Neg(x) }")
     x = np.arange(1, 17).reshape(8, 2)
     table = "".join(f"{a},{b}\n" for a, b in x)
     assert ask(table) == ask(json.dumps(x.tolist())) == (-x).tolist()
@@ -103,18 +95,19 @@ def test_a_fixed_batch_size(served, plyfleet):
 
 
 def test_any_rank(served):
-    any_rank = spec_of("float32", None)
-    ask = served(lambda x: -x, {"x": any_rank}, any_rank)
+    ask = served("(float[] x) => (float[] y) { y = Neg(x) }")
     assert ask("[[1,2]]\n3\n[4]\n[]") == [[[-1, -2]], -3, [-4], []]
     assert ask("1,2\n3") == [[-1, -2], [-3]]
 
 
-def test_rows_that_belong_together(served, predict):
-    inputs = {"queries": floats(-1, 2), "documents": floats(-1, 2)}
-    ask = served(lambda queries, documents: queries @ documents.T, inputs, floats(-1, -1))
+def test_rows_that_belong_together(served, caplog):
+    ask = served("""(float[N,2] queries, float[M,2] documents) => (float[N,M] y) {
+        y = Gemm<transB = 1>(queries, documents) }""")
     uneven = '{"queries": [[1,0]], "documents": [[1,2],[3,2]]}\n'
     assert "line 1: expected as many rows of each input" in ask(uneven, status=1)
     assert ask(uneven * 2, "--whole") == [[[1, 3]]] * 2
     table = "queries,documents\n1 0,1 2\n0 1,3 4"
+    assert "add --whole" not in caplog.text
     assert ask(table) == [[1], [4]]
+    assert "add --whole" in caplog.text
     assert ask(table, "--whole") == [[[1, 3], [2, 4]]]

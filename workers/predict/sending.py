@@ -89,6 +89,7 @@ class Sender:
         )
         """What one row holds and gets, and how many the model must have at once."""
         self._is_batched = info.batched and not whole
+        self._may_mix = not (info.batched or whole or self._batch > 1)
 
     def answers(self, pieces: Iterable[Rows]) -> Iterator[Answer]:
         if self._batch > 1:
@@ -147,6 +148,8 @@ class Sender:
             raise type(error)(f"{where}{others}: {error}") from None
         self._version, self._digest = prediction.version, prediction.digest
         self._answered += count
+        if self._may_mix and self._answered == 2:
+            log.info("each row is sent alone; if they belong together, add --whole")
         yield Answer(prediction, self._answered - count + 1, count, request.parts[-1].done, where)
 
     def _by_row(self, prediction: Prediction, count: int) -> Prediction:
