@@ -68,6 +68,9 @@ class Split(BadRequest):
 
     code = "split"
 
+    def __init__(self, message: str = "send each of the calls in this request by itself") -> None:
+        super().__init__(message)
+
 
 _BY_CODE = {kind.code: kind for kind in FleetError.__subclasses__()} | {Split.code: Split}
 

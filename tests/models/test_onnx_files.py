@@ -103,6 +103,16 @@ CASES = {
         False,
         [([[1, 2], [3, 4]], 10), ([1, 2], 3)],
     ),
+    "an output declared for one length": (
+        "g (float[N,L] x) => (float[N,8] y) { y = Neg(x) }",
+        True,
+        [([[1, 2]], [[-1, -2]]), ([[3, 4], [5, 6]], [[-3, -4], [-5, -6]]), ([7], [-7])],
+    ),
+    "a division by an input": (
+        "g (int64[N] x) => (int64[N] y) <int64 all = {12}> { y = Div(all, x) }",
+        True,
+        [([3, 4], [4, 3])],
+    ),
     "no rows": (
         "g (float[N,2] x) => (float[N,2] y) { y = Neg(x) }",
         True,

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from broker.wire.errors import BadRequest, FleetError, ModelError
+from broker.wire.errors import BadRequest, FleetError, ModelError, Split
 from broker.wire.tensors import Array, Sparse
 from workers.inference.jobs import Job, Part
+from workers.models.runtimes.graph import Misfit
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,12 @@ def compute(parts: Sequence[Part]) -> list[Outputs | FleetError]:
     except Exception as error:
         if len(parts) > 1:
             return compute(parts[: len(parts) // 2]) + compute(parts[len(parts) // 2 :])
+        job, start, end = parts[0]
+        if isinstance(error, Misfit) and end - start == job.rows:
+            if job.request.merged:
+                return [Split()]
+            job.alone, job.taken = True, 1
+            return compute(parts)
         if isinstance(error, BadRequest | ModelError):  # the model has said it in its own words
             return [error]
         log.debug("the model raised", exc_info=True)

@@ -164,7 +164,7 @@ class Desk:
         try:
             # One of its calls may have killed a worker, and the others must not share its fate.
             if request.merged and (not served.batched or delivery.deliveries > 1):
-                raise Split("send each of the calls in this request by itself")
+                raise Split()
             served.signature.check_names(request.inputs, "inputs")
             if not request.rows and not served.takes_any_rows:
                 served.signature.check_rows(request.inputs)

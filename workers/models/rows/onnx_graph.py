@@ -25,7 +25,7 @@ from workers.models.rows.nodes import Node, Verdict, branch, is_shared, settle, 
 from workers.models.rows.onnx_rules import RULES
 
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
-_ABSENT = Mixed("it needs an optional input")
+_ABSENT = Mixed("it needs an input that has no rows")
 
 
 def shape_of(kind: Any) -> Shape:

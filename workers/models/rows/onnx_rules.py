@@ -151,11 +151,16 @@ def _pick_features(n: Node) -> Fact:
 _STANDARD: dict[str, Rule] = {
     """Abs Acos Acosh And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
     Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log
-    Max Mean Min Mish Mod Or PRelu Pow Reciprocal RegexFullMatch Relu Round Selu Shrink Sigmoid Sign
+    Max Mean Min Mish Or PRelu Pow Reciprocal RegexFullMatch Relu Round Selu Shrink Sigmoid Sign
     Sin Sinh Softplus Softsign Sqrt StringConcat Sum Swish Tan Tanh ThresholdedRelu Xor
     GreaterOrEqual LessOrEqual""": lambda n: elementwise(*n.given()),
     "Add": lambda n: arithmetic(on_numbers(operator.add), *n.given()),
     "Sub": lambda n: arithmetic(on_numbers(operator.sub), *n.given()),
+    "Mod": lambda n: (
+        elementwise(*n.given())
+        if n.get("fmod")
+        else arithmetic(on_numbers(operator.mod), *n.given())
+    ),
     "Neg": lambda n: arithmetic(on_numbers(operator.neg), n[0]),
     "Not": lambda n: arithmetic(on_numbers(operator.not_), n[0]),
     "Less": lambda n: arithmetic(on_numbers(operator.lt), *n.given()),
@@ -197,6 +202,9 @@ _STANDARD: dict[str, Rule] = {
     "ArgMax ArgMin": lambda n: rules.reduce(n[0], [n.get("axis", 0)], n.get("keepdims", 1)),
     "TopK": lambda n: [along(n[0], [n.get("axis", -1)], resized=True)] * 2,
     "CumSum": lambda n: along(n[0], n.ints(1)),
+    "ReverseSequence": lambda n: rules.reverse_each(
+        n[0], n[1], n.get("time_axis", 0), n.get("batch_axis", 1)
+    ),
     "Trilu": lambda n: along(n[0], [-2, -1]),
     "GRU LSTM RNN": _recurrent,
     "Attention": _attention,

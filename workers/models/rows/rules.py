@@ -96,6 +96,11 @@ def along(x: Fact, axes: Iterable[int], *, resized: bool = False) -> Fact:
     return contract(output, (x, range(x.rank)))
 
 
+def reverse_each(x: Fact, lengths: Fact, time_axis: int, batch_axis: int) -> Fact:
+    labels = range(x.rank)
+    return contract(labels, (along(x, [time_axis]), labels), (lengths, [labels[batch_axis]]))
+
+
 def reduce(x: Fact, axes: Iterable[int], keep: bool) -> Fact:
     gone = {axis % x.rank for axis in axes}
     output = [ONE if axis in gone else axis for axis in range(x.rank) if keep or axis not in gone]
@@ -207,6 +212,9 @@ def reshape(x: Fact, target: Sequence[Size]) -> Fact:
         return Fact(tuple(shape))
     if x.axis is None or axis is None:
         raise Mixed
+    own, new = product(x.sizes), product(shape)
+    if (own.over(new) or new.over(own) or ONE).factor != 1:
+        raise Mixed  # onnxruntime makes such a shape fit, by changing the rows' axis
     outer = (product(x.sizes[: x.axis]) * x.outer).over(product(shape[:axis]))
     if not outer or not shape[axis].over(outer * ROWS):
         raise Mixed

@@ -168,6 +168,9 @@ RULES = table(
         "ArgMax ArgMin": lambda n: rules.reduce(n[0], n.ints(1), False),
         "TopKV2": lambda n: [along(n[0], [-1], resized=True)] * 2,
         "Cumprod Cumsum CumulativeLogsumexp ReverseV2": lambda n: along(n[0], n.ints(1)),
+        "ReverseSequence": lambda n: rules.reverse_each(
+            n[0], n[1], n.get("seq_dim"), n.get("batch_dim")
+        ),
         "MatrixBandPart": lambda n: along(n[0], [-2, -1]),
         "CudnnRNN CudnnRNNV2 CudnnRNNV3": _cudnn,
         "Shape ShapeN": lambda n: [holding(x.sizes) for x in n.given()],

@@ -18,6 +18,10 @@ _PROBED_ROWS = 3
 _ROUNDING = 1e-2  # of an output's largest number: ample for float16, and far below a mix-up
 
 
+class Misfit(ModelError):
+    """A batch's result cannot be shared out by rows."""
+
+
 def spec_of(name: str, dtype: str, shape: Shape, *, binary: bool = False) -> TensorSpec:
     """A first axis of any length, or of 1, is taken for the rows."""
     if dtype not in (*NUMERIC, "str"):
@@ -77,7 +81,7 @@ class GraphModel(Model):
         """For results that will be shared out by rows. No runtime holds a file to its word."""
         outputs, rows = self.predict(batch), self.signature.rows_in(batch)
         if misfit := self._misfit(outputs, rows):
-            raise ModelError(f"{misfit}; serve it with --batching off")
+            raise Misfit(f"{misfit}; serve it with --batching off")
         return outputs
 
     def _misfit(self, outputs: Mapping[str, Array], rows: int) -> str | None:
