@@ -25,7 +25,7 @@ class Builder:
                 ]
             except Exception:
                 shapes = [()]
-            if 0 < len(shapes[-1]) < 5 and 0 < np.prod(shapes[0]) and 0 < np.prod(shapes[-1]) < 500:
+            if 0 < len(shapes[-1]) < 5 and all(0 < np.prod(shape) < 500 for shape in shapes):
                 self.shapes[last := name] = shapes[-1]
             else:
                 del self.nodes[kept:]
