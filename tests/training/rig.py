@@ -24,11 +24,19 @@ QUICK = {"episodes_per_round": 4, "batch_size": 16, "publish_seconds": 0}
 
 class Rig:
     def __init__(
-        self, registry, data_dir, source, stop, algorithm="alphazero", size=(), **settings
+        self,
+        registry,
+        data_dir,
+        source,
+        stop,
+        algorithm="alphazero",
+        size=(),
+        game=None,
+        **settings,
     ):
         self.registry, self.stop, self.folder = registry, stop, ModelFolder(data_dir, MODEL)
         self.folder.path.mkdir(parents=True, exist_ok=True)
-        self.source = open_source(ModelSpec(MODEL, source, None, None, *size), RUNTIME)
+        self.source = open_source(ModelSpec(MODEL, source, game, None, *size), RUNTIME)
         if isinstance(algorithm, str):
             algorithm = load_algorithm(algorithm, RUNTIME)
         self.trainer = Trainer(

@@ -85,7 +85,7 @@ def test_killed_at_each_point_it_stores_once_and_shows_no_half_version(
         server.redis.delete(registry.transport.keys(MODEL).trainer)  # not to wait for it to lapse
 
     unpublished = Checkpoint.read(folder.checkpoint)
-    trainer = start().wait_for("training tictactoe")
+    trainer = start("--algorithm", "alphazero").wait_for("training tictactoe")
     assert wait_for_version(registry, 4).digest == unpublished.digest
     send(*ids, "e", "f", "g", "h")
     version = wait_for_version(registry, 8)

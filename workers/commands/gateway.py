@@ -17,6 +17,7 @@ app = typer.Typer()
 @role
 def gateway(
     monitor: Monitor,
+    data_dir: options.DataDir = options.DEFAULT_DATA_DIR,
     redis: options.Redis = None,
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
     host: Annotated[str, option("--host", "The address to listen on.")] = "127.0.0.1",

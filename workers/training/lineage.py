@@ -89,7 +89,8 @@ class Lineage:
 
     def publish(self, head: Checkpoint, parent: Version, lease: Lease) -> Version | None:
         """None if another head has come since `newest`, which must not be buried under ours."""
-        manifest = replace(parent.manifest, algorithm=head.algorithm)
+        game = self._game.get("game", parent.manifest.game)
+        manifest = replace(parent.manifest, game=game, algorithm=head.algorithm)
         catalog = self._registry.publish(
             manifest, head.weights, notes=asdict(head.progress), lease=lease, after=self._head
         )

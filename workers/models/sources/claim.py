@@ -99,8 +99,9 @@ class Claim:
             expected = self._said is not None or (grew and alike)
             log.log(
                 logging.INFO if expected else logging.WARNING,
-                "%s: using version %d, not %s, because %s; for that, %s",
-                *(self._spec.name, served.number, self._given, reason, self._cure(offer, catalog)),
+                "%s: using version %d%s, not %s, because %s; for that, %s",
+                *(self._spec.name, served.number, _size(served) if offer.seed else ""),
+                *(self._given, reason, self._cure(offer, catalog)),
             )
         self._said = reason
 
@@ -150,6 +151,12 @@ class Claim:
         if not Path(source).expanduser().is_file():
             return afresh
         return f"run `plyfleet publish --model {name} {shlex.quote(source)}`, or {afresh}"
+
+
+def _size(version: Version) -> str:
+    network = version.manifest.architecture
+    is_sized = "blocks" in network
+    return " (--blocks {blocks} --filters {filters})".format_map(network) if is_sized else ""
 
 
 def _outranks_a_seed(catalog: Catalog, offer: _Offer) -> bool:
