@@ -9,6 +9,8 @@ import safetensors.numpy
 from broker import ModelError
 from tests.models.builders import load_current, scaling_onnx
 from tests.support.needs import on_linux
+from workers.models.runtimes.backend import load_tensorflow
+from workers.models.sources.loaded_files import LoadedFiles
 
 ONES = {"x": np.ones((1, 3), "f4")}
 CLASS = """
@@ -43,6 +45,14 @@ LOADERS = {
         "ONES = {'x': np.ones((1, 3), 'f4')}",
         "onnxruntime.InferenceSession(f'{HERE}/k.onnx').run(None, ONES)[0]",
     ),
+    "weights beside the file": (
+        "ONES = {'x': np.ones((1, 3), 'f4')}",
+        "onnxruntime.InferenceSession(f'{HERE}/split.onnx').run(None, ONES)[0]",
+    ),
+    "another thread": (
+        "from concurrent.futures import ThreadPoolExecutor",
+        "ThreadPoolExecutor().submit(lambda: np.load(HERE / 'k.npy')).result()",
+    ),
 }
 
 
@@ -51,6 +61,8 @@ def write(folder, factor, top, load):
     np.save(folder / "k.npy", np.full(3, factor, "f4"))
     safetensors.numpy.save_file({"k": np.full(3, factor, "f4")}, folder / "k.safetensors")
     scaling_onnx(folder / "k.onnx", factor)
+    beside = {"save_as_external_data": True, "location": "split.data", "size_threshold": 0}
+    scaling_onnx(folder / "split.onnx", factor, **beside)
     (folder / "scale.py").write_text(CLASS.format(top=top, load=load))
     return f"{folder}/scale.py:Scale"
 
@@ -63,6 +75,16 @@ def test_other_weights_are_another_version_and_a_copy_is_not(source, registry, t
         return opened.default_version(registry().catalog()).number
 
     assert [version("a", 2), version("copy", 2), version("b", 3)] == [0, 0, 1]
+
+
+def test_a_saved_model_that_a_class_loads_counts_whole(tmp_path):
+    tf = load_tensorflow()
+    module = tf.Module()
+    module.weight = tf.Variable(1.0)
+    tf.saved_model.save(module, tmp_path)
+    with (files := LoadedFiles()).watch():
+        tf.saved_model.load(tmp_path)
+    assert files.paths() >= {tmp_path / "saved_model.pb", *tmp_path.glob("variables/*")}
 
 
 def test_a_version_is_not_loaded_again_from_other_weights(source, registry, tmp_path):

@@ -47,12 +47,15 @@ def analyse(model: Any, inputs: Mapping[str, Sequence[int]]) -> Verdict:
     opsets = {_domain(entry): entry.version for entry in model.opset_import}
     scope: dict[str, Outcome] = {value.name: _ABSENT for value in graph.input}
     scope |= {name: batch_of(shape) for name, shape in inputs.items()}
-    outputs = _run(graph, scope, opsets, [])
+    draws: list[Node] = []
+    outputs = _run(graph, scope, opsets, draws, [])
     named = {value.name: out for value, out in zip(graph.output, outputs, strict=True)}
-    return Verdict(why_alone(named), any(n.op_type.startswith(_RANDOM) for n in _nodes(graph)))
+    random = bool(draws) or any(n.op_type.startswith(_RANDOM) for n in _nodes(graph))
+    return Verdict(why_alone(named), random)
 
 
 def _nodes(graph: Any) -> Iterator[Any]:
+    """Those of branches that the walk did not enter too."""
     for node in graph.node:
         yield node
         for attribute in node.attribute:
@@ -88,8 +91,10 @@ def _run(
     graph: Any,
     outer: Mapping[str, Outcome],
     opsets: Mapping[str, int],
+    draws: list[Node],
     arguments: Sequence[Outcome],
 ) -> list[Outcome]:
+    """The graph's outputs. Its operations that draw random numbers are added to `draws`."""
     own = {tensor.name: _tensor(tensor) for tensor in graph.initializer}
     own |= {sparse.values.name: declared(sparse.dims) for sparse in graph.sparse_initializer}
     own |= {value.name: fact for value, fact in zip(graph.input, arguments, strict=False)}
@@ -101,10 +106,12 @@ def _run(
         for attribute in proto.attribute:
             value = onnx.helper.get_attribute_value(attribute)
             if attribute.HasField("g"):
-                value = partial(_run, value, scope, opsets)
+                value = partial(_run, value, scope, opsets, draws)
             attributes[attribute.name] = _tensor(value) if attribute.HasField("t") else value
         inputs = [scope.get(name, _ABSENT) if name else None for name in proto.input]
         node = Node(proto.op_type, proto.name, inputs, attributes, [*map(static.get, proto.output)])
+        if _is_random(node):
+            draws.append(node)
         own.update(zip(proto.output, _outputs(node, domain), strict=True))
     return [scope.get(value.name, _ABSENT) for value in graph.output]
 
@@ -143,7 +150,7 @@ def _outputs(node: Node, domain: str) -> Sequence[Outcome]:
             return _loop(node)
         case "", "Scan":
             return _scan(node)
-        case "", op if op.startswith(_RANDOM) or (op == "Dropout" and _is_training(node)):
+        case _ if _is_random(node):
             return node.blame("draws random numbers")
     rule = RULES.get(domain, {}).get(node.op)
     if rule is None and domain not in ("", "ai.onnx.ml"):
@@ -151,9 +158,9 @@ def _outputs(node: Node, domain: str) -> Sequence[Outcome]:
     return node.apply(rule)
 
 
-def _is_training(dropout: Node) -> bool:
+def _is_random(node: Node) -> bool:
     try:
-        return any(dropout.ints(2))
+        return node.op.startswith(_RANDOM) or (node.op == "Dropout" and any(node.ints(2)))
     except (Mixed, AttributeError):
         return True
 

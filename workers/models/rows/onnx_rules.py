@@ -126,6 +126,7 @@ def _recurrent(n: Node) -> list[Fact]:
 
 
 def _attention(n: Node) -> Fact:
+    along(n[0], range(1, n[0].rank))  # a query's place decides its head, and which keys it sees
     operands = [
         (x, ["b", *((p, a) for a in range(1, x.rank))]) for p, x in enumerate(n.given(0, 3))
     ]
@@ -135,7 +136,7 @@ def _attention(n: Node) -> Fact:
 
 def _features(*shapes: str) -> Rule:
     """A classical model's. They take an input of rank 1 for the features of a single row."""
-    return lambda n: [contract(shape, (n[0], "bf")) for shape in shapes]
+    return lambda n: [contract(shape, (along(n[0], [-1]), "bf")) for shape in shapes]
 
 
 def _regressor(n: Node) -> Fact:

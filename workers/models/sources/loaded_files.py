@@ -1,5 +1,6 @@
 """The files that a class loads, which are as much a part of its version as its code."""
 
+import glob
 import os
 import site
 import sys
@@ -24,8 +25,9 @@ _LIBRARIES = (
     "<",  # frozen modules
 )
 _SYSTEM = ("/dev/", "/etc/", "/proc/", "/run/", "/sys/", "/usr/lib/", "/usr/share/")
+_VARIABLES = "variables/variables"
 _LONGEST_PATH = 1024
-_watching = threading.local()
+_watched: dict[threading.Thread, "LoadedFiles"] = {}
 
 
 class LoadedFiles:
@@ -39,18 +41,22 @@ class LoadedFiles:
     @contextmanager
     def watch(self) -> Iterator[None]:
         _audit_opens()
-        earlier, _watching.files = sys.getprofile(), self
+        earlier, _watched[threading.current_thread()] = sys.getprofile(), self
         sys.setprofile(self._note_call)
         try:
             yield
         finally:
             sys.setprofile(earlier)
-            _watching.files = self._importing = None
+            self._importing = None
+            for thread, files in _watched.copy().items():
+                if files is self:
+                    del _watched[thread]
 
     def paths(self) -> set[Path]:
         """All but logs and the like, and what came with Python or the system."""
-        written = {Path(name).resolve() for name in self._written}
-        found = {Path(name).resolve() for name in self._named if os.path.isfile(name)} - written
+        written = {Path(name).resolve() for name in self._written.copy()}
+        parts = (part for name in self._named.copy() for part in _parts(name))
+        found = {Path(part).resolve() for part in parts if os.path.isfile(part)} - written
         return {
             path
             for path in found
@@ -74,6 +80,8 @@ class LoadedFiles:
             code = frame.f_code
             if code.co_name == "<module>" and code.co_filename.startswith(_LIBRARIES):
                 self._importing = frame
+            elif code is threading.Thread.start.__code__:  # shards are often read by a pool
+                _watched[frame.f_locals["self"]] = self
         elif event == "return":
             own = not frame.f_code.co_filename.startswith(_LIBRARIES)
             self._note([result, *frame.f_locals.values(), *(frame.f_code.co_consts if own else ())])
@@ -84,12 +92,28 @@ class LoadedFiles:
                 self._named.add(value)
 
 
+def _parts(name: str) -> Iterator[str]:
+    """The files that a native library reads when it is handed this one name."""
+    yield name
+    if name.endswith(".onnx") and os.path.isfile(name):
+        with suppress(Exception):  # it need not be a model at all, or `onnx` may not be installed
+            from workers.models.formats.onnx_file import external_files
+
+            beside = external_files(Path(name).read_bytes())
+            yield from (os.path.join(os.path.dirname(name), file) for file in beside)
+    elif os.path.isfile(f"{name}.index"):  # a TensorFlow checkpoint, or a SavedModel's variables
+        yield f"{name}.index"
+        yield from glob.glob(f"{glob.escape(name)}.data-*")
+    if name.endswith(_VARIABLES):
+        yield name.removesuffix(_VARIABLES) + "saved_model.pb"
+
+
 @cache
 def _audit_opens() -> None:
     """Once, since such a hook cannot be removed."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and (files := getattr(_watching, "files", None)):
+        if event == "open" and _watched and (files := _watched.get(threading.current_thread())):
             files.note_open(arguments[0], arguments[2])
 
     sys.addaudithook(hook)
