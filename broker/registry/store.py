@@ -1,8 +1,9 @@
 """A model's catalog and weights in Redis."""
 
 import json
+import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from broker.wire.errors import Disconnected, ModelError, UnknownVersion
 
 CHUNK_BYTES = 1 << 20  # small enough that a transfer never holds up requests
 _UPLOAD_SECONDS = 60
+_REPLICATION_SECONDS = 30
 _COMMIT = Script("commit")
 
 Mending = Callable[[Catalog | None], Catalog | None]
@@ -103,9 +105,13 @@ class Registry(Editor):
             micros, pinned = read_pins(self.transport, self.model)
             return replace(new.pruned(pinned), revision=max(new.revision + 1, micros))
 
-        return self._existing(self._commit(revise, lambda _: weights, lease))
+        by_hand = not (lease or seed)
+        return self._existing(self._commit(revise, lambda _: weights, lease, by_hand))
 
-    def _commit(self, change: Mending, weights: Weights, lease: Lease | None) -> Catalog | None:
+    def _commit(
+        self, change: Mending, weights: Weights, lease: Lease | None, by_hand: bool = False
+    ) -> Catalog | None:
+        """A change `by_hand` waits for the replicas: no role would make it again if it was lost."""
         keys, token = self._keys, lease.token if lease else ""
         while True:
             text, old, summarised = self._read()
@@ -114,7 +120,10 @@ class Registry(Editor):
                 return new
             before = old.versions if old else {}
             added = [v for n, v in new.versions.items() if v.size and before.get(n) != v]
-            moves = [(self._upload(weights(v) or b""), keys.weights(v.number)) for v in added]
+            moves: list[tuple[str, str]] = []
+            for version in added:
+                upload = self._upload(weights(version) or b"", [sent for sent, _ in moves])
+                moves.append((upload, keys.weights(version.number)))
             dropped = [keys.weights(n) for n, v in before.items() if new.versions.get(n) != v]
             Directory(self.transport).enlist(self.model)
             outcome = self.transport.run(
@@ -122,18 +131,22 @@ class Registry(Editor):
                 _COMMIT,
                 [keys.catalog, keys.info, keys.trainer, *dropped, *sum(moves, ())],
                 [text, new.to_json(), token, keys.bump, len(dropped), *_summary(new)],
+                timeout=_REPLICATION_SECONDS if by_hand else math.inf,
+                durable=b"done" if by_hand else None,
             )
             if outcome == b"done":
                 return new
             if outcome == b"fenced":
                 raise LeaseLost(self.model)
 
-    def _upload(self, weights: bytes) -> str:
+    def _upload(self, weights: bytes, earlier: Sequence[str] = ()) -> str:
+        """An upload expires only once nothing moves: that goes for the `earlier` ones too."""
         key = self._keys.upload(secrets.token_hex(8))
         starts = range(0, len(weights), CHUNK_BYTES)
         for chunk, start in enumerate(starts):
             store = ("HSET", key, chunk, weights[start : start + CHUNK_BYTES])
-            self.transport.transaction(self.model, store, ("EXPIRE", key, _UPLOAD_SECONDS))
+            keep = [("EXPIRE", upload, _UPLOAD_SECONDS) for upload in (key, *earlier)]
+            self.transport.transaction(self.model, store, *keep)
         if self._execute("HLEN", key) != len(starts):
             raise Disconnected("Redis lost weights while they were being sent")
         return key

@@ -71,6 +71,17 @@ def test_episodes_and_weights_behind_a_slow_link(server, slow, transport, collec
         assert moved.result()
 
 
+def test_versions_that_take_long_to_restore_do_not_expire_meanwhile(server, transport, monkeypatch):
+    monkeypatch.setattr("broker.registry.store._UPLOAD_SECONDS", 1)
+    monkeypatch.setattr("broker.registry.store.CHUNK_BYTES", 20_000)
+    weights = [b"1", bytes(RATE * 3 // 2)]
+    known = [Registry(transport, "scale").publish(manifest_of(Scale), w) for w in weights][-1]
+    server.redis.flushall()
+    with Proxy(server.port, RATE) as proxy, Transport(proxy.url) as far:
+        restored = Registry(far, "scale").restore(known, lambda version: weights[version.number])
+    assert restored.versions == known.versions
+
+
 def test_a_callers_deadline_still_ends_a_transfer(slow, serve):
     serve("double", lambda _: Doubler())
     for way in WAYS:

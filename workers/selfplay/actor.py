@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any
 
 from broker import BadRequest, Client, Episode, FleetError, ModelInfo, Overloaded
-from broker.wire.errors import AccessDenied
+from broker.wire.errors import AccessDenied, Disconnected
 from broker.wire.signature import Signature
 from workers.games import Game
 from workers.games.fingerprint import fingerprint
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.2  # between looks at the fleet's state, and at the stop signal
 _LOG_SECONDS = 30
-_PUSH_SECONDS = 2
+_FIRST_PUSH_SECONDS, _LONGEST_PUSH_SECONDS = 2, 64  # a stop signal waits for a push
 _SEARCHES = {"alphazero": True, "reinforce": False}
 _FATAL = (BadRequest, AccessDenied)
 
@@ -55,6 +55,7 @@ class Actor:
         self._hall = Hall(game, plan, self.tally)
         self._unsent: deque[tuple[str, Episode]] = deque()  # an id makes a resend count once
         self._next_look, self._next_log = 0.0, time.monotonic() + _LOG_SECONDS
+        self._push_seconds = _FIRST_PUSH_SECONDS
         self._said_waiting: str | None = None
         self._followed: tuple[Signature, int | None] | None = None
         self._follow(info)
@@ -105,8 +106,13 @@ class Actor:
     def _send_episodes(self) -> None:
         while self._unsent:
             id, episode = self._unsent[0]
-            self._fleet.push_episode(self._model, episode, id=id, timeout=_PUSH_SECONDS)
+            try:
+                self._fleet.push_episode(self._model, episode, id=id, timeout=self._push_seconds)
+            except Disconnected:  # the link may only be slow
+                self._push_seconds = min(2 * self._push_seconds, _LONGEST_PUSH_SECONDS)
+                raise
             self._unsent.popleft()
+        self._push_seconds = _FIRST_PUSH_SECONDS
 
     def _look(self) -> None:
         info = self._fleet.info(self._model)
