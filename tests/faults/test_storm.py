@@ -2,27 +2,29 @@
 
 import math
 import os
+import pickle
 import sqlite3
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import msgpack
 import numpy as np
+import onnxruntime
 import pytest
 
 from broker import Client, FleetError
 from broker.connection.transport import Transport
 from broker.registry.store import Registry
 from tests.support.processes import Process
-from tests.support.proxy import Proxy
-from tests.support.servers import Server
 from tests.support.storm import Storm
-from tests.support.storm_client import MODEL, TIMEOUT
+from tests.support.storm_client import HASTY
+from tests.support.storm_models import MIXER, NETWORK, PICKY
+from tests.support.topologies import Replicated
 from tests.support.waiting import wait_until
 from workers.models.formats.graphs import build_graph
 from workers.models.formats.weights import set_weights
@@ -33,6 +35,7 @@ SCALE = float(os.environ.get("PLYFLEET_TEST_STORM", 1))
 REQUESTS, EPISODES, SECONDS = int(100_000 * SCALE), int(5_000 * SCALE), 120 * SCALE
 CLIENTS = (("predict", 0.125), ("predict", 0.125), ("submit", 0.375), ("async", 0.375))
 TOLERANCE = 1e-4
+LATENESS = 0.5  # the seconds that docs/reliability.md allows for finding why a deadline passed
 
 
 @contextmanager
@@ -48,7 +51,7 @@ def archiving(url):
                         archive[name] = version.manifest, registry.weights(version)
 
     with Transport(url) as transport, ThreadPoolExecutor(1) as pool:
-        watching = pool.submit(watch, Registry(transport, MODEL))
+        watching = pool.submit(watch, Registry(transport, NETWORK))
         try:
             yield archive
         finally:
@@ -59,7 +62,7 @@ def archiving(url):
 def start_clients(plyfleet, url):
     for n, (way, share) in enumerate(CLIENTS):
         shares = (math.ceil(REQUESTS * share), math.ceil(EPISODES / len(CLIENTS)), SECONDS)
-        file = plyfleet.folder / f"client-{n}.npz"
+        file = plyfleet.folder / f"client-{n}.pickle"
         arguments = map(str, (url, way, SEED * len(CLIENTS) + n, *shares, file))
         command = [sys.executable, "-m", "tests.support.storm_client", *arguments]
         process = Process(command, file.with_suffix(".log"), cwd=Path(__file__).parents[2])
@@ -67,79 +70,116 @@ def start_clients(plyfleet, url):
         yield process
 
 
-def count_wrong(record, archive):
+def wrong_of_the_network(calls, archive):
     """The replies that differ from what Keras computes with the version that they name."""
-    reply_of_row = np.arange(len(record["rows"])).repeat(record["rows"])
-    names, version_of_reply = np.unique(record["versions"], return_inverse=True)
-    network, wrong, fingerprints = build_graph(archive[names[0]][0], None), set(), []
+    by_version, wrong, fingerprints = defaultdict(list), 0, []
+    for call in calls:
+        by_version[call.served].append(call)
+    network = build_graph(archive[calls[0].served][0], None)
 
-    def reference(boards):
-        outputs = network(boards, training=False)
+    def joined(outputs):
         return np.hstack([outputs["policy"], outputs["value"]])
 
-    for n, name in enumerate(names):
-        set_weights(network, archive[name][1])
-        rows = version_of_reply[reply_of_row] == n
-        close = np.abs(reference(record["boards"][rows]) - record["outputs"][rows]) <= TOLERANCE
-        wrong.update(reply_of_row[rows][~close.all(axis=1)])
-        fingerprints.append(reference(record["boards"][:1]))
+    for version, served in by_version.items():
+        set_weights(network, archive[version][1])
+        right = joined(network(np.concatenate([call.inputs for call in served]), training=False))
+        ends = np.cumsum([len(call.inputs) for call in served])
+        for call, rows in zip(served, np.split(right, ends[:-1]), strict=True):
+            got = joined(call.outputs)
+            wrong += not (got.shape == rows.shape and (np.abs(got - rows) <= TOLERANCE).all())
+        fingerprints.append(joined(network(calls[0].inputs, training=False)))
     gaps = [np.abs(a - b).max() for n, a in enumerate(fingerprints) for b in fingerprints[:n]]
     assert min(gaps) > 2 * TOLERANCE, "the check must be able to tell the versions apart"
-    return len(wrong)
+    return wrong
+
+
+def wrong_of_the_mixer(calls, file):
+    """The replies that differ from what ONNX Runtime gives for that request alone."""
+    session, names = onnxruntime.InferenceSession(file), ["totals", "above"]
+
+    def is_right(call):
+        right = session.run(names, {"x": call.inputs})
+        return all(map(np.array_equal, right, map(call.outputs.get, names)))
+
+    return sum(not is_right(call) for call in calls)
+
+
+def is_bad(call):
+    return call.model == PICKY and (call.inputs < 0).any()
+
+
+def is_excused(call):
+    """Only a bad request may fail in the model, and only a hasty one for lack of time."""
+    if call.error == "model_error":
+        return is_bad(call) and "a negative number" in call.message
+    return call.timeout == HASTY and call.error in ("timeout", "unavailable")
 
 
 def stored_episodes(data_dir):
-    with closing(sqlite3.connect(ModelFolder(data_dir, MODEL).replay)) as replay:
+    with closing(sqlite3.connect(ModelFolder(data_dir, NETWORK).replay)) as replay:
         bodies = replay.execute("SELECT body FROM episodes")
         return Counter(msgpack.unpackb(body)["id"] for (body,) in bodies)
 
 
 @pytest.mark.chaos
 @pytest.mark.timeout(1200)
-def test_the_storm_loses_nothing_and_answers_nothing_wrongly(tmp_path, plyfleet, capsys):
+def test_the_storm_keeps_the_promises(tmp_path, plyfleet, capsys):
     # The log reaches the kernel before each answer, which is enough when only Redis is killed.
     log = ("--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-min-size", "16mb")
     with (
-        Server(tmp_path / "redis", *log) as server,
-        Proxy(server.port) as proxy,
-        archiving(server.url) as archive,
-        Client(server.url) as fleet,
+        Replicated(tmp_path, *log, down_after=60) as servers,
+        archiving(servers.start().url) as archive,
+        Client(servers.url) as fleet,
+        Storm(plyfleet, servers, SEED) as storm,
     ):
-        storm = Storm(plyfleet, server, proxy, SEED)
         wait_until(storm.is_ready, 400)
-        began, clients = time.monotonic(), list(start_clients(plyfleet, proxy.url))
+        assert not fleet.info(MIXER).batched
+        began, clients = time.monotonic(), list(start_clients(plyfleet, storm.url))
+        wait_until(lambda: fleet.info(NETWORK).labels["latest"] > 0, 400)
         while any(client.alive for client in clients):
             storm.strike()
         seconds = time.monotonic() - began
         assert [client.wait() for client in clients] == [0] * len(CLIENTS)
 
         def is_calm():
-            info = fleet.info(MODEL)
-            return storm.is_ready() and info.backlog == info.episode_backlog == 0
+            with suppress(FleetError):
+                backlogs = [(m.backlog, m.episode_backlog) for m in fleet.models().values()]
+                return storm.is_ready() and backlogs == [(0, 0)] * 3
 
         wait_until(is_calm, 400)
         survivors = [process for group in storm.processes.values() for process in group]
         assert [process.stop() for process in survivors] == [0, 0, 0]
 
-    files = [np.load(file) for file in sorted(tmp_path.glob("client-*.npz"))]
-    record = {name: np.concatenate([file[name] for file in files]) for name in files[0]}
-    requests, wrong = len(record["rows"]) + len(record["errors"]), count_wrong(record, archive)
-    verified = len(record["rows"]) - wrong
-    accepted = Counter(record["episodes"].tolist())
+    records = [pickle.loads(file.read_bytes()) for file in tmp_path.glob("client-*.pickle")]
+    calls = [call for made, _ in records for call in made]
+    answered = {
+        model: [call for call in calls if call.model == model and not call.error]
+        for model in (NETWORK, MIXER, PICKY)
+    }
+    wrong = wrong_of_the_network(answered[NETWORK], archive)
+    wrong += wrong_of_the_mixer(answered[MIXER], storm.mixer)
+    for call in answered[PICKY]:
+        wrong += is_bad(call) or not np.array_equal(call.outputs["x"], call.inputs + 1)
+    failed = [call for call in calls if call.error]
+    unexcused = Counter(f"{c.model}: {c.message}" for c in failed if not is_excused(c))
+    lateness = max(call.took - call.timeout for call in calls)
+    accepted = Counter(id for _, ids in records for id in ids)
     stored = stored_episodes(tmp_path / "plyfleet-data")
     lost, extra = (accepted - stored).total(), (stored - accepted).total()
     with capsys.disabled():
         print(
             f"\nstorm {SEED}: {storm.struck.total()} faults in {seconds:.0f} s:",
             ", ".join(f"{fault} {count}" for fault, count in sorted(storm.struck.items())),
-            f"\n{requests:,} requests over {len(set(record['versions']))} versions:",
-            f"{verified:,} verified ({verified / requests:.3%}), {wrong} wrong,",
-            f"errors {dict(Counter(record['errors'].tolist()))},",
-            f"longest wait {record['waits'].max():.1f} s",
+            f"\n{len(calls):,} requests, over {len({c.served for c in answered[NETWORK]})}",
+            f"versions: answered { ({model: len(some) for model, some in answered.items()}) },",
+            f"{wrong} wrong, errors {dict(Counter(call.error for call in failed))},",
+            f"{unexcused.total()} of them unexcused, longest wait",
+            f"{max(call.took for call in calls):.1f} s, latest {lateness:.2f} s past a deadline",
             f"\n{accepted.total():,} episodes accepted: {lost} lost, {extra} doubled",
         )
-    assert requests >= REQUESTS
+    assert len(calls) >= REQUESTS
     assert accepted.total() >= EPISODES
+    assert storm.struck["fail_over redis"]
     assert (wrong, lost, extra) == (0, 0, 0)
-    assert verified >= 0.99 * requests
-    assert record["waits"].max() < TIMEOUT + 5  # else a call hung past its deadline
+    assert not unexcused
+    assert lateness <= LATENESS

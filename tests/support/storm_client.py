@@ -4,16 +4,22 @@ python -m tests.support.storm_client URL WAY SEED REQUESTS EPISODES SECONDS FILE
 """
 
 import asyncio
+import pickle
 import sys
 import time
-from collections import defaultdict
+from concurrent.futures import wait
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
 from broker import AsyncClient, Client, Episode, FleetError
+from tests.support.storm_models import MIXER, NETWORK, PICKY
 
-MODEL, TIMEOUT, WAVE, STEPS = "tictactoe", 10.0, 20, 5
+PATIENT = 30.0
+"""Seconds that outlast any run of faults, so that such a call has no excuse to fail."""
+HASTY = 0.3
+WAVE, STEPS = 20, 5
 
 
 def outcome(call):
@@ -24,66 +30,70 @@ def outcome(call):
 
 
 class StormClient:
+    """calls: each with its arguments, the seconds that it `took`, and an `error` or `outputs`."""
+
     def __init__(self, url, way, seed):
-        self.record = defaultdict(list)
+        self.calls, self.episodes = [], []
         self._way, self._seed, self._random = way, seed, np.random.default_rng(seed)
-        self._fleet, self._async = Client(url, timeout=TIMEOUT), AsyncClient(url, timeout=TIMEOUT)
+        self._fleet, self._async = Client(url, timeout=PATIENT), AsyncClient(url)
         self._runner = asyncio.Runner()
 
     def ask_a_wave(self):
-        for calls in [1] * WAVE if self._way == "predict" else [WAVE]:
-            asked, began = [self._request() for _ in range(calls)], time.monotonic()
-            outcomes = self._outcomes(asked)
-            self.record["waits"].append(time.monotonic() - began)
-            for request, answer in zip(asked, outcomes, strict=True):
-                self._note(request["inputs"], answer)
+        asked = [self._request() for _ in range(WAVE)]
+        if self._way == "predict":
+            for request in asked:
+                self._note(request, time.monotonic(), partial(self._fleet.predict, **request))
+        elif self._way == "submit":
+            wait([self._submit(self._fleet, request) for request in asked])
+        else:
+            self._runner.run(self._await(asked))
 
     def push_an_episode(self):
-        id = f"{self._seed}-{len(self.record['episodes'])}"
+        id = f"{self._seed}-{len(self.episodes)}"
         episode = Episode(
             self._boards(STEPS),
             self._random.integers(9, size=STEPS),
             self._random.choice([-1, 1], STEPS),
             policies=self._random.dirichlet(np.ones(9), STEPS),
         )
-        while outcome(partial(self._fleet.push_episode, MODEL, episode, id=id)) != id:
-            time.sleep(0.1)
-        self.record["episodes"].append(id)
+        self.episodes.append(self._fleet.push_episode(NETWORK, episode, id=id))
+
+    def close(self):
+        self._fleet.close()  # which waits for the last callbacks
 
     def _boards(self, rows):
         return self._random.integers(2, size=(rows, 2, 3, 3), dtype=np.uint8)
 
     def _request(self):
+        chance, rows = self._random.random, self._random.integers(1, 5)
+        model = str(self._random.choice([NETWORK, MIXER, PICKY], p=[0.7, 0.2, 0.1]))
+        numbers = self._random.integers(100, size=(rows, 3)).astype(np.float32)
+        if model == PICKY and chance() < 0.1:
+            numbers[-1, 0] = -1
         return {
-            "model": MODEL,
-            "inputs": self._boards(self._random.integers(1, 5)),
-            "version": "previous" if self._random.random() < 0.1 else None,
-            "priority": "low" if self._random.random() < 0.2 else "normal",
+            "model": model,
+            "inputs": self._boards(rows) if model == NETWORK else numbers,
+            "version": "previous" if chance() < 0.1 else None,
+            "priority": "low" if chance() < 0.2 else "normal",
+            "timeout": HASTY if chance() < 0.05 else PATIENT,
         }
 
-    def _outcomes(self, asked):
-        if self._way == "predict":
-            return [outcome(partial(self._fleet.predict, **request)) for request in asked]
-        if self._way == "submit":
-            futures = [self._fleet.submit(**request) for request in asked]
-            return [outcome(future.result) for future in futures]
-        return [outcome(future.result) for future in self._runner.run(self._await(asked))]
+    def _submit(self, fleet, request):
+        began, future = time.monotonic(), fleet.submit(**request)
+        future.add_done_callback(lambda _: self._note(request, began, future.result))
+        return future
 
     async def _await(self, asked):
-        futures = [self._async.submit(**request) for request in asked]
-        await asyncio.wait(futures)
-        return futures
+        await asyncio.wait([self._submit(self._async, request) for request in asked])
 
-    def _note(self, boards, answer):
-        record = self.record
+    def _note(self, request, began, result):
+        answer = outcome(result)
+        call = SimpleNamespace(**request, took=time.monotonic() - began, error=None)
         if isinstance(answer, FleetError):
-            record["errors"].append(answer.code)
-            print(f"{type(answer).__name__}: {answer}", flush=True)
-            return
-        record["rows"].append(len(boards))
-        record["versions"].append(f"{answer.version} {answer.digest}")
-        record["boards"].extend(boards)
-        record["outputs"].extend(np.hstack([answer["policy"], answer["value"]]))
+            call.error, call.message = answer.code, str(answer)
+        else:
+            call.outputs, call.served = dict(answer), f"{answer.version} {answer.digest}"
+        self.calls.append(call)
 
 
 def main(url, way, seed, requests, episodes, seconds, file):
@@ -92,10 +102,12 @@ def main(url, way, seed, requests, episodes, seconds, file):
     waves = -(-int(requests) // WAVE)
     for wave in range(1, waves + 1):
         client.ask_a_wave()
-        while len(client.record["episodes"]) < int(episodes) * wave / waves:
+        while len(client.episodes) < int(episodes) * wave / waves:
             client.push_an_episode()
         time.sleep(max(0, began + float(seconds) * wave / waves - time.monotonic()))
-    np.savez(file, **{"errors": np.array([], str), **client.record})
+    client.close()
+    with open(file, "wb") as record:
+        pickle.dump((client.calls, client.episodes), record)
 
 
 if __name__ == "__main__":
