@@ -13,6 +13,7 @@ class Script:
     """A file in lua/."""
 
     def __init__(self, name: str) -> None:
+        self.name = name
         self.text = (Path(__file__).parent / "lua" / f"{name}.lua").read_bytes()
         self.sha = hashlib.sha1(self.text, usedforsecurity=False).hexdigest()
 

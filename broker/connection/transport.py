@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from broker.connection.addresses import parse_address, resolve_url
 from broker.connection.cluster import Cluster
 from broker.connection.commands import Argument, Command, Script
+from broker.connection.keepalive import Keepalive
 from broker.connection.link import PATIENCE, Link
 from broker.connection.memory import Memory
 from broker.connection.mistakes import check_scheme, check_tls_options
@@ -37,6 +38,7 @@ class Transport:
         self.where = address.where
         self._cluster = Cluster(address) if address.kind == "cluster" else None
         self._sentinels = Sentinels(address) if address.kind == "sentinel" else None
+        self.keepalive = Keepalive()
         self._checked = False
         self._next_scheme_check = 0.0
         self._idle: defaultdict[str | None, deque[Link]] = defaultdict(deque)

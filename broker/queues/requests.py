@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, Literal, Self
 
 from broker.connection.commands import Argument, Command, Script, frame
+from broker.connection.keepalive import Renewal
 from broker.connection.transport import Transport
 from broker.queues.replies import Answer, Delivery, ReplyBudget
 from broker.queues.streams import OPEN_GROUPS, body_of
@@ -61,9 +62,15 @@ class RequestQueue:
         self._next_rescue = 0.0
         self._closed = threading.Event()
         self._crashed = False
+        transport.keepalive.await_start()
         transport.run(model, OPEN_GROUPS, self._keys.requests, [WORKER_GROUP])
-        self._renew()
         self._link = transport.connect(model)
+        try:
+            self._renew()
+        except FleetError:
+            transport.keepalive.uncover(self._name)
+            self._link.close()
+            raise
         self._renewer = threading.Thread(target=self._keep_lease, name="lease", daemon=True)
         self._renewer.start()
 
@@ -192,10 +199,10 @@ class RequestQueue:
         return [*self._keys.requests, self._keys.readers], [WORKER_GROUP, claimant, most]
 
     def _renew(self) -> None:
-        lease = (self._name, int(self._lease * 1000))
-        seconds, micros, self.readers = self._transport.run(
-            self._model, _RENEW, [self._keys.readers], lease
-        )
+        keys, lease = [self._keys.readers], (self._name, int(self._lease * 1000))
+        renewal = Renewal(self._model, _RENEW.name, keys, lease, self.longest_block)
+        self._transport.keepalive.cover(self._name, renewal)
+        seconds, micros, self.readers = self._transport.run(self._model, _RENEW, keys, lease)
         self._redis_ahead = int(seconds) + int(micros) / 1e6 - time.monotonic()
 
     def _keep_lease(self) -> None:
@@ -203,6 +210,7 @@ class RequestQueue:
         while not self._closed.wait(self.longest_block):
             with suppress(FleetError):
                 self._renew()
+        self._transport.keepalive.uncover(self._name)
         if self._crashed:
             return  # like any death, it counts against the requests that were held
         with suppress(FleetError):  # leave no consumer behind

@@ -1,9 +1,11 @@
 """The right to be a model's one trainer."""
 
+import math
 import threading
 from contextlib import suppress
 
 from broker.connection.commands import Script
+from broker.connection.keepalive import Renewal
 from broker.connection.transport import Transport
 from broker.registry.presence import new_identity
 from broker.wire.errors import FleetError, Unavailable
@@ -49,6 +51,14 @@ class Lease:
                 if not self._run("renew"):
                     return
 
-    def _run(self, action: str, timeout: float = 5.0) -> bool:
-        arguments = (self.token, action, int(self._seconds * 1000))
-        return bool(self._transport.run(self._model, _LEASE, [self._key], arguments, timeout))
+    def _run(self, action: str, timeout: float = math.inf) -> bool:
+        keepalive, keys, life = self._transport.keepalive, [self._key], int(self._seconds * 1000)
+        if action == "release":
+            keepalive.uncover(self.token)
+        else:  # to renew a lease that is not ours does nothing
+            arguments = (self.token, "renew", life)
+            keepalive.cover(
+                self.token, Renewal(self._model, _LEASE.name, keys, arguments, self._seconds / 5)
+            )
+        arguments = (self.token, action, life)
+        return bool(self._transport.run(self._model, _LEASE, keys, arguments, timeout))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from broker.connection.commands import Script
+from broker.connection.keepalive import Renewal
 from broker.connection.transport import Transport
 from broker.wire.errors import FleetError
 
@@ -69,11 +70,15 @@ class Heartbeat:
         """Post now. A failure is left for the role's own work to meet and report."""
         with self._beating, suppress(FleetError):
             document = json.dumps({"role": self._role, "stats": self._stats()}, default=float)
-            self._transport.run(self._model, _BEAT, [self._key], [self.id, document, _LIFE_MS])
+            keys, arguments = [self._key], (self.id, document, _LIFE_MS)
+            renewal = Renewal(self._model, _BEAT.name, keys, arguments, _BEAT_SECONDS)
+            self._transport.keepalive.cover(self.id, renewal)
+            self._transport.run(self._model, _BEAT, keys, arguments)
 
     def _run(self) -> None:
         self.beat()
         while not self._done.wait(_BEAT_SECONDS):
             self.beat()
+        self._transport.keepalive.uncover(self.id)
         with suppress(FleetError):
             self._transport.execute(self._model, "HDEL", self._key, self.id)

@@ -1,5 +1,6 @@
 """A model that its requests can slow down or kill, for workers that are real processes."""
 
+import ctypes
 import os
 import time
 from pathlib import Path
@@ -22,8 +23,19 @@ class Fragile(Model):
         if seconds.any():
             with Path(f"ran-{os.getpid()}").open("a") as note:
                 print(len(values), file=note)
-            time.sleep(float(seconds.max()))
+            self.take(float(seconds.max()))
         return {"echo": values, "pid": [os.getpid()] * len(values)}
+
+    def take(self, seconds):
+        time.sleep(seconds)
+
+
+class Greedy(Fragile):
+    """It holds the GIL while it takes its seconds, which only the first worker to try does."""
+
+    def take(self, seconds):
+        if len(list(Path().glob("ran-*"))) == 1:
+            ctypes.PyDLL(None).sleep(int(seconds))
 
 
 class Accelerator(Model):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from broker.connection.transport import Transport
 from workers.inference.lane import Lane, Settings
 from workers.models.sources.source import Source
+from workers.process.keepalive import kept_alive
 from workers.report import metrics
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class Worker:
 
     def run(self, stop: threading.Event) -> None:
         """Serve until `stop` is set. Raises if no model loads, or if Redis refuses the worker."""
-        with ThreadPoolExecutor(len(self.lanes), "lane") as pool:
+        with kept_alive(self._transport), ThreadPoolExecutor(len(self.lanes), "lane") as pool:
             running, watches = [pool.submit(lane.run, stop) for lane in self.lanes], 0
             try:
                 while not wait(running, _WATCH_SECONDS, FIRST_EXCEPTION).done:

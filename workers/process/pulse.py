@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_TICK = 1.0
 _pulses: dict[int, "Pulse"] = {}
+_limit: float | None = None
 
 
 class Pulse:
@@ -65,8 +66,15 @@ def find_hang() -> str | None:
     return "; ".join(hung for pulse in list(_pulses.values()) if (hung := pulse.hung)) or None
 
 
+def hang_limit() -> float | None:
+    """The seconds of silence that are a hang, if this process watches for one."""
+    return _limit
+
+
 def watch_pulses(limit: float, stop: threading.Event) -> None:
     """From now on, `limit` seconds of silence are a hang. Call this from the main thread."""
+    global _limit
+    _limit = limit
     # A main thread that hangs in native code runs no signal handler, but this pipe is written.
     signals, far_end = os.pipe()
     os.set_blocking(signals, False)

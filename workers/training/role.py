@@ -11,6 +11,7 @@ from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
 from workers.models.sources.source import Source
 from workers.process.durable import using_disk
+from workers.process.keepalive import kept_alive
 from workers.process.monitor import Monitor
 from workers.process.patience import PASSING, patiently
 from workers.process.pulse import Pulse, find_hang
@@ -56,6 +57,7 @@ def run_trainer(
 
     monitor.exports.append(lambda sheet: metrics.trainer(sheet, registry.model, stats()))
     with ExitStack() as stack:
+        stack.enter_context(kept_alive(registry.transport))
         heartbeat = Heartbeat(registry.transport, registry.model, "trainer", stats)
         source.claim.announce = stack.enter_context(heartbeat).beat
         if not patiently(claim, stop):
