@@ -72,18 +72,13 @@ def test_a_planned_failover_loses_no_episode(tmp_path, plyfleet, collect, replic
 
 
 def test_a_label_moved_during_a_failover_is_on_the_new_primary(tmp_path):
-    with (
-        Replicated(tmp_path, down_after=30) as servers,
-        Transport(servers.start().url) as transport,
-    ):
-        register(servers.url)
-        registry = Registry(transport, "double")
+    with Replicated(tmp_path, down_after=30) as servers, Transport(servers.url) as transport:
+        register(servers.start().url)
+        registry, promoted = Registry(transport, "double"), servers.replica.redis
         registry.catalog()  # which leaves a link to the old primary
         with ThreadPoolExecutor() as pool:
             failing_over = pool.submit(servers.fail_over)
-            wait_until(
-                lambda promoted=servers.servers[1]: promoted.redis.info()["role"] == "master"
-            )
+            wait_until(lambda: promoted.info()["role"] == "master")
             registry.promote(0, "best")
             failing_over.result()
         assert b'"best"' in servers.primary.redis.get("plyfleet:{double}:private:catalog")
