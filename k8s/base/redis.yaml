@@ -27,13 +27,14 @@ spec:
         - name: redis
           image: redis:8.2-alpine
           # To Redis an empty password means none, so the shell refuses it.
+          # Messages on their way in and out get twice MAXMEMORY, in the same unit.
           command:
             - sh
             - -c
             - >-
               exec redis-server --bind 0.0.0.0 --port 6379 --dir /data
               --appendonly yes --save "" --maxmemory "$MAXMEMORY" --maxmemory-policy noeviction
-              --maxmemory-clients 100%
+              --maxmemory-clients "$((2 * ${MAXMEMORY%%[a-zA-Z]*}))${MAXMEMORY##*[0-9]}"
               --requirepass "${REDISCLI_AUTH:?redis-password is empty in the Secret}"
           env:
             # A quarter of the limit: Redis holds several copies of a message as it passes through.

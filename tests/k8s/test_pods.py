@@ -160,8 +160,8 @@ def test_redis_needs_its_password_evicts_nothing_and_outlives_its_pod(tmp_path):
             stranger.get("kept")
         with redis.Redis.from_url(url, password=PASSWORD, protocol=2) as server:
             assert server.config_get("maxmemory-policy") == {"maxmemory-policy": "noeviction"}
-            assert server.config_get("maxmemory-clients") == {"maxmemory-clients": "100%"}
             cap = int(server.config_get("maxmemory")["maxmemory"])
+            assert server.config_get("maxmemory-clients") == {"maxmemory-clients": str(2 * cap)}
             assert f"{4 * cap >> 30}Gi" == pod.container["resources"]["limits"]["memory"]
             server.set("kept", "yes")
         assert pod.delete() == 0

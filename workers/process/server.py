@@ -105,8 +105,9 @@ class PrivateServer:
     def _tune(self) -> None:
         """After each start. A server that refuses one of these does without it."""
         commands = (
-            # Messages on their way in are not under the cap. Redis 6.2 has no such setting.
-            ("CONFIG", "SET", "maxmemory-clients", "100%"),
+            # Messages on their way in are not under the cap. With less room, a crowd of large ones
+            # would only cut each other off. Redis 6.2 has no such setting.
+            ("CONFIG", "SET", "maxmemory-clients", 2 * self._memory),
             # This replaces any snapshot by plain commands. And a server rewrites its file by itself
             # only once that has doubled since the start, which short runs might never bring about.
             ("BGREWRITEAOF",),
