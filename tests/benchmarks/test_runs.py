@@ -13,6 +13,7 @@ import pytest
 
 from benchmarks.serving import sleeper
 from broker import ModelError
+from tests.support.servers import on_a_real_server
 from tests.support.serving import Scale
 from workers.bench.client import FleetLine, run_client
 from workers.bench.load import Load
@@ -27,6 +28,7 @@ def benchmark(out, options):
     return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
 
 
+@on_a_real_server
 def test_a_comparison_leaves_results_tables_and_a_chart(tmp_path):
     result = benchmark(tmp_path, "--servers plyfleet gateway --loads 32x1")
     assert result.returncode == 0, result.stderr
@@ -44,6 +46,7 @@ def test_a_comparison_leaves_results_tables_and_a_chart(tmp_path):
     )
 
 
+@on_a_real_server
 def test_a_server_with_another_network_fails_the_run(tmp_path):
     result = benchmark(tmp_path, "--servers plyfleet --loads async --worker-option=--blocks=1")
     assert result.returncode == 1

@@ -78,7 +78,7 @@ def test_a_wrong_password_fails_a_call_at_once_and_is_never_shown(server, login,
             assert SECRET not in repr(caller.client)
             return caller.call() if way else caller.client.push_episode("double", episode())
 
-    server.redis.config_set("requirepass", "right")
+    server.restart_with_password("right")
     url = with_login(server.url, login) if login else server.url
     for way in (*WAYS, None):
         with pytest.raises(FleetError, match=said) as raised:
@@ -91,7 +91,7 @@ def test_a_wrong_password_ends_every_command(server, plyfleet):
         url = with_login(server.url, f":{SECRET}")
         return plyfleet.run(*command.split(), "--redis", url, check=False, input="")
 
-    server.redis.config_set("requirepass", "right")
+    server.restart_with_password("right")
     with ThreadPoolExecutor(2) as pool:
         results = dict(zip(COMMANDS, pool.map(run, COMMANDS), strict=True))
     for command, result in results.items():

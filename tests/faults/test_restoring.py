@@ -7,6 +7,7 @@ import pytest
 
 from broker.connection.transport import Transport
 from broker.registry.store import Registry
+from tests.support.needs import need_that
 from tests.support.serving import FactorySource, Scale, ThreadWorker, manifest_of
 from tests.support.waiting import wait_until
 from workers.runs.folder import ModelFolder
@@ -24,13 +25,14 @@ def registry(transport):
 def survivor(server, proxy, registry):
     """A worker, behind the proxy, that holds versions 1 to 4; version N multiplies by N + 1.
 
-    Redis has a snapshot from when version 1 was the newest.
+    A real Redis has a snapshot from when version 1 was the newest.
     """
     with Transport(proxy.url) as transport:
         worker = ThreadWorker(transport, [FactorySource("scale", Scale)])
         registry.publish(MANIFEST, b"2")
-        server.redis.save()
-        shutil.move(server.folder / "dump.rdb", server.folder / "older.rdb")
+        if not server.fake:
+            server.redis.save()
+            shutil.move(server.folder / "dump.rdb", server.folder / "older.rdb")
         registry.publish(MANIFEST, b"3", label="best")
         registry.publish(MANIFEST, b"4", label="current")
         registry.publish(MANIFEST, b"5")
@@ -41,6 +43,7 @@ def survivor(server, proxy, registry):
 
 
 def restart(server, snapshot):
+    need_that(not (snapshot and server.fake), "redis-server")
     server.kill()
     if snapshot:
         shutil.copy(server.folder / snapshot, server.folder / "dump.rdb")

@@ -10,12 +10,10 @@ from broker.connection.transport import Transport
 from broker.registry.store import Registry
 from tests.support.doubler import Doubler, start_worker
 from tests.support.proxy import Proxy
-from tests.support.servers import on_a_real_server
 from tests.support.serving import FactorySource, Scale, ThreadWorker, manifest_of
 from tests.support.traffic import WAYS, Caller
 from tests.support.waiting import wait_until
 
-pytestmark = on_a_real_server
 RATE = 500_000  # bytes a second: a megabyte takes twice the patience
 ROWS = 1_000_000 // 16
 

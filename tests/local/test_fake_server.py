@@ -19,6 +19,12 @@ def test_large_values_and_a_script_s_error_arrive_whole(server):
 
 
 @on_both_servers
+def test_reading_a_stream_that_is_gone_says_nogroup(server):
+    with pytest.raises(redis.ResponseError, match="NOGROUP"):
+        server.redis.xreadgroup("group", "reader", {"gone": ">"}, count=1)
+
+
+@on_both_servers
 def test_a_client_that_hung_up_swallows_nothing(server):
     with socket.create_connection(("127.0.0.1", server.port)) as gone:
         gone.sendall(b"*1\r\n$4\r\nPING\r\n*3\r\n$5\r\nBLPOP\r\n$5\r\nreply\r\n$2\r\n30\r\n")

@@ -126,7 +126,7 @@ def test_a_broken_model_leaves_the_others_serving_and_over_http_too(up):
 
 
 def test_it_uses_another_redis_and_keeps_the_password_to_itself(up, tmp_path):
-    with Server(tmp_path / "redis", "--requirepass", "sesame") as server:
+    with Server(tmp_path / "redis", password="sesame") as server:
         url = server.url.replace("//", "//:sesame@")
         run = up("--model", DOUBLE, "--redis", url, "--namespace", "mine")
         with Client(url, namespace="mine", timeout=60) as fleet:

@@ -4,6 +4,7 @@ A test is then skipped as soon as it uses what only a real server has: arguments
 `REAL_ONLY`. One that needs a real server for a reason that cannot be seen has `@on_a_real_server`.
 """
 
+import hashlib
 import signal
 import socket
 import subprocess
@@ -39,9 +40,10 @@ class _FakeAdmin(redis.Redis):
 class Server:
     """It forgets all at a restart, unless `arguments` or a SAVE say otherwise."""
 
-    def __init__(self, folder, *arguments, port=None, fake=False):
+    def __init__(self, folder, *arguments, port=None, fake=False, password=None):
         self.fake = fake or not (arguments or find("redis-server"))
         self.folder, self.arguments = folder, [str(argument) for argument in arguments]
+        self.password = password
         self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.process = None
@@ -49,9 +51,12 @@ class Server:
 
     def command(self):
         if self.fake:
-            return [sys.executable, "-m", "workers.process.fake_server", str(self.port)]
+            digest = self.password and hashlib.sha256(self.password.encode()).hexdigest()
+            login = ["--digest", digest] if digest else []
+            return [sys.executable, "-m", "workers.process.fake_server", str(self.port), *login]
         place = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
-        return [server_program(), *place, "--save", "", *self.arguments]
+        login = ["--requirepass", self.password] if self.password else []
+        return [server_program(), *place, "--save", "", *login, *self.arguments]
 
     def start(self):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -74,6 +79,10 @@ class Server:
     def restart(self):
         self.kill()
         self.start()
+
+    def restart_with_password(self, password):
+        self.password = password
+        self.restart()
 
     @contextmanager
     def frozen(self):

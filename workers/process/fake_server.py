@@ -24,6 +24,7 @@ from workers.process.fake_store import Store
 
 _CLOSED = object()
 _STATUSES = (b"OK", b"PONG", b"QUEUED")
+_NO_STREAM = ("The XGROUP subcommand", "NOGROUP The command")  # Redis's code for it
 _LOGIN_WORDS, _LOGIN_BYTES = 10, 16 << 10  # as much as Redis reads from a stranger
 
 
@@ -111,7 +112,7 @@ class _Handler(StreamRequestHandler):
         with suppress(OSError):
             while (reply := fake.responses.get()) is not _CLOSED:
                 if isinstance(reply, Exception):  # a Lua traceback's line ends would break RESP
-                    reply.args = (" ".join(str(reply.args[0]).split()),)
+                    reply.args = (" ".join(str(reply.args[0]).split()).replace(*_NO_STREAM),)
                 protocol = fake._client_info.protocol_version
                 # Unless "nested", any short string goes as a status, which Redis never does.
                 self.wfile.write(encode_reply(reply, protocol, nested=reply not in _STATUSES))
