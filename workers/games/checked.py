@@ -96,7 +96,7 @@ class CheckedGame(Game[Any]):
             raise self._fault("planes", state, given, f"the shape {self.board_shape}") from None
         if planes.shape != self.board_shape:
             raise self._fault("planes", state, planes.shape, f"the shape {self.board_shape}")
-        if planes.dtype == np.uint8 or planes.dtype == bool:
+        if planes.dtype.char in "B?":  # uint8 or bool
             return planes.astype(np.uint8)
         if planes.dtype.kind not in "iuf":
             raise self._fault("planes", state, planes.dtype, "numbers")

@@ -225,7 +225,8 @@ def conclude(forest: Forest) -> tuple[NDArray[np.int32], Floats, Floats]:
     actions, values = np.empty(roots, np.int32), np.empty(roots, np.float32)
     policy = np.empty(len(forest.root_edges), np.float32)
     for root in range(roots):
-        _keep_best(forest, root, 1, False)  # the best unsolved move, to set against the draws
+        if nodes[root].can_draw:  # keep the best unsolved move, to set against the draws
+            _keep_best(forest, root, 1, False)
         edge = _keep_best(forest, root, 1, True)[0]
         q = _q(nodes, edges, edge)
         if not np.isnan(edges[edge].exact):

@@ -22,7 +22,7 @@ _RECENT = 2_000  # episodes
 _USUAL = 0.9  # a size that a tenth of them reach is no outlier
 # How many times the usual size a number may be.
 _INPUT_RATIO = 30  # batch norm's variance follows the square
-_BOUNDED_RATIO, _UNBOUNDED_RATIO = 100, 1e6
+_BOUNDED_RATIO, _UNBOUNDED_RATIO = 10, 1e6
 _LARGEST = 1e15  # squares of more, summed, overflow float32
 _LARGEST_OUTCOME = 1.001  # with room for rounding
 _VALUE_TARGETS = ("returns", "extras.search_value", "extras.lambda_return")
