@@ -140,6 +140,21 @@ def test_a_stale_first_sentinel_is_not_trusted(tmp_path):
             assert port_found(of_a_replica, right) == old.port
 
 
+def test_a_frozen_sentinel_is_passed_over_and_no_thread_outlives_its_client(tmp_path):
+    def watchers():
+        return {thread for thread in threading.enumerate() if thread.name == "sentinel"}
+
+    before = watchers()
+    with Replicated(tmp_path, sentinels=2, down_after=30) as servers:
+        first, second = servers.start().sentinels
+        register(servers.url)
+        with first.frozen(), Client(servers.url, timeout=60) as fleet:
+            fleet.push_episode("double", episode())
+            with second.frozen():  # while every replica confirms, no Sentinel is needed
+                fleet.push_episode("double", episode())
+        wait_until(lambda: watchers() <= before)
+
+
 def test_sentinels_that_do_not_know_the_service_say_so_at_once(tmp_path):
     servers = Replicated(tmp_path)
     with servers.sentinels[0] as sentinel:

@@ -4,7 +4,9 @@ import socket
 from contextlib import ExitStack, suppress
 
 import redis
+from redis.backoff import NoBackoff
 from redis.crc import key_slot
+from redis.retry import Retry
 
 from tests.support.servers import Server, free_port, server_program
 from tests.support.waiting import wait_until
@@ -102,8 +104,9 @@ class Replicated(ExitStack):
         options += ("--requirepass", "data", "--masterauth", "data")
         options += ("--repl-diskless-sync-delay", 0)
         self.servers = [Server(folder / f"server{n}", *options) for n in range(1 + replicas)]
+        again = Retry(NoBackoff(), 2)  # Sentinel drops the clients of a server that it changes
         for server in self.servers:
-            server.redis = redis.Redis.from_url(server.url, protocol=2, password="data")
+            server.redis = redis.from_url(server.url, protocol=2, password="data", retry=again)
         self.primary, self.replica = self.servers[:2]
         self.sentinels = [self.sentinel_of(self.primary) for _ in range(sentinels)]
         self.url = self.url_of(free_port(), *(sentinel.port for sentinel in self.sentinels))
