@@ -1,5 +1,8 @@
 """Users' own .keras files and SavedModels."""
 
+import gc
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -149,3 +152,17 @@ def test_a_keras_model_can_take_text(source, registry, tmp_path, keras):
     opened = source("net", saved(network, tmp_path / "net.keras"), runtime="tensorflow")
     ids = load_current(opened, registry()).predict({"text": np.array(["é other"], object)})["ids"]
     assert ids.tolist() == [[2, 1]]
+
+
+def test_an_adapted_vocabulary_is_served_and_a_missing_one_named(source, registry, tmp_path, keras):
+    words = keras.layers.TextVectorization(output_sequence_length=2, name="ids")
+    network = keras.Sequential([keras.Input((), dtype="string", name="text"), words])
+    words.adapt(["word"])
+    file = saved(network, tmp_path / "net.keras")
+    model = load_current(source("net", file, runtime="tensorflow"), registry())
+    gc.collect()  # the table must outlive the Keras model that it was traced from
+    assert model.predict({"text": np.array(["word other"], object)})["ids"].tolist() == [[2, 1]]
+    with zipfile.ZipFile(file) as archive:
+        archive.extractall(tmp_path / "folder", [n for n in archive.namelist() if "/" not in n])
+    with pytest.raises(ModelError, match="has no vocabulary"):
+        load_current(source("net", str(tmp_path / "folder"), runtime="tensorflow"), registry())

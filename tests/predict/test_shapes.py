@@ -111,3 +111,8 @@ def test_rows_that_belong_together(served, caplog):
     assert ask(table) == [[1], [4]]
     assert "add --whole" in caplog.text
     assert ask(table, "--whole") == [[[1, 3], [2, 4]]]
+
+
+def test_a_model_that_takes_nothing_has_no_rows(served):
+    ask = served("() => (float[2] y) { y = Constant<value = float[2] {1, 2}>() }")
+    assert "needs no input" in ask("{}", "--input-format", "jsonl", status=2)

@@ -80,6 +80,10 @@ class Sender:
         priority: Priority,
         whole: bool = False,
     ) -> None:
+        if not info.inputs:
+            raise BadRequest(
+                f"{info.name!r} needs no input, so it has no rows; call it with Client"
+            )
         self._fleet, self._info, self._version = fleet, info, version
         self._priority: Priority = priority
         self._digest: str | None = None

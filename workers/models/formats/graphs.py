@@ -68,6 +68,11 @@ def load_graph(file: bytes) -> Any:
                 "caller to the next; build it with stateful=False, and to carry a state, make it "
                 "an input and an output with initial_state and return_state"
             )
+        if hasattr(layer, "lookup_table") and not layer.lookup_table.size():
+            raise ModelError(
+                f"its layer {layer.name!r} has no vocabulary, which Keras may omit from a folder "
+                'or an .h5 file; adapt it, and save the model with model.save("net.keras")'
+            )
     return model
 
 
