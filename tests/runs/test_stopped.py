@@ -82,6 +82,8 @@ def test_the_private_server_brings_back_no_run_that_has_left_the_folder(
     else:
         shutil.rmtree(folder.path)
     other = None
+    assert "no model is registered" in command("status --data-dir runs")
+    assert "there is no run in runs/m" in command("status --data-dir runs --model m", status=1)
     if how == "replace":
         with Transport(server.url, "other") as elsewhere:
             Registry(elsewhere, "m").publish(MANIFEST, b"new")

@@ -55,6 +55,16 @@ def test_a_trial_a_rebuilt_file_and_another_graph_leave_training_where_it_was(
     assert started.holds(read_model_file(file)[1])
 
 
+def test_weights_that_were_trained_elsewhere_and_published_outrank_a_rebuilt_file(
+    rig, registry, tmp_path, command
+):
+    rig().settle()
+    command(f"publish --model {MODEL} {save_tiny_network(tmp_path / 'a.keras', 4)} --data-dir data")
+    published = registry.catalog().latest
+    running = rig(save_tiny_network(tmp_path / "rebuilt.keras", 5))
+    assert (running.settle(), running.checkpoint.digest) == (published, published.digest)
+
+
 def test_another_size_on_a_worker_changes_nothing(registry, caplog):
     network = Residual.for_game(load_game(MODEL))
     trained = registry.publish(network.manifest(MODEL), network.seed(1), notes={"steps": 5})

@@ -4,6 +4,7 @@ import logging
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from broker.connection.transport import Transport
@@ -124,9 +125,10 @@ class Lane:
         """Once for each run, of which Redis may restore another in place of a fresh seed."""
         catalog = self._shelf.catalog
         if self._stored_in != catalog.run:
-            posted = self._directory.info(self.name).limits
-            inherited = limits_to_inherit(catalog, posted) if self._stored_in is None else {}
-            catalog = store(self._registry, {**inherited, **self._settings.given})
+            if self._stored_in is None:
+                posted = self._directory.info(self.name).limits
+                self._registry.set(partial(limits_to_inherit, posted=posted))
+            catalog = store(self._registry, self._settings.given)
             self._stored_in = catalog.run
         return catalog
 

@@ -21,7 +21,7 @@ from broker.wire.errors import (
     UnknownModel,
 )
 from workers.process.durable import using_disk
-from workers.runs.folder import ModelFolder
+from workers.runs.folder import ModelFolder, models_in
 from workers.runs.offline import FolderEditor
 from workers.runs.private import SERVER_FOLDER, note_folder
 
@@ -40,7 +40,7 @@ class Library:
     def why_offline(self) -> str | None:
         """Why the folder is all there is of the run, if so."""
         data_dir = self.folder.path.parent
-        if not self._named and is_stopped_up(data_dir) and not self.folder.is_claimed():
+        if not self._named and is_stopped_up(data_dir):
             return "its `up` is stopped"
         if (known := self.folder.catalog()) is None:
             return None
@@ -152,4 +152,7 @@ def is_default(data_dir: Path) -> bool:
 
 
 def is_stopped_up(data_dir: Path) -> bool:
-    return not is_default(data_dir) and (data_dir / SERVER_FOLDER).is_dir()
+    """For a folder on which no `up` is running. A trainer may have taken it to another Redis."""
+    if is_default(data_dir) or not (data_dir / SERVER_FOLDER).is_dir():
+        return False
+    return not any(ModelFolder(data_dir, model).is_claimed() for model in models_in(data_dir))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
-from broker.wire.errors import AccessDenied, Disconnected
+from broker.wire.errors import AccessDenied, Disconnected, UnknownModel
 from workers.report.observer import Observer, Report
 from workers.runs.folder import models_in
 from workers.runs.library import is_default, is_stopped_up, open_library
@@ -27,7 +27,11 @@ def survey(
                     saved[model] = report_on(library.folder, catalog)
     where, reports = None, list(saved.values())
     rest = [model for model in models or () if model not in saved]
-    if saved and not rest and (models or (url is None and is_stopped_up(data_dir))):
+    if url is None and is_stopped_up(data_dir):  # whose runs are on no other server
+        if rest:
+            raise UnknownModel(f"there is no run in {data_dir / rest[0]}")
+        return where, reports
+    if models and not rest:
         return where, reports
     away = (Disconnected, AccessDenied) if saved and not rest else ()
     with Transport(url, namespace) as transport, suppress(*away):

@@ -33,6 +33,7 @@ class Lineage:
         source.graphs = folder.graphs
         self._refused: set[str] = set()
         self._head: int | None = None
+        self._has_started = False
         self._game = identify(source.game) if source.game else {}
         self._rules: str | None = None  # of the game that the replay holds
 
@@ -45,6 +46,7 @@ class Lineage:
         if catalog and stored and stored != self._rules:
             if start_from:
                 self._start_from(start_from, catalog, new_rules=True)
+                self._has_started = True
             elif not catalog.trained:
                 store(self._registry, self._game)
             if self._registry.catalog().settings.get("rules") != self._rules:
@@ -58,7 +60,7 @@ class Lineage:
     def join(self, start_from: str | None, given: Given) -> None:
         """Register what the trainer was started with. Doing so again changes nothing."""
         catalog = self._folder.mirror(self._registry)
-        if start_from:  # first, since it may be what gives this trainer a graph that it can run
+        if start_from and not self._has_started:  # first: it may bring a graph that we can run
             self._start_from(start_from, catalog or self._source.register(self._registry))
         self._check_rules(self._source.register(self._registry))
         catalog = store(self._registry, {**given, **self._game})

@@ -66,6 +66,7 @@ def run_trainer(
             monitor.set_ready()
             while not stop.wait(_STANDBY_SECONDS) and not patiently(claim, stop):
                 pass
+            shut_out = False
         if not stop.is_set() and (trainer := patiently(open_trainer, stop)):
             stack.callback(trainer.store.close)
             stack.callback(trainer.collector.lease.release)

@@ -3,7 +3,7 @@
 | The head is | A new source | One that has led before |
 |---|---|---|
 | trained | changes nothing | changes nothing |
-| published by hand | leads | changes nothing |
+| published by hand | leads, but for Keras while pinned | changes nothing |
 | another source's | leads | leads once no live role was started with the other |
 
 So a rolling upgrade, or its rollback, moves `current` once, whichever replicas restart meanwhile.
@@ -20,6 +20,8 @@ from broker.registry.catalog import Catalog, Manifest, Version
 from broker.registry.directory import Directory
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest
+from workers.models.formats import graphs
+from workers.models.resnet import residual
 from workers.models.sources.specs import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -109,7 +111,7 @@ class Claim:
         self, registry: Registry, offer: _Offer, catalog: Catalog | None, grace: float
     ) -> Catalog:
         since, self._unheld_since = self._unheld_since, None
-        if catalog and (catalog.trained or (offer.seed and _outranks_a_seed(catalog, offer))):
+        if catalog and _outranks(catalog, offer):
             return catalog
         if catalog is None or offer.origin not in catalog.origins:
             return registry.register(offer.manifest, offer.weights, offer.origin)
@@ -159,6 +161,11 @@ def _size(version: Version) -> str:
     return " (--blocks {blocks} --filters {filters})".format_map(network) if is_sized else ""
 
 
-def _outranks_a_seed(catalog: Catalog, offer: _Offer) -> bool:
-    """Random weights replace neither what was published, nor a network of their own size."""
-    return not catalog.started or offer.is_met_by(catalog.line[0])
+def _outranks(catalog: Catalog, offer: _Offer) -> bool:
+    if catalog.trained:
+        return True
+    if offer.seed:  # random weights replace neither what was published, nor their own size
+        return not catalog.started or offer.is_met_by(catalog.line[0])
+    # Weights that are pinned by hand may have been trained elsewhere, and training goes on there.
+    is_trainable = offer.manifest.architecture.get("kind") in (graphs.KIND, residual.KIND)
+    return is_trainable and catalog.pinned and not catalog.started
