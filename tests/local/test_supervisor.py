@@ -14,7 +14,7 @@ from workers.process.supervisor import CannotStart, Program, Supervisor
 
 
 def shell(script, name="role", **settings):
-    return Program(name, ["sh", "-c", script], **settings)
+    return Program(name, ["/bin/sh", "-c", f"PATH={os.defpath}; {script}"], **settings)
 
 
 def step_until(supervisor, condition):
@@ -87,11 +87,12 @@ def test_a_stubborn_child_and_its_own_child_are_killed(caplog):
 
 SUPERVISING = """
 import pathlib, sys, time
+from functools import partial
 from workers.process.folder_lock import lock_folder
 from workers.process.supervisor import Program, Supervisor
-script = "trap 'sleep 0.5; exit' TERM; echo $$; while :; do sleep 0.02; done"
+script = "PATH=/bin:/usr/bin; trap 'sleep 0.5; exit' TERM; echo $$; while :; do sleep 0.02; done"
 with lock_folder(pathlib.Path(sys.argv[1])) as lock, Supervisor([lock]) as supervisor:
-    supervisor.start(Program("role", ["sh", "-c", script]), lambda line: print(line, flush=True))
+    supervisor.start(Program("role", ["/bin/sh", "-c", script]), partial(print, flush=True))
     time.sleep(60)
 """
 

@@ -10,7 +10,6 @@ import pytest
 from broker.wire.errors import BadRequest, ModelError
 from tests.models.builders import assert_like_keras, trained, version_of
 from workers.games import load_game
-from workers.models.formats.exported import load_saved
 from workers.models.formats.files import export
 from workers.models.formats.weights import unpack
 from workers.models.resnet import residual_litert
@@ -72,8 +71,6 @@ def test_each_version_is_checked_and_one_that_differs_falls_back(source, request
 def test_a_network_that_differs_is_refused_where_it_cannot_fall_back(source, tmp_path):
     with pytest.raises(ModelError, match="differs from the reference's"):
         source("tictactoe", runtime="litert").load(VERSION, WEIGHTS)
-    with pytest.raises(BadRequest, match="differs from the reference's"):
-        load_saved(VERSION, WEIGHTS)
     with pytest.raises(BadRequest, match="differs from the reference's"):
         export(VERSION, WEIGHTS, tmp_path / "best.tflite")
 

@@ -75,7 +75,7 @@ def load(path):
         if path.endswith(".csv"):
             _, *rows = csv.reader(file)
             assert not any(text.lstrip().startswith(tuple("=+-@")) for text, *_ in rows)
-            texts = [re.sub(r"^'(?='*\s*[=+\-@])", "", text) for text, *_ in rows]
+            texts = [re.sub(r"^'(?='*([\t\r]|\s*[=+\-@]))", "", text) for text, *_ in rows]
             return texts, [[float(cell or "nan") for cell in x] for _, *x in rows]
         records = (
             json.load(file)["predictions"] if path.endswith(".json") else map(json.loads, file)

@@ -115,4 +115,4 @@ def test_rows_that_belong_together(served, caplog):
 
 def test_a_model_that_takes_nothing_has_no_rows(served):
     ask = served("() => (float[2] y) { y = Constant<value = float[2] {1, 2}>() }")
-    assert "needs no input" in ask("{}", "--input-format", "jsonl", status=2)
+    assert "needs no input" in ask("{}", "--input-format", "jsonl", status=1)

@@ -15,8 +15,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
-from broker.connection.link import on_progress
-
 log = logging.getLogger(__name__)
 
 _LONGEST_TICK = 1.0
@@ -35,6 +33,8 @@ class Pulse:
 
     def __enter__(self) -> Self:
         _pulses[threading.get_ident()] = self
+        from broker.connection.link import on_progress  # late, to keep `--help` quick
+
         on_progress.set(beat)  # a transfer that moves is no hang, however long it takes
         return self
 

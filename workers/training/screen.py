@@ -23,6 +23,7 @@ _USUAL = 0.9  # a size that a tenth of them reach is no outlier
 # How many times the usual size a number may be.
 _INPUT_RATIO = 30  # batch norm's variance follows the square
 _BOUNDED_RATIO, _UNBOUNDED_RATIO = 10, 1e6
+_OWN_LOSS_RATIO = 100  # a user's loss may scale its targets
 _LARGEST = 1e15  # squares of more, summed, overflow float32
 _LARGEST_OUTCOME = 1.001  # with room for rounding
 _VALUE_TARGETS = ("returns", "extras.search_value", "extras.lambda_return")
@@ -97,7 +98,8 @@ class Screen:
                 return f"{span}, but the built-in network's value runs from -1 to 1"
             if span.size > _LARGEST:
                 return f"{span}, which overflows the loss"
-            if span.size > _BOUNDED_RATIO * usual and probe.value_is_bounded:
+            ratio = _BOUNDED_RATIO if self._known_loss else _OWN_LOSS_RATIO
+            if span.size > ratio * usual and probe.value_is_bounded:
                 return f"{span}, where {usual:.3g} is usual and the network's value is at most 1"
         if span.size > _UNBOUNDED_RATIO * usual:
             return f"{span}, where {usual:.3g} is usual"
