@@ -23,10 +23,10 @@ from learning_records import Snapshot, read_progress, read_snapshots, record
 
 from broker import FleetError
 from workers.arena.match import Match
-from workers.arena.score import Score, Tally
+from workers.arena.score import Results, Score
 from workers.games import Game, load_game
 from workers.models.formats.files import export
-from workers.players.lineup import Lineup
+from workers.players.loading import PlayerLoader
 from workers.players.players import Player
 from workers.process.cores import available_cores
 
@@ -82,28 +82,28 @@ def play_every_line(game: Game[Any], player: Player) -> Score:
 def measure(target: Target, snapshot: Snapshot, games: int) -> dict[str, Any]:
     game, file = load_game(target.game), snapshot.path.with_suffix(".tflite")
     export(snapshot.version, snapshot.path.read_bytes(), file)
-    with Lineup(None, None, "plyfleet") as lineup:
-        player = lineup.player(str(file), game, target.simulations)
+    with PlayerLoader(None, None, "plyfleet") as loader:
+        player = loader.player(str(file), game, target.simulations)
         if target.opponent == EVERY_LINE:
             score = play_every_line(game, player)
         else:
-            opponent = lineup.player(target.opponent, game, 0)
+            opponent = loader.player(target.opponent, game, 0)
             score = Match(game, player, opponent, games, opening=target.opening).play()
     named = {"all": score.total, game.sides[0]: score.first, game.sides[1]: score.second}
-    described = "  ".join(f"{name} {tally.share:.1%} ({tally})" for name, tally in named.items())
+    described = "  ".join(f"{name} {own.share:.1%} ({own})" for name, own in named.items())
     print(
         f"{snapshot.minutes:5.1f} min  version {snapshot.version.number:<4} {described}", flush=True
     )
     return {
         "minutes": snapshot.minutes,
         "version": snapshot.version.number,
-        "results": {name: _figures(tally) for name, tally in named.items()},
+        "results": {name: _figures(results) for name, results in named.items()},
     }
 
 
-def _figures(tally: Tally) -> dict[str, float]:
-    lost = tally.losses / max(1, tally.games)
-    return {"games": tally.games, **tally._asdict(), "score": tally.share, "lost": lost}
+def _figures(results: Results) -> dict[str, float]:
+    lost = results.losses / max(1, results.games)
+    return {"games": results.games, **results._asdict(), "score": results.share, "lost": lost}
 
 
 def judge(name: str, out: Path, games: int | None) -> None:

@@ -28,7 +28,7 @@ from benchmarks.serving.swaps import swaps
 from benchmarks.serving.tables import render
 from benchmarks.serving.targets import judge
 from broker import FleetError
-from workers.bench.crew import Crew
+from workers.bench.client_pool import ClientPool
 from workers.models.runtimes.options import RuntimeOptions
 from workers.process.cores import available_cores
 from workers.process.server import installed_servers
@@ -70,10 +70,10 @@ def main(options: argparse.Namespace) -> None:
     results = (
         json.loads(file.read_text()) if options.keep and file.exists() else {"about": _about()}
     )
-    with Crew(preload=["benchmarks.serving.lines", "uvloop"]) as crew:
+    with ClientPool(preload=["benchmarks.serving.lines", "uvloop"]) as pool:
         for name in PARTS if "all" in options.parts else options.parts:
             began = time.monotonic()
-            results[name] = PARTS[name](crew, options)
+            results[name] = PARTS[name](pool, options)
             how = [f"--seconds {options.seconds:g} --repeats {options.repeats}"]
             took = f"{time.monotonic() - began:.0f} s with {' '.join(how + options.worker_option)}"
             results["about"][f"`{name}`"] = took

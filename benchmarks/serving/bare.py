@@ -10,7 +10,7 @@ from workers.models.sources.opening import open_source
 from workers.models.sources.specs import parse_specs
 
 
-def bare(crew, options) -> dict:
+def bare(pool, options) -> dict:
     return {
         "batches": _beside_bare("tablut", options, clients=4, rows=64, select=True),
         "lone": _beside_bare("tictactoe", options, clients=1, rows=1, select=False),

@@ -8,7 +8,7 @@ from statistics import median
 from benchmarks.serving.networks import Network
 from benchmarks.serving.runs import Figures, fresh_seeds, in_turn, medians, ratios, time_run
 from benchmarks.serving.servers import Server, Setting, start_fleet, start_peer
-from workers.bench.crew import Crew
+from workers.bench.client_pool import ClientPool
 
 MODELS = {"tictactoe": "Tic-tac-toe", "tablut": "Tablut"}
 SERVERS = ("plyfleet", "gateway", "mosec", "litserve", "pipes", "fastapi")
@@ -51,11 +51,11 @@ def candidates(shape: Shape, servers: list[str]) -> dict[str, list[Setting]]:
     return {n: lines[n] for n in _ORDER if n in lines and lines[n][0].server in servers}
 
 
-def compare(crew: Crew, options) -> list[dict]:
+def compare(pool: ClientPool, options) -> list[dict]:
     cases = []
     for model in options.models:
         with ExitStack() as stack:
-            contest = _Contest(crew, Network(model), options)
+            contest = _Contest(pool, Network(model), options)
             lines = (candidates(LOADS[name], options.servers) for name in options.loads)
             wanted = dict.fromkeys(s for each in lines for own in each.values() for s in own)
             contest.start([setting for setting in wanted if setting != _GATEWAY], stack)
@@ -70,8 +70,8 @@ def compare(crew: Crew, options) -> list[dict]:
 class _Contest:
     """One model's servers, which live through all its loads."""
 
-    def __init__(self, crew: Crew, network: Network, options) -> None:
-        self._crew, self._network, self._options = crew, network, options
+    def __init__(self, pool: ClientPool, network: Network, options) -> None:
+        self._pool, self._network, self._options = pool, network, options
         self._servers: dict[Setting, Server] = {}
 
     def start(self, settings: list[Setting], stack: ExitStack) -> None:
@@ -124,7 +124,7 @@ class _Contest:
         load = self._network.load(shape.clients, shape.rows, seconds, in_flight=shape.in_flight)
         seeds, figures, replies = fresh_seeds(shape.clients), {}, []
         for setting in in_turn(settings, number):
-            figures[setting], runs = time_run(self._crew, self._servers[setting], load, seeds)
+            figures[setting], runs = time_run(self._pool, self._servers[setting], load, seeds)
             replies += runs
         self._network.verifier.verify(load, replies)
         return figures

@@ -20,7 +20,7 @@ from workers.bench.private import private_fleet
 _VERSIONS = 6  # enough to fill a worker's shelf
 
 
-def footprint(crew, options) -> dict:
+def footprint(pool, options) -> dict:
     network = Network("tablut")
     rounds = [_one_life(network, options) for _ in few_rounds(options)]
     return medians(rounds) | {"rounds": rounds}

@@ -24,7 +24,7 @@ from benchmarks.serving.servers import start_fleet
 from broker import Episode, Sparse
 from broker.registry.directory import Directory
 from broker.wire.episodes import decode_episode, encode_episode
-from workers.bench.crew import Crew
+from workers.bench.client_pool import ClientPool
 from workers.bench.load import Load
 from workers.bench.reference import Verifier, enough_requests
 from workers.games import load_game
@@ -40,10 +40,10 @@ _STEPS, _MOVES = 40, 60  # of a Tablut game, and of a step
 _EPISODES_AT_ONCE, _BATCH, _REUSE = 16, 128, 5
 
 
-def growth(crew: Crew, options) -> dict:
+def growth(pool: ClientPool, options) -> dict:
     return {
         "clients": more_clients(options),
-        "backlog": more_backlog(crew, options),
+        "backlog": more_backlog(pool, options),
         "replay store": more_replay(options),
     }
 
@@ -53,14 +53,14 @@ def more_clients(options) -> dict:
 
     def run(count: int) -> Figures:
         load = network.load(count, 1, 3 * options.seconds, warm_up=_WARM_UP)
-        return checked_run(crew, server, load, count, network.verifier)
+        return checked_run(pool, server, load, count, network.verifier)
 
     network = Network("tictactoe")
-    with Crew() as crew, start_fleet(network.name, options.worker_option) as (server, _):
+    with ClientPool() as pool, start_fleet(network.name, options.worker_option) as (server, _):
         return _tenfold(CLIENTS, run, options)
 
 
-def more_backlog(crew: Crew, options) -> dict:
+def more_backlog(pool: ClientPool, options) -> dict:
     """A model that costs nothing, so that serving is all of the cost.
 
     In batches of one row, the client cannot pack its calls together and the worker is the slower
@@ -72,7 +72,7 @@ def more_backlog(crew: Crew, options) -> dict:
         requests = count + enough_requests(_MOST_BATCHES_A_SECOND, 1, 1, seconds)
         load = Load(sleeper.SIGNATURE, 1, requests, seconds, in_flight=count, levels=LEVELS)
         watching = every(seconds / 4, lambda: seen.append(directory.info("awake").backlog))
-        figures = checked_run(crew, server, load, 1, Verifier({0: sleeper.Awake()}), watching)
+        figures = checked_run(pool, server, load, 1, Verifier({0: sleeper.Awake()}), watching)
         return figures | {"backlog_seen": max(seen)}
 
     flags = ["--max-batch", "1", *options.worker_option]

@@ -10,7 +10,7 @@ from statistics import median
 
 from benchmarks.serving.servers import Server
 from benchmarks.serving.usage import Meter
-from workers.bench.crew import Crew
+from workers.bench.client_pool import ClientPool
 from workers.bench.load import Load, Run, summarise
 from workers.bench.reference import Verifier
 
@@ -24,7 +24,7 @@ def fresh_seeds(clients: int) -> list[int]:
 
 
 def time_run(
-    crew: Crew,
+    pool: ClientPool,
     server: Server,
     load: Load,
     seeds: Sequence[int],
@@ -39,7 +39,7 @@ def time_run(
 
     meter = Meter(server.supervisor.children)
     with server.awake():
-        runs = crew.run(server.line, load, seeds, timed())
+        runs = pool.run(server.line, load, seeds, timed())
     rows = sum(len(run.latencies) for run in runs) * load.rows
     serving, calling = sum(meter.cpu_seconds.values()), sum(run.cpu_seconds for run in runs)
     figures = summarise(load, runs) | {
@@ -56,14 +56,14 @@ def time_run(
 
 
 def checked_run(
-    crew: Crew,
+    pool: ClientPool,
     server: Server,
     load: Load,
     clients: int,
     verifier: Verifier,
     during: AbstractContextManager | None = None,
 ) -> Figures:
-    figures, runs = time_run(crew, server, load, fresh_seeds(clients), during)
+    figures, runs = time_run(pool, server, load, fresh_seeds(clients), during)
     verifier.verify(load, runs)
     return figures
 

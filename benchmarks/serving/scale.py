@@ -18,11 +18,11 @@ _REQUESTS = {  # by model: clients, rows, and the output selected from
 }
 
 
-def scale(crew, options) -> dict:
-    return {"workers": more_workers(crew, options), "redis": redis_costs(crew, options)}
+def scale(pool, options) -> dict:
+    return {"workers": more_workers(pool, options), "redis": redis_costs(pool, options)}
 
 
-def more_workers(crew, options) -> list[dict]:
+def more_workers(pool, options) -> list[dict]:
     """Requests of 64 rows from one asyncio process. `ideal` is every worker always asleep."""
     batch, seconds, results = sleeper.Sleeper.max_batch, 2 * options.seconds, []
     verifier = Verifier({0: sleeper.Awake()})
@@ -37,17 +37,17 @@ def more_workers(crew, options) -> list[dict]:
             load = Load(
                 sleeper.SIGNATURE, _ROWS, requests, seconds, in_flight=in_flight, levels=LEVELS
             )
-            rounds = [checked_run(crew, server, load, 1, verifier) for _ in few_rounds(options)]
+            rounds = [checked_run(pool, server, load, 1, verifier) for _ in few_rounds(options)]
             results.append({"workers": count, "ideal": ideal, **medians(rounds), "rounds": rounds})
     return results
 
 
-def redis_costs(crew, options) -> list[dict]:
+def redis_costs(pool, options) -> list[dict]:
     """All of Redis's threads count, with the append-only file on."""
 
     def run(clients: int, rows: int, select: str | None) -> Figures:
         load, before = network.load(clients, rows, options.seconds, select=select), traffic()
-        figures = checked_run(crew, server, load, clients, network.verifier)
+        figures = checked_run(pool, server, load, clients, network.verifier)
         sent = figures["rows"] / rows + clients  # each client warms up with one
         return {
             "us_per_request": figures["redis_us_per_row"] * rows,

@@ -16,7 +16,7 @@ from benchmarks.serving.lines import HOST, HttpLine, InferenceProtocolBody, Json
 from benchmarks.serving.networks import Network
 from benchmarks.serving.usage import check_loopback, family
 from broker import Unavailable
-from workers.bench.client import FleetLine, Line
+from workers.bench.client import Caller, FleetLine
 from workers.bench.private import PrivateFleet, private_fleet
 from workers.process.server import choose_port
 from workers.process.supervisor import Program, Supervisor
@@ -53,7 +53,7 @@ class Server:
     """pausable: some peers poll when idle. A paused worker's lease would lapse, so it runs on."""
 
     name: str
-    line: Line
+    line: Caller
     supervisor: Supervisor
     pausable: bool = False
 
@@ -106,7 +106,7 @@ def start_fleet(
     name = model.partition("=")[0]
     with private_fleet() as fleet:
         fleet.start("worker", "--model", model, *options)
-        line: Line = FleetLine(fleet.transport.url, fleet.transport.namespace, name)
+        line: Caller = FleetLine(fleet.transport.url, fleet.transport.namespace, name)
         if gateway:
             fleet.start("gateway", "--host", HOST, "--port", str(port := choose_port(0)))
             line = HttpLine(port, f"/v2/models/{name}/infer", InferenceProtocolBody)

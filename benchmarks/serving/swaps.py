@@ -24,7 +24,7 @@ _PERIODS_A_SECOND = 5  # of --seconds: a run here must hold several swaps
 _IN_FLIGHT = 256
 
 
-def swaps(crew, options) -> dict:
+def swaps(pool, options) -> dict:
     """One-row Tablut requests with `select`, at half of what the fleet has just been seen to do."""
     network = Network("tablut")
     periods = math.ceil(options.seconds * _PERIODS_A_SECOND)
@@ -33,12 +33,12 @@ def swaps(crew, options) -> dict:
     with start_fleet(network.name, options.worker_option) as (server, fleet):
         publisher = _Publisher(Registry(fleet.transport, network.name), network)
         for number in few_rounds(options):
-            rate = checked_run(crew, server, flat_out, 1, network.verifier)["rows_per_second"] / 2
+            rate = checked_run(pool, server, flat_out, 1, network.verifier)["rows_per_second"] / 2
             load = replace(flat_out, rate=rate, requests=math.ceil(rate * periods * PERIOD))
             for kind in in_turn(list(rounds), number):
                 publisher.prepare(periods if kind == "swapping" else 0)
                 during = every(PERIOD, publisher.publish)
-                figures, [run] = time_run(crew, server, load, fresh_seeds(1), during)
+                figures, [run] = time_run(pool, server, load, fresh_seeds(1), during)
                 swapped = publisher.account_for(set(run.versions.tolist()))
                 network.verifier.verify(load, [run])
                 rounds[kind].append(figures | {"offered_per_second": rate, "swaps": swapped})

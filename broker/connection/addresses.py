@@ -27,7 +27,7 @@ Options = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Address:
+class RedisAddress:
     """kind: "cluster", "sentinel", or "" for one server. seeds: the servers that the URL names.
 
     options: how to log in to the server that holds the data. where: the URL, safe to show.
@@ -59,7 +59,7 @@ def _with_password(url: str, password: str) -> str:
     return f"{url.strip().partition('://')[0]}://{login}@{match.string[match.start('hosts') :]}"
 
 
-def parse_address(url: str) -> Address:
+def parse_address(url: str) -> RedisAddress:
     try:
         return _parse(url.strip())
     except ValueError:  # whose message may quote a part of the password
@@ -70,7 +70,7 @@ def parse_address(url: str) -> Address:
         ) from None
 
 
-def _parse(url: str) -> Address:
+def _parse(url: str) -> RedisAddress:
     match = _URL(url)
     if not match:
         raise ValueError
@@ -94,7 +94,7 @@ def _parse(url: str) -> Address:
     options = {name: v for name, v in seeds[0].items() if not name.startswith("sentinel_")}
     if kind == "sentinel":
         seeds = [_for_sentinel(seed) for seed in seeds]
-    return Address(kind, where, unquote(service), seeds, options)
+    return RedisAddress(kind, where, unquote(service), seeds, options)
 
 
 def _for_sentinel(options: Options) -> Options:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from redis.crc import key_slot
 
-from broker.connection.addresses import Address
+from broker.connection.addresses import RedisAddress
 from broker.connection.commands import pairs
 from broker.connection.link import Link
 from broker.connection.refusals import Migrating, Moved
@@ -15,7 +15,7 @@ from broker.wire.errors import Disconnected, Unavailable
 _MOST_REDIRECTIONS = 5
 
 
-class Node(NamedTuple):
+class ClusterNode(NamedTuple):
     """hostname: one that it announces beside `host`, for TLS."""
 
     host: str
@@ -26,9 +26,9 @@ class Node(NamedTuple):
 class Cluster:
     """It asks afresh for each link, which is how a move is followed."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: RedisAddress) -> None:
         self._address = address
-        self._seeds = [Node(seed["host"], seed.get("port", 6379)) for seed in address.seeds]
+        self._seeds = [ClusterNode(seed["host"], seed.get("port", 6379)) for seed in address.seeds]
         self._nodes = self._seeds
         """Whom to ask, in order: the URL's servers, and those that they have told of."""
 
@@ -48,7 +48,9 @@ class Cluster:
                     break
         raise failure
 
-    def _follow(self, node: Node, probe: tuple[str, str], share: float, deadline: float) -> Link:
+    def _follow(
+        self, node: ClusterNode, probe: tuple[str, str], share: float, deadline: float
+    ) -> Link:
         """A node's map of the slots may be stale, so only its owner's own word counts."""
         where, slot = self._address.where, key_slot(probe[1].encode())
         for _ in range(_MOST_REDIRECTIONS):
@@ -72,10 +74,10 @@ class Cluster:
                     return link
         raise Disconnected(f"the nodes of {where} do not agree on who owns slot {slot}")
 
-    def _learn(self, ranges: list[Any], asked: Node, slot: int) -> Node | None:
+    def _learn(self, ranges: list[Any], asked: ClusterNode, slot: int) -> ClusterNode | None:
         """Remember the cluster's nodes, and return the owner of `slot`."""
         owner = None
-        members: dict[Node, None] = {}
+        members: dict[ClusterNode, None] = {}
         for first, last, *entries in ranges:
             nodes = [_node(asked, *entry) for entry in entries]
             members |= dict.fromkeys(nodes)
@@ -87,8 +89,10 @@ class Cluster:
         return owner
 
 
-def _node(asked: Node, endpoint: bytes | None, port: int, *rest: Any) -> Node:
+def _node(asked: ClusterNode, endpoint: bytes | None, port: int, *rest: Any) -> ClusterNode:
     """With no endpoint, it is reached as `asked` was. "?" stands for a hostname that is not set."""
     more = pairs(rest[1]) if len(rest) > 1 else {}  # Redis 6.2 has only the node's id here
     host = more.get(b"ip") if endpoint == b"?" else endpoint
-    return Node(host.decode() if host else asked.host, port, more.get(b"hostname", b"").decode())
+    return ClusterNode(
+        host.decode() if host else asked.host, port, more.get(b"hostname", b"").decode()
+    )

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from broker.connection.addresses import Address, Options
+from broker.connection.addresses import Options, RedisAddress
 from broker.connection.commands import pairs
 from broker.connection.link import PATIENCE, Link
 from broker.wire.errors import Disconnected, FleetError, Unavailable
@@ -57,7 +57,7 @@ class _Watch:
 class Sentinels:
     """Safe across threads. Its own threads run only while it has links open."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: RedisAddress) -> None:
         self._address = address
         self._watches = [_Watch(seed) for seed in address.seeds]
         self._links: WeakKeyDictionary[Link, Server] = WeakKeyDictionary()

@@ -17,13 +17,13 @@ from broker.registry.store import Registry
 from cli import app
 from tests.support.serving import manifest_of
 from tests.support.waiting import wait_until
-from workers.arena.court import Interrupted
+from workers.arena.fleet_matches import Interrupted
 from workers.arena.gate import Gate
 from workers.arena.loop import Arena, ArenaSettings
 from workers.games import load_game
 from workers.models.model import Model
 from workers.models.resnet.residual import Residual
-from workers.players.lineup import Lineup
+from workers.players.loading import PlayerLoader
 from workers.runs.folder import ModelFolder
 
 GAME = load_game("tictactoe")
@@ -201,8 +201,8 @@ def test_a_full_disk_is_waited_out(make_arena, monkeypatch, tmp_path):
 def test_a_following_player_outlives_the_version_that_it_began_with(registry, server):
     publish(registry, b"awful")
     state, rng = GAME.play(GAME.initial(), 0), np.random.default_rng(0)
-    with Lineup("ttt", server.url, "plyfleet") as lineup:
-        player = lineup.player("current", GAME, 0, follow=True)
+    with PlayerLoader("ttt", server.url, "plyfleet") as loader:
+        player = loader.player("current", GAME, 0, follow=True)
         for number in range(12):
             publish(registry, b"perfect %d" % number)
         assert 1 not in registry.catalog().versions
@@ -211,10 +211,10 @@ def test_a_following_player_outlives_the_version_that_it_began_with(registry, se
 
 def test_a_match_keeps_its_version_while_labels_move_and_others_are_pruned(registry, server):
     publish(registry, b"perfect")
-    with Lineup("ttt", server.url, "plyfleet") as lineup:
-        player = lineup.player("current", GAME, 0)
+    with PlayerLoader("ttt", server.url, "plyfleet") as loader:
+        player = loader.player("current", GAME, 0)
         publish(registry, b"awful")
-        names = [lineup.player(name, GAME, 0).name for name in ("current", "current~2", "ttt@1")]
+        names = [loader.player(name, GAME, 0).name for name in ("current", "current~2", "ttt@1")]
         for number in range(12):
             publish(registry, b"awful %d" % number)
         assert registry.catalog().versions.keys() & {1, 3} == {1}

@@ -16,7 +16,7 @@ from workers.bridges.competitor import Competitor
 from workers.bridges.referee import Referee
 from workers.games import load_game
 from workers.models.model import Model
-from workers.players.lineup import Lineup
+from workers.players.loading import PlayerLoader
 from workers.players.players import NetworkPlayer, find_anchor
 
 GAME = load_game("tablut")
@@ -140,8 +140,8 @@ def test_a_cold_start_with_no_fleet_moves_in_time(plyfleet, mock, tmp_path):
 
 def test_alphabeta_plays_while_the_fleet_is_away(seat, mock, serve, server, caplog):
     serve("tablut", lambda weights: Flat(), game="tablut")
-    with Lineup("tablut", server.url, "plyfleet", timeout=0.5) as lineup:
-        outcome = seat(lambda: lineup.player("current", GAME, 32), 0, 1.5)
+    with PlayerLoader("tablut", server.url, "plyfleet", timeout=0.5) as loader:
+        outcome = seat(lambda: loader.player("current", GAME, 32), 0, 1.5)
         mock.play(0, 2)
         with server.frozen():
             mock.play(0, 2)

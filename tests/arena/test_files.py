@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from broker import FleetError
-from workers.players.lineup import Lineup
+from workers.players.loading import PlayerLoader
 
 
 @pytest.fixture(autouse=True)
@@ -65,5 +65,8 @@ def test_a_person_plays_a_file(plyfleet, exported):
 )
 def test_a_player_that_cannot_be_had_is_explained(exported, model, game, name, complaint):
     name = name or exported("tictactoe")
-    with Lineup(model, None, "plyfleet") as lineup, pytest.raises(FleetError, match=complaint):
-        lineup.player(name, lineup.game(game, [name]), 8)
+    with (
+        PlayerLoader(model, None, "plyfleet") as loader,
+        pytest.raises(FleetError, match=complaint),
+    ):
+        loader.player(name, loader.game(game, [name]), 8)

@@ -6,7 +6,7 @@ import pytest
 from broker import BadRequest
 from workers.arena.match import Match
 from workers.arena.openings import openings, usual_length
-from workers.arena.score import Score, Tally
+from workers.arena.score import Results, Score
 from workers.games import load_game
 from workers.players.alphabeta import best_move
 from workers.players.players import NetworkPlayer, find_anchor
@@ -37,7 +37,7 @@ def test_alphabeta_beats_random_with_both_colours(name):
 
 def test_perfect_play_loses_no_opening():
     game, perfect = load_game("tictactoe"), find_anchor("alphabeta:9")
-    assert Match(game, perfect, perfect, 130).play().total == Tally(0, 130, 0)
+    assert Match(game, perfect, perfect, 130).play().total == Results(0, 130, 0)
     assert Match(game, RANDOM, perfect, 130).play().total.wins == 0
 
 
@@ -67,7 +67,7 @@ def test_openings_are_distinct_and_undecided(name, depth):
 def test_the_move_cap_draws_and_counts_the_opening():
     player, opponent = Spy(), Spy()
     score = Match(load_game("reversi"), player, opponent, 2, max_moves=7).play()
-    assert score.total == Tally(0, 2, 0)
+    assert score.total == Results(0, 2, 0)
     assert sum(map(len, player.shown + opponent.shown)) == 2 * 3
 
 
@@ -90,5 +90,5 @@ def test_evaluations_come_in_batches(simulations):
 
 def test_a_game_is_scored_for_the_side_that_played_it():
     score = Score.of_game(0, 1) + Score.of_game(1, 1) + Score.of_game(1, 0)
-    assert score == Score(Tally(1, 0, 0), Tally(0, 1, 1))
-    assert score.for_opponent() == Score(Tally(1, 1, 0), Tally(0, 0, 1))
+    assert score == Score(Results(1, 0, 0), Results(0, 1, 1))
+    assert score.for_opponent() == Score(Results(1, 1, 0), Results(0, 0, 1))

@@ -12,7 +12,7 @@ from workers.arena.allowance import Allowance
 from workers.arena.elo import Pairing, expected_score, fit
 from workers.arena.gate import Gate
 from workers.arena.ledger import Entrant, Ledger
-from workers.arena.score import Score, Tally
+from workers.arena.score import Results, Score
 from workers.games import load_game
 
 GAME = load_game("tictactoe")
@@ -24,7 +24,7 @@ def version(number, digest=None, created=None):
 
 
 def won(wins, losses):
-    return Score(Tally(wins, 0, 0), Tally(0, 0, losses))
+    return Score(Results(wins, 0, 0), Results(0, 0, losses))
 
 
 def shown(ledger, kept=()):
@@ -107,7 +107,7 @@ def test_a_reused_number_is_another_player(ledger):
 
 def test_ratings_survive_in_their_file(ledger, tmp_path):
     ledger.record(version(1), Entrant("random"), won(5, 3))
-    ledger.note_verdict(version(1), version(0), Tally(5, 0, 3), True)
+    ledger.note_verdict(version(1), version(0), Results(5, 0, 3), True)
     report = ledger.report(32, ())
     ledger.save(report)
     assert Ledger(GAME, tmp_path / "ratings.json").report(32, ()) == report
@@ -136,10 +136,10 @@ def test_a_file_that_cannot_be_used_is_left_alone(tmp_path, text, complaint):
 
 
 def test_the_gate_is_exact_at_its_threshold():
-    assert Gate().verdict(Tally(100, 20, 80)) is True
-    assert Gate().verdict(Tally(100, 19, 81)) is False
-    assert Gate().verdict(Tally(99, 20, 80)) is None
-    assert Gate().verdict(Tally()) is None
+    assert Gate().verdict(Results(100, 20, 80)) is True
+    assert Gate().verdict(Results(100, 19, 81)) is False
+    assert Gate().verdict(Results(99, 20, 80)) is None
+    assert Gate().verdict(Results()) is None
 
 
 def test_stopping_early_saves_games_and_rarely_changes_the_verdict():
@@ -148,7 +148,7 @@ def test_stopping_early_saves_games_and_rarely_changes_the_verdict():
         for _ in range(200):
             wins = np.cumsum(rng.random(200) < chance).tolist()
             looks = (
-                (n, gate.verdict(Tally(wins[n - 1], 0, n - wins[n - 1])))
+                (n, gate.verdict(Results(wins[n - 1], 0, n - wins[n - 1])))
                 for n in range(20, 201, 20)
             )
             games, passed = next(look for look in looks if look[1] is not None)

@@ -9,7 +9,7 @@ from broker import BadRequest, TensorSpec
 from broker.registry.catalog import Catalog, Manifest, Version
 from broker.wire.signature import Signature
 from workers.local import fleet as local
-from workers.local.plan import Plan, share_cores
+from workers.local.plan import FleetPlan, share_cores
 
 COMMANDS = typer.main.get_group(cli.app).commands
 
@@ -19,7 +19,7 @@ def parse(command, *words):
 
 
 def plan(words):
-    return Plan(parse("up", *words.split()))
+    return FleetPlan(parse("up", *words.split()))
 
 
 def understood(program):

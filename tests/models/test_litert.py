@@ -16,7 +16,7 @@ from workers.models.resnet import residual_litert
 from workers.models.resnet.residual import Residual
 from workers.models.resnet.residual_numpy import forward
 from workers.models.runtimes import litert
-from workers.models.runtimes.litert import Plan
+from workers.models.runtimes.litert import Tuning
 from workers.models.runtimes.verified import load_residual
 from workers.models.samples import sample_batch
 
@@ -42,7 +42,7 @@ print(model.runtime, {"tensorflow", "keras"} & sys.modules.keys(), psutil.Proces
 
 
 def plan_of(fixed, a_row):
-    return Plan(dict.fromkeys(SIZES, 1), {size: fixed + a_row * size for size in SIZES})
+    return Tuning(dict.fromkeys(SIZES, 1), {size: fixed + a_row * size for size in SIZES})
 
 
 @pytest.fixture

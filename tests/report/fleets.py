@@ -1,7 +1,7 @@
 """Snapshots written by hand."""
 
 from workers.report.observer import Report
-from workers.report.ratings import Rating
+from workers.report.ratings import RatedPlayer
 from workers.report.snapshot import Process, Snapshot
 
 
@@ -20,7 +20,7 @@ def actor(id="a", **stats):
 
 def rating(version, elo, margin=50):
     score = {"white": {"wins": 3, "draws": 2, "losses": 1}}
-    return Rating(f"v{version}", version, elo, elo - margin, elo + margin, 6, score)
+    return RatedPlayer(f"v{version}", version, elo, elo - margin, elo + margin, 6, score)
 
 
 def snapshot(*processes, **fields):

@@ -14,7 +14,7 @@ from tests.runs.pile import FLAT, PILE
 from tests.support.serving import Scale, manifest_of
 from tests.support.waiting import wait_until
 from workers.predict.pinning import with_pin
-from workers.predict.sending import Answer
+from workers.predict.sending import AnsweredRows
 from workers.runs.folder import ModelFolder
 from workers.runs.keeping import Keeper
 
@@ -140,7 +140,7 @@ def test_a_file_in_progress_keeps_its_version_and_a_dead_holders_pin_lapses(
     for weights in (b"2", b"3", b"4"):
         registry.publish(MANIFEST, weights)
     with Client(server.url, timeout=60) as fleet:
-        first = Answer(fleet.predict("scale", [1, 1, 1, 1], version=1), 1, 1, 0.0, "")
+        first = AnsweredRows(fleet.predict("scale", [1, 1, 1, 1], version=1), 1, 1, 0.0, "")
     answers = with_pin(iter([first]), transport, "scale")
     next(answers)
     server.redis.zadd(transport.keys("scale").pins, {"3:killed": server.redis.time()[0] * 10**6})

@@ -22,7 +22,7 @@ from workers.runs.marks import marked_id
 from workers.runs.rules import join_game
 from workers.runs.settings import store
 from workers.selfplay.actor import Actor
-from workers.selfplay.hall import Plan
+from workers.selfplay.pool import ActorSettings
 
 
 def train(running, fleet):
@@ -100,7 +100,7 @@ def test_other_rules_are_refused_until_from_sets_the_replay_aside(rig, fleet, re
 def test_a_running_actor_stops_when_the_rules_change(serve, fleet, registry):
     serve(MODEL, lambda _: Flat())
     join_game(registry, game := load_game(PILE))
-    actor = Actor(fleet, fleet.info(MODEL), game, Plan(), threading.Event())
+    actor = Actor(fleet, fleet.info(MODEL), game, ActorSettings(), threading.Event())
     join_game(registry, load_game(MISERE))  # nothing was learnt, and nobody is seen to play
     with pytest.raises(BadRequest, match="behaves otherwise"):
         actor.run()

@@ -5,13 +5,13 @@ import pytest
 
 from tests.support.games import TwoRoads, variant
 from workers.arena.match import Match
-from workers.arena.score import Tally
+from workers.arena.score import Results
 from workers.arena.terminal import play_person
 from workers.games import Game, load_game
 from workers.players.alphabeta import best_move
 from workers.players.players import NetworkPlayer, find_anchor
 from workers.search.evaluation import Evaluation
-from workers.search.search import Settings, search
+from workers.search.search import SearchSettings, search
 
 
 class Graph(Game):
@@ -67,7 +67,7 @@ def misleading(rng):
 
 def assert_perfect(game, state, moves_left, rng):
     best, nodes = solve(game, state, moves_left)
-    settings = Settings(nodes, rng.random() < 0.5, *rng.choice([1, 2, 16], 3).tolist())
+    settings = SearchSettings(nodes, rng.random() < 0.5, *rng.choice([1, 2, 16], 3).tolist())
     network = flat if rng.random() < 0.5 else misleading(rng)
     (choice,) = search(game, [state], network, settings, rng, [moves_left])
     anchor = best_move(game, state, 8, rng, moves_left=moves_left)
@@ -103,13 +103,13 @@ def test_a_draw_is_held_against_perfect_play():
     """The first player only draws by taking the last one."""
     game = variant(pile=10, outcome=lambda self, state: None if state[0] else state[1] - 1)()
     match = Match(game, NetworkPlayer("flat", flat, 600), find_anchor("alphabeta:12"), 2, opening=0)
-    assert match.play().total == Tally(0, 2, 0)
+    assert match.play().total == Results(0, 2, 0)
 
 
 @pytest.mark.parametrize(("own_cap", "cap"), [(5, None), (99, 4)])
 def test_a_match_is_searched_to_its_cap(own_cap, cap):
     game, player = variant(TwoRoads, max_moves=own_cap)(), NetworkPlayer("flat", flat, 99)
-    assert Match(game, player, player, 1, opening=0, max_moves=cap).play().first == Tally(1, 0, 0)
+    assert Match(game, player, player, 1, opening=0, max_moves=cap).play().first == Results(1, 0, 0)
 
 
 @pytest.mark.parametrize(("cap", "verdict"), [(4, "You lose."), (3, "It is a draw.")])
@@ -120,5 +120,5 @@ def test_a_person_is_played_to_the_cap(capsys, cap, verdict):
 
 
 def test_without_a_cap_the_longer_win_will_do():
-    (choice,) = search(TwoRoads(), [(0, None)], flat, Settings(99, noise=False))
+    (choice,) = search(TwoRoads(), [(0, None)], flat, SearchSettings(99, noise=False))
     assert (choice.action, choice.value) == (0, 1)

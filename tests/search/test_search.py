@@ -8,10 +8,10 @@ import pytest
 from broker import BadRequest, ModelError, Unavailable
 from workers.games import Game, load_game
 from workers.search.evaluation import Evaluation, Leaves
-from workers.search.search import Search, Settings, search, search_until
+from workers.search.search import Search, SearchSettings, search, search_until
 
 TABLUT, REVERSI, TICTACTOE = map(load_game, ["tablut", "reversi", "tictactoe"])
-BEST = Settings(32, noise=False)
+BEST = SearchSettings(32, noise=False)
 
 
 def ignorant(leaves):
@@ -64,14 +64,14 @@ def random_positions(game, plies, count):
 @pytest.mark.parametrize("plies", [4, 5, 6])
 def test_solves_tictactoe_endings_for_either_side(plies):
     states = random_positions(TICTACTOE, plies, 60)
-    choices = search(TICTACTOE, states, ignorant, Settings(400), np.random.default_rng(0))
+    choices = search(TICTACTOE, states, ignorant, SearchSettings(400), np.random.default_rng(0))
     for state, choice in zip(states, choices, strict=True):
         assert minimax(TICTACTOE, TICTACTOE.play(state, choice.action)) == minimax(TICTACTOE, state)
 
 
 def test_a_forced_move_costs_one_simulation():
     state = after(TICTACTOE, "a1 b2 b1")
-    (choice,) = search(TICTACTOE, [state], ignorant, Settings(32))
+    (choice,) = search(TICTACTOE, [state], ignorant, SearchSettings(32))
     assert (TICTACTOE.format_move(state, choice.action), choice.simulations) == ("c1", 1)
 
 
@@ -84,7 +84,7 @@ def test_solves_reversi_endings_in_which_a_side_moves_twice():
     states = [state for state in random_positions(REVERSI, 57, 120) if passes(state)]
     states = [state for state in states if len(REVERSI.legal(state)) > 1]
     assert len(states) > 10
-    choices = search(REVERSI, states, ignorant, Settings(200), np.random.default_rng(0))
+    choices = search(REVERSI, states, ignorant, SearchSettings(200), np.random.default_rng(0))
     for state, choice in zip(states, choices, strict=True):
         assert minimax(REVERSI, REVERSI.play(state, choice.action)) == minimax(REVERSI, state)
 
@@ -117,7 +117,7 @@ class Nim(Game):
 
 def test_solves_a_plain_python_game_with_extra_turns():
     states = [(left, mover) for left in range(1, 8) for mover in (0, 1)]
-    assert_plays_perfectly(Nim(), states, Settings(300))
+    assert_plays_perfectly(Nim(), states, SearchSettings(300))
 
 
 KING_HAS_ONE_WAY_OUT = """
@@ -136,21 +136,21 @@ KING_HAS_ONE_WAY_OUT = """
 @pytest.mark.parametrize("simulations", [1, 32])
 def test_white_takes_the_escape(simulations):
     state = tablut(KING_HAS_ONE_WAY_OUT, "white")
-    (choice,) = search(TABLUT, [state], ignorant, Settings(simulations))
+    (choice,) = search(TABLUT, [state], ignorant, SearchSettings(simulations))
     assert (TABLUT.format_move(state, choice.action), choice.value) == ("c7-c9", 1)
     assert choice.policy[choice.legal == choice.action] == 1
 
 
 def test_black_takes_the_king():
     state = tablut(KING_HAS_ONE_WAY_OUT.replace(".BKB.....", ".BK......"), "black")
-    (choice,) = search(TABLUT, [state], ignorant, Settings(1))
+    (choice,) = search(TABLUT, [state], ignorant, SearchSettings(1))
     assert TABLUT.outcome(TABLUT.play(state, choice.action)) == -1
     assert choice.value == 1
 
 
 def test_black_blocks_the_escape_and_the_target_holds_only_blocks():
     state = tablut(KING_HAS_ONE_WAY_OUT.replace("...B.....", "........."), "black")
-    (choice,) = search(TABLUT, [state], ignorant, Settings(32))
+    (choice,) = search(TABLUT, [state], ignorant, SearchSettings(32))
     moves = [choice.action, *choice.legal[choice.policy > 0].tolist()]
     assert {TABLUT.format_move(state, action)[-2:] for action in moves} <= {"c8", "c9"}
 
@@ -168,7 +168,7 @@ def test_white_finds_the_move_that_opens_two_escapes():
         .........
     """
     state = tablut(board, "white")
-    (choice,) = search(TABLUT, [state], ignorant, Settings(200, noise=False))
+    (choice,) = search(TABLUT, [state], ignorant, SearchSettings(200, noise=False))
     assert choice.value == 1
     assert TABLUT.format_move(state, choice.action) in ("e5-e3", "e5-c5", "e5-g5")
 
@@ -180,7 +180,7 @@ def test_a_repetition_is_sought_when_behind_and_shunned_when_ahead(white_value, 
         return ignorant(leaves)._replace(values=np.where(black_moves, -white_value, white_value))
 
     state = after(TABLUT, "e3-f3 a4-b4 f3-g3 b4-b3 g3-g2 b3-b4")
-    (choice,) = search(TABLUT, [state], biased, Settings(400, noise=False, considered=128))
+    (choice,) = search(TABLUT, [state], biased, SearchSettings(400, noise=False, considered=128))
     state_before = after(TABLUT, "e3-f3 a4-b4 f3-g3")
     assert (TABLUT.play(state, choice.action).cells[:-1] == state_before.cells[:-1]) == repeats
     assert choice.value == pytest.approx(0 if repeats else white_value, abs=0.1)
@@ -200,7 +200,7 @@ def test_a_position_that_recurs_within_the_tree_is_a_draw():
 
 
 def test_the_target_is_the_improved_policy_and_not_the_visit_counts():
-    (choice,) = search(TABLUT, [TABLUT.initial()], ignorant, Settings(32))
+    (choice,) = search(TABLUT, [TABLUT.initial()], ignorant, SearchSettings(32))
     # Only 16 of the 56 moves were visited, but nothing was learnt that sets them apart.
     np.testing.assert_allclose(choice.policy, np.full(56, 1 / 56), rtol=1e-5)
     assert choice.version == 7
@@ -209,7 +209,7 @@ def test_the_target_is_the_improved_policy_and_not_the_visit_counts():
 def test_noise_is_fresh_for_each_root_and_each_move():
     rng, states = np.random.default_rng(0), [TABLUT.initial()] * 20
     first, second = (
-        [choice.action for choice in search(TABLUT, states, ignorant, Settings(4), rng)]
+        [choice.action for choice in search(TABLUT, states, ignorant, SearchSettings(4), rng)]
         for _ in range(2)
     )
     assert len(set(first)) > 10
@@ -223,7 +223,7 @@ def test_without_simulations_moves_are_samples_of_the_bare_policy():
     def fixed(leaves):
         return ignorant(leaves)._replace(logits=np.tile(np.log(chances), len(leaves.planes)))
 
-    choices = search(TICTACTOE, [state] * 4000, fixed, Settings(0), np.random.default_rng(0))
+    choices = search(TICTACTOE, [state] * 4000, fixed, SearchSettings(0), np.random.default_rng(0))
     shares = np.bincount([choice.action for choice in choices])[TICTACTOE.legal(state)] / 4000
     np.testing.assert_allclose(shares, chances, atol=0.03)  # though the first one wins at once
     np.testing.assert_allclose(choices[0].policy, chances, rtol=1e-5)
@@ -236,7 +236,7 @@ def test_requests_hold_many_leaves_of_many_games():
         sizes.append(len(leaves.planes))
         return ignorant(leaves)
 
-    search(TABLUT, [TABLUT.initial()] * 10, counting, Settings(32))
+    search(TABLUT, [TABLUT.initial()] * 10, counting, SearchSettings(32))
     assert sizes == [10, 160, 80, 40, 40]
 
 
@@ -248,7 +248,7 @@ def test_one_tree_keeps_several_requests_in_flight():
         futures[-1].set_result(ignorant(leaves))
         return futures[-1]
 
-    settings = Settings(2000, noise=False, leaves=32, in_flight=2)
+    settings = SearchSettings(2000, noise=False, leaves=32, in_flight=2)
     running, answered, most = Search(TABLUT, [TABLUT.initial()], later, settings), 1, 0
     while running.advance():
         most, answered = max(most, len(futures) - answered), answered + 1
@@ -301,7 +301,7 @@ def test_a_finished_game_and_bad_settings_are_refused():
     with pytest.raises(BadRequest, match="over"):
         search(TICTACTOE, [after(TICTACTOE, "a1 a2 b1 b2 c1")], ignorant, BEST)
     with pytest.raises(BadRequest, match="0 or more"):
-        Settings(-1)
+        SearchSettings(-1)
 
 
 def test_leaves_select_their_moves_from_whole_policies():

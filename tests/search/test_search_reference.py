@@ -9,7 +9,7 @@ import pytest
 
 from workers.games import Game, load_game
 from workers.search.evaluation import Evaluation
-from workers.search.search import Settings, search
+from workers.search.search import SearchSettings, search
 
 
 class Endless(Game):
@@ -111,7 +111,7 @@ def reference_search(game, state, noise, simulations, considered):
 
 
 def assert_agrees(game, states, simulations, considered):
-    settings = Settings(simulations, considered=considered)
+    settings = SearchSettings(simulations, considered=considered)
     choices = search(game, states, evaluate, settings, np.random.default_rng(5))
     same_noise = np.random.default_rng(5)
     for state, choice in zip(states, choices, strict=True):

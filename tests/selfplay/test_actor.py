@@ -24,8 +24,8 @@ from workers.search.evaluation import Leaves
 from workers.search.search import Choice
 from workers.selfplay.actor import Actor
 from workers.selfplay.guidance import past_opponent
-from workers.selfplay.hall import Plan
-from workers.selfplay.table import Table
+from workers.selfplay.pool import ActorSettings
+from workers.selfplay.trajectory import Trajectory
 
 TICTACTOE = load_game("tictactoe")
 CONNECT_FOUR = f"{Path(__file__).parents[2]}/examples/connect_four.py:ConnectFour"
@@ -53,7 +53,9 @@ def network_for(game, board_shape=None):
 
 
 def actor_for(fleet, game=TICTACTOE, **plan):
-    return Actor(fleet, fleet.info("m"), game, Plan(**{"seed": 0, **plan}), threading.Event())
+    return Actor(
+        fleet, fleet.info("m"), game, ActorSettings(**{"seed": 0, **plan}), threading.Event()
+    )
 
 
 def step_until(actor, condition):
@@ -61,7 +63,7 @@ def step_until(actor, condition):
         if condition():
             return
         actor.step()
-    pytest.fail(f"the actor never got there: {actor.tally.stats()}")
+    pytest.fail(f"the actor never got there: {actor.totals.stats()}")
 
 
 def episodes(server, fleet):
@@ -114,22 +116,22 @@ def test_episodes_replay_as_the_games_that_were_played(server, fleet, serve, nam
         assert episode.version == 0
         if name == "tictactoe" and outcomes[-1]:
             assert episode.extras["search_value"][-1] == 1
-    stats = actor.tally.stats()
+    stats = actor.totals.stats()
     assert len(played) == stats["games"] == 6
     assert stats["positions"] == sum(len(episode.actions) for episode in played)
     assert list(stats["results"].values()) == [outcomes.count(outcome) for outcome in (1, 0, -1)]
 
 
 def test_a_lambda_return_takes_in_the_moves_that_are_not_kept():
-    table = Table(TICTACTOE)
+    trajectory = Trajectory(TICTACTOE)
     moves = zip(
         [0, 3, 1, 4, 2], [0.2, 0.4, 0, -0.6, 1], [True, True, False, False, True], strict=True
     )
     for action, value, kept in moves:
-        planes, legal = TICTACTOE.planes(table.state), np.int32([action])
-        table.play(Choice(action, value, planes, legal, np.ones(1), 1, 0), kept)
+        planes, legal = TICTACTOE.planes(trajectory.state), np.int32([action])
+        trajectory.play(Choice(action, value, planes, legal, np.ones(1), 1, 0), kept)
     second = 0.15 * (0.4 - 0.85**2 * 0.6) - 0.85**3
-    returns = table.episode(TICTACTOE.board_shape, searched=True).extras["lambda_return"]
+    returns = trajectory.episode(TICTACTOE.board_shape, searched=True).extras["lambda_return"]
     np.testing.assert_allclose(returns, [0.15 * 0.2 - 0.85 * second, second, 1], rtol=1e-5)
 
 
@@ -163,20 +165,20 @@ def test_quick_moves_are_played_but_not_kept(server, fleet, worker):
     actor = actor_for(fleet, games=40, games_at_once=8, simulations=8, opening_moves=0)
     actor.run()
     steps = sum(len(episode.actions) for episode in episodes(server, fleet))
-    assert 80 < steps == actor.tally.positions < 240  # of about 320 moves
+    assert 80 < steps == actor.totals.positions < 240  # of about 320 moves
 
 
 def test_it_follows_a_trainer_that_starts_later(server, fleet, worker, transport):
     actor = actor_for(fleet, games_at_once=8, **WHOLE_GAMES)
-    step_until(actor, lambda: actor.tally.games >= 8)
+    step_until(actor, lambda: actor.totals.games >= 8)
     with trainer(transport, settled=False):
-        step_until(actor, lambda: actor.tally.waiting == "the trainer is starting")
+        step_until(actor, lambda: actor.totals.waiting == "the trainer is starting")
     store(Registry(transport, "m"), {"algorithm": "mine", "search": False})
     with trainer(transport, settled=True):
         step_until(actor, lambda: any(e.policies is None for e in episodes(server, fleet)[-1:]))
-        simulations, games = actor.tally.simulations, actor.tally.games
-        step_until(actor, lambda: actor.tally.games >= games + 20)
-    assert actor.tally.simulations == simulations
+        simulations, games = actor.totals.simulations, actor.totals.games
+        step_until(actor, lambda: actor.totals.games >= games + 20)
+    assert actor.totals.simulations == simulations
     assert episodes(server, fleet)[0].policies is not None
 
 
@@ -216,24 +218,24 @@ def test_it_waits_for_a_live_trainer_that_is_behind(server, fleet, worker, trans
     caplog.set_level("INFO")
     actor = actor_for(fleet, games_at_once=4, algorithm="reinforce")
     with trainer(transport, untrained=5, episodes_per_round=10):
-        step_until(actor, lambda: actor.tally.waiting)
-        positions = actor.tally.positions
+        step_until(actor, lambda: actor.totals.waiting)
+        positions = actor.totals.positions
         assert fleet.info("m").episode_backlog > 15
         for _ in range(5):
             actor.step()
-        assert actor.tally.positions <= positions + 4
+        assert actor.totals.positions <= positions + 4
         assert "waiting: the trainer is behind" in caplog.text
-    games = actor.tally.games
-    step_until(actor, lambda: actor.tally.games > games + 10)
-    assert not actor.tally.waiting
+    games = actor.totals.games
+    step_until(actor, lambda: actor.totals.games > games + 10)
+    assert not actor.totals.waiting
 
 
 def test_with_no_trainer_it_fills_the_backlog_and_keeps_the_rest(server, fleet, serve):
     serve("m", network_for(TICTACTOE), game="tictactoe", limits=Limits(max_episode_backlog=10))
     wait_until(lambda: fleet.info("m").limits.max_episode_backlog == 10)
     actor, ids = actor_for(fleet, games=25, games_at_once=4, **WHOLE_GAMES), []
-    step_until(actor, lambda: actor.tally.waiting)
-    assert "too many episodes" in actor.tally.waiting
+    step_until(actor, lambda: actor.totals.waiting)
+    assert "too many episodes" in actor.totals.waiting
     while not actor.done:
         ids += [episode.id for episode in episodes(server, fleet)]
         server.redis.xtrim("plyfleet:{m}:episodes", 0, approximate=False)
@@ -245,7 +247,7 @@ def test_with_no_trainer_it_fills_the_backlog_and_keeps_the_rest(server, fleet, 
 def test_no_game_is_lost_to_timeouts_or_a_restart_of_redis(server, worker):
     with Client(server.url, timeout=0.3) as fleet:
         actor = actor_for(fleet, games=8, simulations=8, **WHOLE_GAMES)
-        step_until(actor, lambda: actor.tally.positions >= 16)
+        step_until(actor, lambda: actor.totals.positions >= 16)
         server.kill()
         for _ in range(5):
             actor.step()
@@ -254,7 +256,7 @@ def test_no_game_is_lost_to_timeouts_or_a_restart_of_redis(server, worker):
         played = episodes(server, fleet)
     assert len(played) == 8
     assert not any(episode.observations["board"][0].any() for episode in played)
-    assert actor.tally.positions == sum(len(episode.actions) for episode in played)
+    assert actor.totals.positions == sum(len(episode.actions) for episode in played)
 
 
 def test_a_model_may_take_its_planes_flat(server, fleet, serve):

@@ -14,7 +14,7 @@ from workers.models.sources.specs import ModelSpec
 from workers.runs.folder import ModelFolder
 from workers.training.algorithm import load_algorithm
 from workers.training.checkpoint import Checkpoint
-from workers.training.settings import Settings
+from workers.training.settings import TrainerSettings
 from workers.training.trainer import Trainer
 
 MODEL = "tictactoe"
@@ -40,7 +40,7 @@ class Rig:
         if isinstance(algorithm, str):
             algorithm = load_algorithm(algorithm, RUNTIME)
         self.trainer = Trainer(
-            self.source, registry, self.folder, algorithm, Settings(**QUICK | settings), stop
+            self.source, registry, self.folder, algorithm, TrainerSettings(**QUICK | settings), stop
         )
 
     def collect(self):

@@ -7,7 +7,7 @@ from broker.wire.episodes import Episode, decode_episode, encode_episode
 from broker.wire.signature import Signature, TensorSpec
 from workers.games import BUILT_IN, load_game
 from workers.training.augment import symmetries_for
-from workers.training.tape import Tape
+from workers.training.sliding_array import SlidingArray
 from workers.training.window import Window
 
 OUTPUTS = {"policy": TensorSpec("float32", (6,)), "value": TensorSpec("float32", (1,))}
@@ -85,13 +85,13 @@ def test_samples_are_the_newest_positions_each_with_its_own_moves(rounds):
     np.testing.assert_array_equal((batch.moves * batch.policies).sum(axis=1), numbers % 6)
 
 
-def test_a_tape_frees_what_was_dropped():
-    tape = Tape(np.int64)
+def test_a_column_frees_what_was_dropped():
+    column = SlidingArray(np.int64)
     for start in range(0, 100_000, 100):
-        tape.append(np.arange(start, start + 100))
-        tape.start = max(0, tape.end - 1000)
-    assert tape[np.array([99_000, 99_999])].tolist() == [99_000, 99_999]
-    assert len(tape._buffer) < 2000
+        column.append(np.arange(start, start + 100))
+        column.start = max(0, column.end - 1000)
+    assert column[np.array([99_000, 99_999])].tolist() == [99_000, 99_999]
+    assert len(column._buffer) < 2000
 
 
 def signature_of(game):

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from workers.arena.score import Tally
+from workers.arena.score import Results
 
 _RISK = 0.01  # at each look, that the whole match would have gone the other way
 
@@ -15,7 +15,7 @@ class Gate:
     threshold: float = 0.55
     games: int = 200
 
-    def verdict(self, so_far: Tally) -> bool | None:
+    def verdict(self, so_far: Results) -> bool | None:
         """Whether it passes, as soon as that is certain or nearly so; else None."""
         needed, left = round(self.threshold * self.games, 6), self.games - so_far.games
         if so_far.points >= needed:

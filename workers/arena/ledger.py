@@ -9,7 +9,7 @@ from typing import Any
 from broker import BadRequest, Unavailable
 from broker.registry.catalog import Version, check_format
 from workers.arena.elo import Pairing, Rating, fit
-from workers.arena.score import Score, Tally
+from workers.arena.score import Results, Score
 from workers.games import Game
 from workers.process.durable import using_disk, write_atomically
 
@@ -76,14 +76,14 @@ class Ledger:
         self.ratings = self._fit()
 
     def note_verdict(
-        self, candidate: Entrant, current: Entrant, tally: Tally, passed: bool
+        self, candidate: Entrant, current: Entrant, results: Results, passed: bool
     ) -> None:
         verdict = {
             "candidate": candidate.version,
             "current": current.version,
             "digests": [candidate.digest, current.digest],
             "passed": passed,
-            **tally._asdict(),
+            **results._asdict(),
         }
         self.verdicts = [*self.verdicts, verdict][-_MAX_VERDICTS:]
 

@@ -18,7 +18,7 @@ from broker.registry.store import Registry
 from broker.wire.errors import AccessDenied
 from workers.arena import schedule
 from workers.arena.allowance import Allowance
-from workers.arena.court import Court, Interrupted
+from workers.arena.fleet_matches import FleetMatches, Interrupted
 from workers.arena.gate import Gate
 from workers.arena.ledger import Entrant, Ledger
 from workers.arena.score import Score
@@ -28,7 +28,7 @@ from workers.process.cores import available_cores
 from workers.process.durable import using_disk
 from workers.process.patience import Outage
 from workers.process.pulse import Pulse, beat, find_hang
-from workers.report.ratings import Rating, parse_ratings, rated_versions
+from workers.report.ratings import RatedPlayer, parse_ratings, rated_versions
 from workers.runs.folder import ModelFolder
 from workers.runs.rules import OtherRules
 
@@ -74,11 +74,11 @@ class Arena:
                 folder.bind(folder.ratings, self._rules)
             self._game, self._ledger = game.name, Ledger(game, folder.ratings, same_rules)
             folder.bind(folder.ratings, self._rules)
-        self._court = Court(fleet, model, game, settings.seed, stop)
+        self._matches = FleetMatches(fleet, model, game, settings.seed, stop)
         self._allowance = Allowance(settings.share * available_cores())
         self._mode_to_store, self._simulations = settings.gated, settings.simulations or 0
         self._state, self._games = "waiting", 0
-        self.newest: Rating | None = None
+        self.newest: RatedPlayer | None = None
         """Of the newest version that has a rating."""
 
     def stats(self) -> dict[str, Any]:
@@ -118,7 +118,7 @@ class Arena:
         if self._mode_to_store is not None:
             catalog, self._mode_to_store = self._registry.set_gated(self._mode_to_store), None
         everyone = [Entrant.of(v, self._simulations) for v in catalog.versions.values()]
-        kept = sorted(filter(self._court.can_play, everyone), key=lambda e: e.version or 0)
+        kept = sorted(filter(self._matches.can_play, everyone), key=lambda e: e.version or 0)
         if pair := self._gate_pair(catalog, kept):
             self._judge(*pair)
             self._rate(pair[0], kept)
@@ -149,14 +149,14 @@ class Arena:
         self._state, gate, number = "gating", self._settings.gate, candidate.version or 0
         try:
             with Pin(self._transport, self._model, number):
-                match = self._court.match(candidate, current)
+                match = self._matches.match(candidate, current)
                 while (passed := gate.verdict(match.score.total)) is None:
-                    self._court.play(match, min(_GATE_ROUND, gate.games - match.games))
+                    self._matches.play(match, min(_GATE_ROUND, gate.games - match.games))
                 self._record(candidate, current, match.score)
                 if passed:
                     self._registry.promote_gated(number)
         finally:
-            self._court.take_worker_seconds()  # the gate is not held to the share
+            self._matches.take_worker_seconds()  # the gate is not held to the share
         self._ledger.note_verdict(candidate, current, match.score.total, passed)
         self._save()
         outcome = "passes" if passed else "fails"
@@ -179,14 +179,14 @@ class Arena:
                 self._play(subject, opponent, schedule.MATCH_GAMES)
         finally:
             own = time.process_time() - started
-            self._allowance.spend(own + self._court.take_worker_seconds())
+            self._allowance.spend(own + self._matches.take_worker_seconds())
         log.info(
             "version %s: Elo %.0f (%.0f to %.0f)", subject.name, *self._ledger.ratings[subject.key]
         )
 
     def _play(self, player: Entrant, opponent: Entrant, games: int) -> None:
-        match = self._court.match(player, opponent)
-        self._court.play(match, games)
+        match = self._matches.match(player, opponent)
+        self._matches.play(match, games)
         self._record(player, opponent, match.score)
         self._save()
 

@@ -103,10 +103,10 @@ class Match:
             f"{' against '.join(player.name for player in self._players)}, at {self._game.name}",
             f"{'':{width}}   wins  draws losses   score",
         ]
-        for label, tally in zip(labels, tallies, strict=True):
-            if tally.games:
-                counts = "".join(f"{count:7}" for count in tally)
-                lines.append(f"{label:{width}}{counts}{tally.share:8.1%}")
+        for label, results in zip(labels, tallies, strict=True):
+            if results.games:
+                counts = "".join(f"{count:7}" for count in results)
+                lines.append(f"{label:{width}}{counts}{results.share:8.1%}")
         return "\n".join(lines)
 
     def _score_finished(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-class Tally(NamedTuple):
+class Results(NamedTuple):
     wins: int = 0
     draws: int = 0
     losses: int = 0
@@ -23,44 +23,46 @@ class Tally(NamedTuple):
         """Of the points."""
         return self.points / max(1, self.games)
 
-    def plus(self, other: "Tally") -> "Tally":
-        return Tally(self.wins + other.wins, self.draws + other.draws, self.losses + other.losses)
+    def plus(self, other: "Results") -> "Results":
+        return Results(self.wins + other.wins, self.draws + other.draws, self.losses + other.losses)
 
     def __str__(self) -> str:
         return f"+{self.wins} ={self.draws} -{self.losses}"
 
 
-_NO_GAMES = Tally()
+_NO_GAMES = Results()
 
 
 @dataclass(frozen=True)
 class Score:
     """first, second: the results on the side that moves first, and on the other."""
 
-    first: Tally = _NO_GAMES
-    second: Tally = _NO_GAMES
+    first: Results = _NO_GAMES
+    second: Results = _NO_GAMES
 
     @classmethod
     def of_game(cls, side: int, outcome: int) -> "Score":
         """One game on `side`, whose outcome is 1, 0 or -1 for the side that moves first."""
         own = -outcome if side else outcome
-        tally = Tally(int(own > 0), int(own == 0), int(own < 0))
-        return cls(second=tally) if side else cls(first=tally)
+        results = Results(int(own > 0), int(own == 0), int(own < 0))
+        return cls(second=results) if side else cls(first=results)
 
     @property
-    def total(self) -> Tally:
+    def total(self) -> Results:
         return self.first.plus(self.second)
 
     def __add__(self, other: "Score") -> "Score":
         return Score(self.first.plus(other.first), self.second.plus(other.second))
 
     def for_opponent(self) -> "Score":
-        return Score(Tally(*reversed(self.second)), Tally(*reversed(self.first)))
+        return Score(Results(*reversed(self.second)), Results(*reversed(self.first)))
 
     def by_side(self, sides: Sequence[str]) -> dict[str, dict[str, int]]:
         return {sides[0]: self.first._asdict(), sides[1]: self.second._asdict()}
 
     @classmethod
     def from_sides(cls, by_side: Mapping[str, Mapping[str, int]]) -> "Score":
-        first, second = (Tally(*(int(t[name]) for name in Tally._fields)) for t in by_side.values())
+        first, second = (
+            Results(*(int(t[name]) for name in Results._fields)) for t in by_side.values()
+        )
         return cls(first, second)

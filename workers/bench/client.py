@@ -29,7 +29,7 @@ _PATIENCE = 60  # seconds
 _WARM_UP = 1 << 40  # added to a seed, so that no timed input has been seen before
 
 
-class Line(Protocol):
+class Caller(Protocol):
     """A way to a server. A call takes the inputs and `select=`, and gives the outputs."""
 
     def open(self, load: Load) -> AbstractContextManager[Call]: ...
@@ -56,7 +56,7 @@ class FleetLine:
             yield [partial(fleet.predict, self.model, version=self.version)] * load.in_flight
 
 
-def run_client(line: Line, load: Load, seed: int, meet: Meet) -> Run:
+def run_client(line: Caller, load: Load, seed: int, meet: Meet) -> Run:
     if not load.in_flight:
         return _run_blocking(line, load, seed, meet)
     import uvloop
@@ -64,7 +64,7 @@ def run_client(line: Line, load: Load, seed: int, meet: Meet) -> Run:
     return uvloop.run(_run_async(line, load, seed, meet))
 
 
-def _run_blocking(line: Line, load: Load, seed: int, meet: Meet) -> Run:
+def _run_blocking(line: Caller, load: Load, seed: int, meet: Meet) -> Run:
     requests, first = load.make(seed), replace(load, requests=load.warm_up).make(seed + _WARM_UP)
     with line.open(load) as call:
         for number, select in enumerate(first.selects()):
@@ -82,7 +82,7 @@ def _run_blocking(line: Line, load: Load, seed: int, meet: Meet) -> Run:
     return run
 
 
-async def _run_async(line: Line, load: Load, seed: int, meet: Meet) -> Run:
+async def _run_async(line: Caller, load: Load, seed: int, meet: Meet) -> Run:
     requests, numbers = load.make(seed), itertools.count()
     first = replace(load, requests=load.in_flight).make(seed + _WARM_UP)
     selects, schedule = requests.selects(), _schedule(load, seed)

@@ -8,7 +8,7 @@ from broker.client.baseline import time_set_and_get
 from broker.registry.store import Registry
 from broker.wire.tensors import NUMERIC
 from workers.bench.client import FleetLine
-from workers.bench.crew import Crew
+from workers.bench.client_pool import ClientPool
 from workers.bench.load import Load, summarise
 from workers.bench.reference import Verifier, bare_rate, best_batch, check_repeats, enough_requests
 from workers.models.model import Model
@@ -48,9 +48,9 @@ def measure(
     load = Load(signature, rows, requests, seconds, selected, by_request=by_request)
     line = FleetLine(transport.url, transport.namespace, registry.model, version.number)
     verifier, figures = Verifier({version.number: model}), []
-    with Crew() as crew:
+    with ClientPool() as pool:
         for number in range(rounds):
-            runs = crew.run(line, load, range(number * clients, (number + 1) * clients))
+            runs = pool.run(line, load, range(number * clients, (number + 1) * clients))
             fleet, bare = summarise(load, runs), bare_rate(model, best, seconds)
             fleet |= {
                 "bare_rows_per_second": bare,

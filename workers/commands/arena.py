@@ -55,7 +55,7 @@ def arena(
     """Rate a model's versions as they come, and in gated mode promote those that win."""
     from broker import Client
     from broker.connection.transport import Transport
-    from workers.arena.court import warm_up
+    from workers.arena.fleet_matches import warm_up
     from workers.arena.gate import Gate
     from workers.arena.loop import Arena, ArenaSettings
     from workers.games import load_game
@@ -76,7 +76,7 @@ def arena(
         if joined := info and join_run(transport, info, rules, folder, stop):
             rater = Arena(fleet, transport, model, joined[1], data_dir, settings, stop)
             monitor.exports.append(
-                lambda sheet: metrics.arena(sheet, model, rater.stats(), rater.newest)
+                lambda scrape: metrics.arena(scrape, model, rater.stats(), rater.newest)
             )
             rater.run()
 
@@ -107,12 +107,12 @@ def match(
     import signal
 
     from workers.arena.match import Match
-    from workers.players.lineup import Lineup
+    from workers.players.loading import PlayerLoader
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its pins are removed
-    with Lineup(model, redis, namespace, threads or 1, data_dir=data_dir) as lineup:
-        rules = lineup.game(game, [player, opponent])
-        first, second = (lineup.player(name, rules, simulations) for name in (player, opponent))
+    with PlayerLoader(model, redis, namespace, threads or 1, data_dir=data_dir) as loader:
+        rules = loader.game(game, [player, opponent])
+        first, second = (loader.player(name, rules, simulations) for name in (player, opponent))
         contest = Match(rules, first, second, games, seed, opening_moves, max_moves)
         _play_with_progress(contest)
     report = {"simulations": simulations, "seed": seed, **contest.report()}

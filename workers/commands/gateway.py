@@ -44,19 +44,19 @@ def gateway(
     """Serve the fleet over HTTP. With PLYFLEET_TOKEN set, callers need that bearer token."""
     from broker.connection.transport import Transport
     from workers.games import load_game
-    from workers.gateway.context import Context, Settings
+    from workers.gateway.context import Context, GatewaySettings
     from workers.gateway.server import Server, is_loopback, listen
 
     token = os.environ.get("PLYFLEET_TOKEN", "").strip() or None  # no option: `ps` would show it
     origins = tuple(site.rstrip("/") for site in _listed(allowed_origins))
     hosts = (host, *_listed(allowed_hosts))
-    max_body = max_message_mb << 20 if max_message_mb else Settings.max_body
+    max_body = max_message_mb << 20 if max_message_mb else GatewaySettings.max_body
     games = tuple(map(load_game, game or ()))
     with Transport(redis, namespace) as transport:
         transport.check_login()
         with listen(host, port, loopback_only=not (token or no_auth)) as listener:
             on_network = not is_loopback(listener.getsockname())
-            settings = Settings(timeout, max_body, token, origins, games, hosts, on_network)
+            settings = GatewaySettings(timeout, max_body, token, origins, games, hosts, on_network)
             Server(Context(transport, settings), monitor, access_log).run([listener])
 
 

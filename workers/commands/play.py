@@ -33,12 +33,12 @@ def play(
     import numpy as np
 
     from workers.arena.terminal import find_side, play_person
-    from workers.players.lineup import Lineup
+    from workers.players.loading import PlayerLoader
 
-    with Lineup(model, redis, namespace, data_dir=data_dir) as lineup:
-        rules = lineup.game(game, [player])
+    with PlayerLoader(model, redis, namespace, data_dir=data_dir) as loader:
+        rules = loader.game(game, [player])
         own = find_side(rules, side)
-        opponent = lineup.player(player, rules, simulations, follow=True)
+        opponent = loader.player(player, rules, simulations, follow=True)
         play_person(rules, opponent, own, np.random.default_rng(seed))
 
 
@@ -70,7 +70,7 @@ def compete(
     from workers.bridges.competitor import Competitor
     from workers.bridges.referee import PORTS, Referee
     from workers.games import load_game
-    from workers.players.lineup import Lineup
+    from workers.players.loading import PlayerLoader
     from workers.process.cores import available_cores
 
     game = load_game("tablut")
@@ -79,9 +79,9 @@ def compete(
         raise BadRequest(f"SECONDS must be above 0 and at most {_LONGEST_CLOCK}, not {seconds}")
     threads = threads or min(available_cores(), _MOST_USEFUL_THREADS)
     # A short timeout leaves most of the clock to alpha-beta when the fleet is silent.
-    with Lineup(model, redis, namespace, threads, min(seconds / 3, 3.0), data_dir) as lineup:
+    with PlayerLoader(model, redis, namespace, threads, min(seconds / 3, 3.0), data_dir) as loader:
         competitor = Competitor(
-            lambda: lineup.player(player, game, 32, follow=True), seconds, simulations
+            lambda: loader.player(player, game, 32, follow=True), seconds, simulations
         )
         competitor.warm_up()  # the referee waits minutes for a connection, but not for a move
         with closing(Referee(host, port or PORTS[side], _CONNECT_SECONDS)) as referee:

@@ -63,11 +63,11 @@ def selfplay(
         from workers.runs.folder import ModelFolder
         from workers.search.search import compile_kernels
         from workers.selfplay.actor import Actor, await_model
-        from workers.selfplay.hall import Plan
+        from workers.selfplay.pool import ActorSettings
 
         rules = load_game(game) if game else None
 
-    plan = Plan(
+    plan = ActorSettings(
         simulations=simulations,
         games_at_once=games_at_once,
         in_flight=in_flight,
@@ -88,8 +88,8 @@ def selfplay(
         if not (joined := join_run(transport, info, rules, ModelFolder(data_dir, model), stop)):
             return
         actor = Actor(fleet, *joined, plan, stop)
-        stats = actor.tally.stats
-        monitor.exports.append(lambda sheet: metrics.selfplay(sheet, model, stats()))
+        stats = actor.totals.stats
+        monitor.exports.append(lambda scrape: metrics.selfplay(scrape, model, stats()))
         heartbeat = Heartbeat(transport, model, "selfplay", lambda: stats() | {"hung": find_hang()})
         with heartbeat, Pulse("self-play"):
             actor.run()

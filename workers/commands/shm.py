@@ -50,7 +50,7 @@ def shm(
             with engine, Pulse("the bridge"):
                 bridge = Bridge(engine, fleet, name, wanted, monitor.stop)
                 monitor.exports.append(
-                    lambda sheet: metrics.shm(sheet, name, bridge.requests, bridge.fleet_seconds)
+                    lambda scrape: metrics.shm(scrape, name, bridge.requests, bridge.fleet_seconds)
                 )
                 monitor.set_ready()
                 bridge.run()

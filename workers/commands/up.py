@@ -125,6 +125,6 @@ def up(
         alarm.start()
 
     from workers.local.fleet import run_fleet
-    from workers.local.plan import Plan
+    from workers.local.plan import FleetPlan
 
-    run_fleet(Plan(context.params), data_dir, port, redis, interval, monitor)
+    run_fleet(FleetPlan(context.params), data_dir, port, redis, interval, monitor)

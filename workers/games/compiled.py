@@ -114,18 +114,18 @@ class _CompiledStateArray:
         cells[: len(roots)] = packed.reshape(-1, cells.shape[1])
         earlier = np.frombuffer(b"".join([root.earlier for root in roots]), np.int64)
         keys = np.concatenate([np.empty(capacity, np.int64), earlier])
-        self._table = arrays.Table(cells, keys, np.empty(len(keys), np.int32))
+        self._positions = arrays.Positions(cells, keys, np.empty(len(keys), np.int32))
         lengths = np.array([len(root.earlier) // 8 for root in roots], np.int64)
-        arrays.link_roots(self._table, lengths)
+        arrays.link_roots(self._positions, lengths)
 
     def step(self, parents: Slots, actions: Actions, children: Slots) -> None:
-        arrays.step(self._game.rules, self._table, parents, actions, children)
+        arrays.step(self._game.rules, self._positions, parents, actions, children)
 
     def observe(self, slots: Slots) -> Observation:
-        rules, cells = self._game.rules, self._table.cells
+        rules, cells = self._game.rules, self._positions.cells
         planes = np.empty((len(slots), *self._game.board_shape), np.uint8)
         arrays.write_planes(rules, cells, slots, planes.reshape(len(slots), -1))
         offsets, actions = arrays.list_moves(rules, cells, slots)
-        verdicts = arrays.judge_moves(rules, self._table, self._roots, slots, offsets, actions)
+        verdicts = arrays.judge_moves(rules, self._positions, self._roots, slots, offsets, actions)
         movers, outcomes = cells[slots, MOVER], cells[slots, OUTCOME]
         return Observation(planes, movers, outcomes, offsets, actions, verdicts)

@@ -10,7 +10,7 @@ from workers.games import Game, IllegalMove
 from workers.gateway.diagram import Diagram
 from workers.players.remote import RemoteNetwork
 from workers.search.evaluation import Leaves
-from workers.search.search import Settings, compile_kernels, search_until
+from workers.search.search import SearchSettings, compile_kernels, search_until
 
 _LEAVES = 8  # in a request: on a busy fleet, round trips are what a search waits for
 
@@ -40,7 +40,7 @@ class Analyst:
 
     def _choose(self, network: RemoteNetwork, state: Any, simulations: int) -> int:
         """On a slow fleet the search is cut short, but the move is always the network's."""
-        settings = Settings(simulations, noise=False, leaves=_LEAVES)
+        settings = SearchSettings(simulations, noise=False, leaves=_LEAVES)
         deadline = time.monotonic() + self._fleet.timeout
         choice = search_until(self._game, state, network, deadline, settings)
         if choice.version is None and time.monotonic() >= deadline:

@@ -28,8 +28,8 @@ def build_app(context: Context) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with context.fleet:
-            await context.roster.start()
-            following = asyncio.create_task(context.roster.follow())
+            await context.models.start()
+            following = asyncio.create_task(context.models.follow())
             yield
             following.cancel()
             await asyncio.to_thread(board.fleet.close)

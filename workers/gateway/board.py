@@ -40,7 +40,7 @@ def why_no_board(game: str | None, own_games: Iterable[Game[Any]]) -> str | None
 class Board:
     def __init__(self, context: Context) -> None:
         transport, settings = context.transport, context.settings
-        self._roster, self._own_games = context.roster, settings.games
+        self._models, self._own_games = context.models, settings.games
         self.fleet = Client(transport.url, transport.namespace, settings.timeout)
         self._analysts: dict[str, Analyst] = {}
         self._loading = threading.Lock()
@@ -56,7 +56,7 @@ class Board:
             asked = _read(await read_body(request, _MAX_BODY))
         except TooLarge:  # whose own advice is about another limit
             raise TooLarge(f"the board's requests have a limit of {_MAX_BODY:,} bytes") from None
-        info = await self._roster.serving(request.path_params["model"])
+        info = await self._models.serving(request.path_params["model"])
         if reason := why_no_board(info.game, self._own_games):
             raise BadRequest(reason)
         if self._in_hand >= _IN_HAND:

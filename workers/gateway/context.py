@@ -7,11 +7,11 @@ from broker import AsyncClient
 from broker.connection.transport import Transport
 from broker.registry.directory import Limits
 from workers.games import Game
-from workers.gateway.roster import Roster
+from workers.gateway.model_cache import ModelCache
 
 
 @dataclass(frozen=True)
-class Settings:
+class GatewaySettings:
     """
     timeout: seconds that a call may take. max_body: bytes, once inflated.
     games: the user's own, for the dashboard's board.
@@ -28,8 +28,8 @@ class Settings:
 
 
 class Context:
-    def __init__(self, transport: Transport, settings: Settings) -> None:
+    def __init__(self, transport: Transport, settings: GatewaySettings) -> None:
         self.transport, self.settings = transport, settings
         # Its callers are strangers to one another, and each must count in the backlog.
         self.fleet = AsyncClient(transport.url, transport.namespace, settings.timeout, merge=False)
-        self.roster = Roster(transport)
+        self.models = ModelCache(transport)

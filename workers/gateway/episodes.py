@@ -28,13 +28,13 @@ _MSGPACK = ("application/msgpack", "application/x-msgpack", "application/vnd.msg
 
 class Episodes:
     def __init__(self, context: Context) -> None:
-        self._fleet, self._roster, self._settings = context.fleet, context.roster, context.settings
+        self._fleet, self._models, self._settings = context.fleet, context.models, context.settings
 
     def routes(self) -> list[Route]:
         return [Route("/episodes/{model}", self.push, methods=["POST"])]
 
     async def push(self, request: Request) -> Response:
-        info = await self._roster.registered(request.path_params["model"])
+        info = await self._models.registered(request.path_params["model"])
         if (kind := media_type(request)) not in (_JSON, *_MSGPACK):
             expected = f"{_JSON} or {_MSGPACK[0]}"
             raise HTTPException(415, f"Content-Type: expected {expected}, got {brief(kind)}")

@@ -42,7 +42,7 @@ class _Call:
 
 class KServe:
     def __init__(self, context: Context) -> None:
-        self._fleet, self._roster, self._settings = context.fleet, context.roster, context.settings
+        self._fleet, self._models, self._settings = context.fleet, context.models, context.settings
 
     def routes(self) -> list[Route]:
         """Routes are tried in order, so the busiest is first."""
@@ -61,7 +61,7 @@ class KServe:
 
     async def ready(self, request: Request) -> Response:
         """One model's failure, or one shard's, must not take the gateway out of service."""
-        ready = self._roster.trouble is None
+        ready = self._models.trouble is None
         return answer({"ready": ready}, 200 if ready else 503)
 
     async def server_metadata(self, request: Request) -> Response:
@@ -71,13 +71,13 @@ class KServe:
         )
 
     async def model_ready(self, request: Request) -> Response:
-        info = await self._roster.serving(request.path_params["model"], afresh=True)
+        info = await self._models.serving(request.path_params["model"], afresh=True)
         _check_kept(info, request.path_params.get("version"))
         return answer({"name": info.name, "ready": True})
 
     async def model_metadata(self, request: Request) -> Response:
         """Looked up afresh, so that a version published just now is listed."""
-        info = await self._roster.registered(request.path_params["model"], afresh=True)
+        info = await self._models.registered(request.path_params["model"], afresh=True)
         _check_kept(info, request.path_params.get("version"))
         return answer(
             {
@@ -91,7 +91,7 @@ class KServe:
         )
 
     async def infer(self, request: Request) -> Response:
-        info = await self._roster.serving(request.path_params["model"])
+        info = await self._models.serving(request.path_params["model"])
         call = await compute(
             self._read, request, await read_body(request, self._settings.max_body), info
         )

@@ -9,7 +9,7 @@ from broker.connection.transport import Transport
 from broker.wire.tensors import OBJECTS
 from workers.gateway import schemas
 from workers.gateway.kserve_tensors import DATATYPES
-from workers.gateway.roster import Entry, why_not_served
+from workers.gateway.model_cache import Entry, why_not_served
 from workers.gateway.samples import sample_requests, sample_row
 from workers.gateway.schemas import TEXT, Schema, list_of, record
 

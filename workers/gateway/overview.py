@@ -20,8 +20,8 @@ from broker.wire.errors import Disconnected, FleetError, Unavailable
 from workers.gateway.answers import encode
 from workers.gateway.board import why_no_board
 from workers.gateway.context import Context
+from workers.gateway.model_cache import Entry
 from workers.gateway.pages import COMPRESSED
-from workers.gateway.roster import Entry
 from workers.process.logs import printable
 from workers.report.losses import read_losses
 from workers.report.observer import Observer, Report
@@ -45,7 +45,7 @@ class Overview:
         return [Route("/dashboard/fleet", self.show, middleware=COMPRESSED)]
 
     async def show(self, request: Request) -> Response:
-        if trouble := self._context.roster.trouble:
+        if trouble := self._context.models.trouble:
             raise copy.copy(trouble)
         age = time.monotonic() - self._looked
         if self._look is None or (self._look.done() and age >= _FRESH_SECONDS):
@@ -61,9 +61,9 @@ class Overview:
         self._since = time.monotonic()
 
     async def _look_at_fleet(self) -> bytes:
-        roster = self._context.roster
-        entries = await roster.entries()
-        away = {name: entry for name, entry in entries.items() if roster.is_away(name)}
+        models = self._context.models
+        entries = await models.entries()
+        away = {name: entry for name, entry in entries.items() if models.is_away(name)}
         return await in_thread(self._read, list(entries), away)
 
     def _read(self, names: list[str], away: Mapping[str, Entry]) -> bytes:

@@ -42,7 +42,7 @@ class Pages:
 
     async def openapi(self, request: Request) -> Response:
         context = self._context
-        entries, secured = await context.roster.entries(), bool(context.settings.token)
+        entries, secured = await context.models.entries(), bool(context.settings.token)
         return answer(await asyncio.to_thread(describe_api, context.transport, entries, secured))
 
 

@@ -67,13 +67,13 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
         logging.getLogger("uvicorn.access").setLevel(logging.INFO)
-        self._monitor, self._roster = monitor, context.roster
-        monitor.exports.append(lambda sheet: metrics.gateway(sheet, app.responses))
-        monitor.exports.append(lambda sheet: metrics.fleet(sheet, context.transport))
+        self._monitor, self._models = monitor, context.models
+        monitor.exports.append(lambda scrape: metrics.gateway(scrape, app.responses))
+        monitor.exports.append(lambda scrape: metrics.fleet(scrape, context.transport))
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        self._monitor.awaited = lambda: str(self._roster.trouble or "") or None
+        self._monitor.awaited = lambda: str(self._models.trouble or "") or None
         for url in map(url_of, sockets or ()):
             log.info("gateway: listening on %s (API page: %s/docs)", url, url)
 
@@ -86,7 +86,7 @@ class Server(uvicorn.Server):
         beat()
         if not counter % _TICKS_PER_SWEEP:
             self._connections.sweep(time.monotonic())
-        if not self._roster.trouble:
+        if not self._models.trouble:
             self._monitor.set_ready()
         return await super().on_tick(counter) or self._monitor.stop.is_set()
 

@@ -20,8 +20,8 @@ from workers.gateway.fields import Field, as_input, as_text, is_blank
 from workers.gateway.forms import read_fields
 from workers.gateway.kserve import refuse_sequences
 from workers.gateway.memory import compute, hold, size_of
+from workers.gateway.model_cache import unknown
 from workers.gateway.outputs import ReplySize, as_json
-from workers.gateway.roster import unknown
 from workers.gateway.tables import Table
 
 Ask = Callable[[ModelInfo, dict[str, Any]], Awaitable[dict[str, Any]]]
@@ -32,7 +32,7 @@ _SHARED_STATUSES = {413, 429, 503, 504}
 
 class Several:
     def __init__(self, context: Context) -> None:
-        self._fleet, self._roster, self._settings = context.fleet, context.roster, context.settings
+        self._fleet, self._models, self._settings = context.fleet, context.models, context.settings
 
     def routes(self) -> list[Route]:
         return [
@@ -42,7 +42,7 @@ class Several:
         ]
 
     async def home(self, request: Request) -> Response:
-        names = list(await self._roster.entries())
+        names = list(await self._models.entries())
         document = {"message": "plyfleet is up; its API page is at /docs", "models": names}
         return answer(document, headers={"Vary": "Accept"})  # browsers get the dashboard
 
@@ -80,7 +80,7 @@ class Several:
 
         async def outcome(model: str) -> tuple[int, dict[str, Any]]:
             try:
-                info = await self._roster.serving(model)
+                info = await self._models.serving(model)
                 own, inputs = options, info.signature.accepted
                 if "sequence_id" not in inputs:
                     refuse_sequences(fields)
@@ -96,7 +96,7 @@ class Several:
 
     async def _chosen(self, given: Any) -> list[str]:
         wanted = _model_names(given)
-        known = await self._roster.names(wanted)
+        known = await self._models.names(wanted)
         if strangers := [name for name in wanted if name not in known]:
             raise BadRequest(unknown(strangers[0], known))
         if not known:

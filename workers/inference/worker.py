@@ -13,7 +13,7 @@ from workers.process.keepalive import kept_alive
 from workers.report import metrics
 
 if TYPE_CHECKING:
-    from workers.process.sheet import Sheet
+    from workers.process.scrape import Scrape
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +49,10 @@ class Worker:
         cold = [lane for lane in self.lanes if lane.state != "serving"]
         return "; ".join(f"{lane.name}: {lane.failure or lane.state}" for lane in cold) or None
 
-    def export(self, sheet: "Sheet") -> None:
+    def export(self, scrape: "Scrape") -> None:
         for lane in self.lanes:
-            metrics.worker(sheet, lane.name, lane.stats())
-        metrics.fleet(sheet, self._transport, [lane.name for lane in self.lanes])
+            metrics.worker(scrape, lane.name, lane.stats())
+        metrics.fleet(scrape, self._transport, [lane.name for lane in self.lanes])
 
     def _check_failures(self) -> None:
         failed = [(lane, failure) for lane in self.lanes if (failure := lane.failure)]

@@ -9,7 +9,7 @@ from pathlib import Path
 from broker.connection.addresses import forget_address, record_address
 from broker.connection.transport import Transport
 from broker.wire.errors import FleetError
-from workers.local.plan import SERVICES, Plan
+from workers.local.plan import SERVICES, FleetPlan
 from workers.models.sources.specs import ModelSpec
 from workers.process.family import Family
 from workers.process.folder_lock import lock_folder
@@ -18,7 +18,7 @@ from workers.process.patience import patiently
 from workers.process.server import PrivateServer, choose_port
 from workers.process.supervisor import CannotStart, Child, Program, Supervisor
 from workers.report.observer import Observer, Report
-from workers.report.screens import Screen, open_screen
+from workers.report.screens import PlainScreen, open_screen
 from workers.runs import removal
 from workers.runs.keeping import Keeper
 from workers.runs.private import SERVER_FOLDER
@@ -35,11 +35,11 @@ _RATE_SECONDS = 30
 class LocalFleet:
     def __init__(
         self,
-        plan: Plan,
+        plan: FleetPlan,
         data_dir: Path,
         transport: Transport,
         supervisor: Supervisor,
-        screen: Screen,
+        screen: PlainScreen,
         monitor: Monitor,
         private: bool = False,
     ) -> None:
@@ -198,7 +198,7 @@ class LocalFleet:
 
 
 def run_fleet(
-    plan: Plan,
+    plan: FleetPlan,
     data_dir: Path,
     port: int | None,
     url: str | None,

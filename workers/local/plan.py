@@ -46,7 +46,7 @@ def share_cores(cores: int) -> Shares:
     return Shares(actors, max(1, (cores - actors + 1) // 2))
 
 
-class Plan:
+class FleetPlan:
     """`given` holds the options of `up`, by their parameters' names; None where one is left out."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:

@@ -30,7 +30,7 @@ _FRAME = np.dtype(
 )
 
 
-class Line(NamedTuple):
+class Variation(NamedTuple):
     """The line of play being searched, a row for each ply. Values are the first player's.
 
     frames: (depth,). moves: (depth, MAX_LEGAL). cells: (depth + 1, squares + 2).
@@ -43,10 +43,10 @@ class Line(NamedTuple):
     keys: NDArray[np.int64]
 
 
-def start_line(state: Position, moves: list[int], depth: int) -> Line:
+def start_line(state: Position, moves: list[int], depth: int) -> Variation:
     root = state.array()
     keys = np.concatenate([state.earlier_keys(), np.full(depth + 1, kernels.position_key(root))])
-    line = Line(
+    line = Variation(
         np.zeros(depth, _FRAME),
         np.empty((depth, MAX_LEGAL), np.int32),
         np.tile(root, (depth + 1, 1)),
@@ -78,7 +78,7 @@ def _descend(rules: int, frames: Records, ply: int, cells: Cells, moves: Actions
 
 
 @jit
-def explore(rules: int, line: Line, capped: bool, ply: int, steps: int) -> int:
+def explore(rules: int, line: Variation, capped: bool, ply: int, steps: int) -> int:
     """Search on from `ply` for some steps. Returns the ply to resume at, or -1 when done.
 
     capped: whether the last ply is the move cap.

@@ -12,7 +12,7 @@ from broker import BadRequest
 from workers.games import Game
 from workers.players.alphabeta import MAX_DEPTH, best_move
 from workers.search.evaluation import Evaluate
-from workers.search.search import Settings, search
+from workers.search.search import SearchSettings, search
 
 _MOST_NODES = 100_000  # in the trees that grow together, which bounds their memory
 
@@ -84,7 +84,7 @@ class NetworkPlayer:
         rng: np.random.Generator,
         moves_left: Sequence[int] | None = None,
     ) -> list[int]:
-        settings = Settings(self.simulations, noise=False)
+        settings = SearchSettings(self.simulations, noise=False)
         width = max(1, _MOST_NODES // (self.simulations + 1))
         choices = []
         for start in range(0, len(states), width):

@@ -12,7 +12,7 @@ from workers.models.softmax import PROBED_ROWS, as_logits, could_be_probabilitie
 from workers.search.evaluation import Evaluation, Leaves
 
 
-class Reply(NamedTuple):
+class RemoteEvaluation(NamedTuple):
     """A request in flight."""
 
     future: Future[Prediction]
@@ -46,11 +46,11 @@ class RemoteNetwork:
         self._probed: str | None = None  # the digest of which `_softmax` is known
         self._softmax = False
 
-    def __call__(self, leaves: Leaves) -> Reply:
+    def __call__(self, leaves: Leaves) -> RemoteEvaluation:
         boards = leaves.planes.reshape(-1, *self.board_shape)
         select = {self._policy: Sparse(leaves.offsets, leaves.actions)}
         future = self._fleet.submit(self._model, boards, select=select, **self._request)
-        return Reply(future, self, boards)
+        return RemoteEvaluation(future, self, boards)
 
     def read(self, prediction: Prediction, boards: Array, timeout: float | None) -> Evaluation:
         """The legal moves' entries cannot prove a softmax, so in doubt it asks for whole rows."""

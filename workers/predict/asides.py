@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 
 from broker.wire.errors import BadRequest, brief
-from workers.predict.csv_head import Line
+from workers.predict.csv_head import CsvLine
 from workers.predict.numbers import looks_numeric
 
 _is_total = re.compile(r"(?:(?:grand|sub)[ _-]?)?totals?(?: ?:| \(.*\))?", re.IGNORECASE).fullmatch
 
 
-def is_aside(line: Line, header: Line | None, numeric: list[int]) -> bool:
+def is_aside(line: CsvLine, header: CsvLine | None, numeric: list[int]) -> bool:
     """A comment, or the header again where files were joined. Neither could be read as a row."""
     cells = line.cells
     if not (numeric and cells):
@@ -27,7 +27,7 @@ def _is_value(cell: str) -> bool:
     return cell.startswith("[") or all(map(looks_numeric, cell.split()))
 
 
-def refuse_total(line: Line, header: Line, unsent: list[int], is_last: bool) -> None:
+def refuse_total(line: CsvLine, header: CsvLine, unsent: list[int], is_last: bool) -> None:
     """The word may be a row's own text, so only a row's label or a last line of sums counts."""
     labels = [line.cells[at] for at in unsent[:1] if at < len(line.cells)]
     if is_last and len(header.cells) > 1:
@@ -39,7 +39,7 @@ def refuse_total(line: Line, header: Line, unsent: list[int], is_last: bool) -> 
         raise BadRequest(f"{brief(label)} looks like a sum rather than a row; remove or rename it")
 
 
-def with_last(lines: Iterable[Line]) -> Iterator[tuple[Line, bool]]:
+def with_last(lines: Iterable[CsvLine]) -> Iterator[tuple[CsvLine, bool]]:
     """Each line, and whether it is the last."""
     previous = None
     try:

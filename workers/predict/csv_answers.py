@@ -9,7 +9,7 @@ from typing import IO, Any
 from broker.wire.errors import BadRequest
 from broker.wire.signature import Specs, TensorSpec
 from workers.predict.records import is_textual, size_of
-from workers.predict.sending import Answer
+from workers.predict.sending import AnsweredRows
 from workers.values import to_json
 
 # Apostrophes that the text has already count, so that taking one off always undoes ours.
@@ -26,7 +26,7 @@ class _LineFeeds:
         self._file.write(record.removesuffix("\r\n") + "\n")
 
 
-def write_csv(answers: Iterable[Answer], outputs: Specs, file: IO[str]) -> None:
+def write_csv(answers: Iterable[AnsweredRows], outputs: Specs, file: IO[str]) -> None:
     """A column for each item, or one of JSON for an output whose shape varies."""
     table, widths = csv.writer(_LineFeeds(file)), {}
     for answer in answers:
@@ -44,12 +44,12 @@ def write_csv(answers: Iterable[Answer], outputs: Specs, file: IO[str]) -> None:
         table.writerows([cell for part in row for cell in part] for row in zip(*parts, strict=True))
 
 
-def _is_as_declared(answer: Answer, name: str, spec: TensorSpec) -> bool:
+def _is_as_declared(answer: AnsweredRows, name: str, spec: TensorSpec) -> bool:
     """A file may declare rows for an output that is a list, such as a detector's boxes."""
     return not spec.any_rank and answer.prediction[name].shape[1:] == spec.shape
 
 
-def _cells(answer: Answer, name: str, spec: TensorSpec, width: int) -> list[list[Any]]:
+def _cells(answer: AnsweredRows, name: str, spec: TensorSpec, width: int) -> list[list[Any]]:
     array = answer.prediction[name]
     if not (_is_as_declared(answer, name, spec) and size_of(spec) == width):
         if width > 1:

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _DELIMITERS = "\t;|, "
 
 
-class Line(NamedTuple):
+class CsvLine(NamedTuple):
     """`cells` have no space around them, and the last is not empty.
 
     width: the cells that were written, empty ones included.
@@ -58,7 +58,9 @@ def find_delimiter(head: list[str], inputs: Specs) -> str:
     return "\t"
 
 
-def find_start(head: list[Line], inputs: Specs, has_header: bool | None) -> tuple[Line | None, int]:
+def find_start(
+    head: list[CsvLine], inputs: Specs, has_header: bool | None
+) -> tuple[CsvLine | None, int]:
     """The header, if there is one, and where in `head` the rows begin. Titles are passed over."""
     if has_header is False or not head:
         return None, 0
@@ -99,7 +101,7 @@ def _count_named(cells: list[str], inputs: Specs) -> int:
     )
 
 
-def _is_numbers(line: Line, inputs: Specs) -> bool:
+def _is_numbers(line: CsvLine, inputs: Specs) -> bool:
     """A row with a mistake in it counts, so that it is refused rather than taken for a title."""
     sizes = [size_of(spec) or 2 for spec in inputs.values() if not is_textual(spec)]
     filled = [cell for cell in line.cells if cell]
@@ -109,7 +111,7 @@ def _is_numbers(line: Line, inputs: Specs) -> bool:
     return len(filled) >= sum(sizes) or count > len(filled) / 2
 
 
-def _find_above(head: list[Line], first_row: int) -> int | None:
+def _find_above(head: list[CsvLine], first_row: int) -> int | None:
     """A header over the first numbers. Rows with only a label in them may stand between."""
     row = head[first_row]
     for at in reversed(range(first_row)):
@@ -121,7 +123,7 @@ def _find_above(head: list[Line], first_row: int) -> int | None:
     return None
 
 
-def _refuse_if_among_rows(head: list[Line], at: int) -> None:
+def _refuse_if_among_rows(head: list[CsvLine], at: int) -> None:
     """What looks like a header may be a row, if the line above it is as full."""
     above, line = head[at - 1], head[at]
     is_below = at and above.number + 1 == line.number and not above.cells[0].startswith("#")
@@ -132,7 +134,7 @@ def _refuse_if_among_rows(head: list[Line], at: int) -> None:
         )
 
 
-def _is_counting_header(lines: list[Line], has_header: bool | None) -> bool:
+def _is_counting_header(lines: list[CsvLine], has_header: bool | None) -> bool:
     """pandas calls unnamed columns 0, 1, 2..., and leaves the name of its index empty."""
     number, cells, *_ = lines[0]
     has_index = not cells[0] and len(lines) > 1 and bool(lines[1].cells[0])
@@ -147,6 +149,6 @@ def _is_counting_header(lines: list[Line], has_header: bool | None) -> bool:
     )
 
 
-def _report_titles(lines: list[Line]) -> None:
+def _report_titles(lines: list[CsvLine]) -> None:
     for number, cells, *_ in lines:
         log.info("line %d is taken for a title: %s", number, brief(" ".join(cells).strip()))

@@ -11,7 +11,7 @@ from broker.wire.signature import Signature, Specs
 from workers.predict.asides import is_aside, refuse_total, with_last
 from workers.predict.cells import read_cells
 from workers.predict.columns import Columns, find_columns, report_unsent
-from workers.predict.csv_head import Line, find_delimiter, find_start
+from workers.predict.csv_head import CsvLine, find_delimiter, find_start
 from workers.predict.gaps import settle_gaps
 from workers.predict.hints import Hints
 from workers.predict.numbers import Numbers, looks_numeric
@@ -62,7 +62,7 @@ def read_csv(text: Text, signature: Signature, hints: Hints) -> Iterator[Rows]:
         yield rows
 
 
-def _split(text: Text, delimiter: str, inputs: Specs) -> Iterator[Line]:
+def _split(text: Text, delimiter: str, inputs: Specs) -> Iterator[CsvLine]:
     last, ends, has_text = "", LineEnds(), any(map(is_textual, inputs.values()))
 
     def remembered() -> Iterator[str]:
@@ -84,7 +84,7 @@ def _split(text: Text, delimiter: str, inputs: Specs) -> Iterator[Line]:
                 ends.check(number, last)
             if not (number == 1 and _is_hint_for_excel(last)):
                 width = len(cells if delimiter == " " else written)
-                yield Line(number, cells, max(width, 1), not cells and '"' not in last)
+                yield CsvLine(number, cells, max(width, 1), not cells and '"' not in last)
             number = reader.line_num + 1
     except csv.Error:
         raise BadRequest(
@@ -93,7 +93,7 @@ def _split(text: Text, delimiter: str, inputs: Specs) -> Iterator[Line]:
         ) from None
 
 
-def _find_layout(header: Line | None, rows: list[Line], signature: Signature) -> Columns:
+def _find_layout(header: CsvLine | None, rows: list[CsvLine], signature: Signature) -> Columns:
     if header:
         with located(f"line {header.number}"):
             return find_columns(header.cells, signature)
@@ -121,7 +121,7 @@ def _cells_needed(columns: Columns, inputs: Specs) -> int:
     return max((at + 1 for name in fixed for at in columns[name]), default=0)
 
 
-def _unnamed_cells(line: Line, previous: Columns, inputs: Specs) -> tuple[Columns, list[Any]]:
+def _unnamed_cells(line: CsvLine, previous: Columns, inputs: Specs) -> tuple[Columns, list[Any]]:
     """With no header, all that stands right of the table's margin is the one input."""
     [(name, spec)], [(margin, *_)] = inputs.items(), previous.values()
     if any(line.cells[:margin]):
@@ -136,7 +136,7 @@ def _unnamed_cells(line: Line, previous: Columns, inputs: Specs) -> tuple[Column
     return {name: list(range(margin, margin + count))}, _padded(line, margin + count, 0)
 
 
-def _padded(line: Line, width: int, needed: int) -> list[Any]:
+def _padded(line: CsvLine, width: int, needed: int) -> list[Any]:
     if len(line.cells) > width:
         raise BadRequest(
             f"it has {len(line.cells)} cells and the header has {width}; put quotes around a cell "

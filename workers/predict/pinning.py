@@ -5,10 +5,12 @@ from contextlib import ExitStack
 
 from broker.connection.transport import Transport
 from broker.registry.pins import Pin
-from workers.predict.sending import Answer
+from workers.predict.sending import AnsweredRows
 
 
-def with_pin(answers: Iterator[Answer], transport: Transport, model: str) -> Iterator[Answer]:
+def with_pin(
+    answers: Iterator[AnsweredRows], transport: Transport, model: str
+) -> Iterator[AnsweredRows]:
     with ExitStack() as stack:
         for answer in answers:
             if answer.first == 1:

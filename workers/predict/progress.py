@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from rich.console import Console
 from rich.progress import Progress
 
-from workers.predict.sending import Answer
+from workers.predict.sending import AnsweredRows
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ QUIET_SECONDS = 2.0
 _LONGEST_SILENCE = 30.0
 
 
-def with_progress(answers: Iterable[Answer], to_stdout: bool) -> Iterator[Answer]:
+def with_progress(answers: Iterable[AnsweredRows], to_stdout: bool) -> Iterator[AnsweredRows]:
     # Results that scroll by are progress enough, and would tear a bar.
     can_draw = sys.stderr.isatty() and not (to_stdout and sys.stdout.isatty())
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)

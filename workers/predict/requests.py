@@ -13,7 +13,7 @@ MOST_ROWS = 64
 
 
 @dataclass
-class Request:
+class RowGroup:
     """Neighbouring rows of one shape. size: at least their bytes on the wire."""
 
     parts: list[Rows] = field(default_factory=list)
@@ -27,9 +27,9 @@ class Request:
 
 def gather(
     pieces: Iterable[Rows], may_join: Callable[[Rows], bool], most_bytes: int
-) -> Iterator[Request]:
+) -> Iterator[RowGroup]:
     """The same rows, with neighbours joined and long runs cut."""
-    held = Request()
+    held = RowGroup()
     try:
         for piece in pieces:
             most_rows = MOST_ROWS if may_join(piece) else 1
@@ -37,7 +37,7 @@ def gather(
                 is_full = held.count + len(rows) > most_rows or held.size + size > most_bytes
                 if held.count and (is_full or _shapes(rows) != _shapes(held.parts[0])):
                     yield held
-                    held = Request()
+                    held = RowGroup()
                 held.parts.append(rows)
                 held.count, held.size = held.count + len(rows), held.size + size
     except BadRequest:

@@ -26,7 +26,7 @@ from broker.wire.errors import (
 from broker.wire.tensors import Array
 from workers.predict.grouping import as_whole, fixed_batch, in_batches
 from workers.predict.records import Rows, is_textual
-from workers.predict.requests import MOST_ROWS, Request, gather
+from workers.predict.requests import MOST_ROWS, RowGroup, gather
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ _NOT_STARTED = (UnknownModel, Disconnected)
 
 
 @dataclass(frozen=True)
-class Answer:
+class AnsweredRows:
     """The prediction for `count` rows, the first of which is row `first`, counting from 1.
 
     Each output is (count, ...). where: that first row's place in the files.
@@ -95,23 +95,23 @@ class Sender:
         self._is_batched = info.batched and not whole
         self._may_mix = not (info.batched or whole or self._batch > 1)
 
-    def answers(self, pieces: Iterable[Rows]) -> Iterator[Answer]:
+    def answers(self, pieces: Iterable[Rows]) -> Iterator[AnsweredRows]:
         if self._batch > 1:
             pieces = in_batches(pieces, self.signature, self._batch)
         return self._send(pieces, self._is_batched)
 
-    def _send(self, pieces: Iterable[Rows], joining: bool) -> Iterator[Answer]:
+    def _send(self, pieces: Iterable[Rows], joining: bool) -> Iterator[AnsweredRows]:
         def may_join(rows: Rows) -> bool:  # a request with an optional input is never batched
             return joining and len(rows.arrays) == len(self.signature.inputs)
 
-        def share(request: Request) -> float:
+        def share(request: RowGroup) -> float:
             """How much it takes of all that may be in flight."""
             rows = request.count / _FLYING_ROWS if may_join(request.parts[0]) else 1 / _FLYING_ALONE
             return max(rows, request.size / _FLYING_BYTES)
 
         most_bytes = min(_REQUEST_BYTES, self._info.limits.max_message_bytes // 2)
         requests, load = gather(pieces, may_join, most_bytes), 0.0
-        flying: deque[tuple[Request, Future[Prediction]]] = deque()
+        flying: deque[tuple[RowGroup, Future[Prediction]]] = deque()
         refusal = None
         while True:
             # The first request goes alone: its reply names the version that the rest ask for.
@@ -129,7 +129,7 @@ class Sender:
         if refusal:
             raise refusal
 
-    def _submit(self, request: Request) -> Future[Prediction]:
+    def _submit(self, request: RowGroup) -> Future[Prediction]:
         if request.count > 1:
             submit, inputs = self._fleet.submit_merged, request.arrays()
         else:
@@ -137,7 +137,7 @@ class Sender:
             submit, inputs = self._fleet.submit, {name: row[name][0, ...] for name in row}
         return submit(self._info.name, inputs, version=self._version, priority=self._priority)
 
-    def _answer(self, request: Request, future: Future[Prediction]) -> Iterator[Answer]:
+    def _answer(self, request: RowGroup, future: Future[Prediction]) -> Iterator[AnsweredRows]:
         count, where = request.count * self._batch, request.parts[0].where
         try:
             prediction = self._result(request, future)
@@ -154,7 +154,9 @@ class Sender:
         self._answered += count
         if self._may_mix and self._answered == 2:
             log.info("each row is sent alone; if they belong together, add --whole")
-        yield Answer(prediction, self._answered - count + 1, count, request.parts[-1].done, where)
+        yield AnsweredRows(
+            prediction, self._answered - count + 1, count, request.parts[-1].done, where
+        )
 
     def _by_row(self, prediction: Prediction, count: int) -> Prediction:
         arrays: dict[str, Array] = {}
@@ -165,7 +167,7 @@ class Sender:
                 raise ModelError(f"{name!r} has shape {array.shape}, and not a row for each")
         return Prediction(arrays, prediction.version, prediction.digest)
 
-    def _result(self, request: Request, future: Future[Prediction]) -> Prediction:
+    def _result(self, request: RowGroup, future: Future[Prediction]) -> Prediction:
         """In a rolling restart only some workers can run a version, so another try may do."""
         exists = self._digest or self._version in (*self._info.versions, *self._info.labels)
         passing: tuple[type[FleetError], ...] = (

@@ -17,20 +17,20 @@ from broker.wire.errors import BadRequest
 from broker.wire.signature import Specs
 from broker.wire.tensors import NUMERIC, Array
 from workers.predict.csv_answers import write_csv
-from workers.predict.sending import Answer
+from workers.predict.sending import AnsweredRows
 from workers.values import to_json
 
 _SHOWN = 10  # the most numbers of an output that the text form lists
 
 
 def write_answers(
-    answers: Iterable[Answer], model: str, outputs: Specs, format: str, path: Path | None
+    answers: Iterable[AnsweredRows], model: str, outputs: Specs, format: str, path: Path | None
 ) -> None:
     """`answers` is not started unless the outputs fit the format and the file can be made."""
     is_binary = format in ("npy", "npz")
     if is_binary:
         _check_arrays(outputs, format, path)
-    writers: dict[str, Callable[[Iterable[Answer], Specs, IO[Any]], None]] = {
+    writers: dict[str, Callable[[Iterable[AnsweredRows], Specs, IO[Any]], None]] = {
         "text": partial(_write_text, model),
         "json": partial(_write_json, model),
         "jsonl": _write_jsonl,
@@ -72,13 +72,13 @@ def _opened(path: Path | None, is_binary: bool) -> Iterator[IO[Any]]:
             draft.replace(path)
 
 
-def _records(answer: Answer, outputs: Specs) -> Iterator[str]:
+def _records(answer: AnsweredRows, outputs: Specs) -> Iterator[str]:
     columns = [to_json(answer.prediction[name], spec.dtype) for name, spec in outputs.items()]
     for row in zip(*columns, strict=True):
         yield json.dumps(dict(zip(outputs, row, strict=True)))
 
 
-def _write_json(model: str, answers: Iterable[Answer], outputs: Specs, file: IO[str]) -> None:
+def _write_json(model: str, answers: Iterable[AnsweredRows], outputs: Specs, file: IO[str]) -> None:
     for answer in answers:
         if answer.first == 1:
             version, digest = answer.prediction.version, answer.prediction.digest
@@ -89,12 +89,12 @@ def _write_json(model: str, answers: Iterable[Answer], outputs: Specs, file: IO[
     file.write("\n]}\n")
 
 
-def _write_jsonl(answers: Iterable[Answer], outputs: Specs, file: IO[str]) -> None:
+def _write_jsonl(answers: Iterable[AnsweredRows], outputs: Specs, file: IO[str]) -> None:
     for answer in answers:
         file.writelines(record + "\n" for record in _records(answer, outputs))
 
 
-def _write_text(model: str, answers: Iterable[Answer], outputs: Specs, file: IO[str]) -> None:
+def _write_text(model: str, answers: Iterable[AnsweredRows], outputs: Specs, file: IO[str]) -> None:
     width = max(map(len, outputs))
     for answer in answers:
         if answer.first == 1:
@@ -127,7 +127,7 @@ def _glance(items: Array) -> str:
 
 @contextmanager
 def _gathered(
-    answers: Iterable[Answer], outputs: Specs
+    answers: Iterable[AnsweredRows], outputs: Specs
 ) -> Iterator[Callable[[str, IO[bytes]], None]]:
     """Yields what writes an output as .npy, whose header needs the rows counted first."""
     with ExitStack() as stack:
@@ -152,12 +152,12 @@ def _gathered(
         yield write
 
 
-def _write_npy(answers: Iterable[Answer], outputs: Specs, file: IO[bytes]) -> None:
+def _write_npy(answers: Iterable[AnsweredRows], outputs: Specs, file: IO[bytes]) -> None:
     with _gathered(answers, outputs) as write:
         write(next(iter(outputs)), file)
 
 
-def _write_npz(answers: Iterable[Answer], outputs: Specs, file: IO[bytes]) -> None:
+def _write_npz(answers: Iterable[AnsweredRows], outputs: Specs, file: IO[bytes]) -> None:
     with _gathered(answers, outputs) as write, zipfile.ZipFile(file, "w") as archive:
         for name in outputs:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

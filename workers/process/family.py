@@ -7,12 +7,12 @@ from http.client import HTTPConnection, HTTPException
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from workers.process.sheet import Sheet
+    from workers.process.scrape import Scrape
 
 _PROBE_SECONDS, _SCRAPE_SECONDS = 0.8, 3.0
 
 
-class _Answer(NamedTuple):
+class _ProbeAnswer(NamedTuple):
     status: int | None  # None if there was no answer
     text: str
 
@@ -30,30 +30,30 @@ class Family:
     def awaited(self) -> str | None:
         return _faults(self._ask("/readyz", _PROBE_SECONDS))
 
-    def export(self, sheet: "Sheet") -> None:
+    def export(self, scrape: "Scrape") -> None:
         from prometheus_client.parser import text_string_to_metric_families
 
         for name, answer in self._ask("/metrics", _SCRAPE_SECONDS).items():
             if answer.status == HTTPStatus.OK:
-                sheet.include(text_string_to_metric_families(answer.text), process=name)
+                scrape.include(text_string_to_metric_families(answer.text), process=name)
 
-    def _ask(self, path: str, seconds: float) -> dict[str, _Answer]:
+    def _ask(self, path: str, seconds: float) -> dict[str, _ProbeAnswer]:
         ports = dict(self.ports)
         with ThreadPoolExecutor(len(ports) or 1) as pool:
             answers = pool.map(lambda port: _get(port, path, seconds), ports.values())
             return dict(zip(ports, answers, strict=True))
 
 
-def _get(port: int, path: str, seconds: float) -> _Answer:
+def _get(port: int, path: str, seconds: float) -> _ProbeAnswer:
     try:
         with closing(HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
             connection.request("GET", path)
             response = connection.getresponse()
-            return _Answer(response.status, response.read().decode())
+            return _ProbeAnswer(response.status, response.read().decode())
     except (OSError, HTTPException):
-        return _Answer(None, "no answer")
+        return _ProbeAnswer(None, "no answer")
 
 
-def _faults(answers: dict[str, _Answer]) -> str | None:
+def _faults(answers: dict[str, _ProbeAnswer]) -> str | None:
     failing = {name: text for name, (status, text) in answers.items() if status != HTTPStatus.OK}
     return "; ".join(f"{name}: {text.strip()}" for name, text in failing.items()) or None

@@ -14,7 +14,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PROCESS_COLLECTOR, gener
 
 from workers.process.listening import open_port, resolve, url_of
 from workers.process.monitor import Monitor
-from workers.process.sheet import Sheet
+from workers.process.scrape import Scrape
 
 log = logging.getLogger(__name__)
 
@@ -24,37 +24,37 @@ _POLL_SECONDS = 3600  # it is never shut down, so it need not wake to see
 
 def serve_probes(monitor: Monitor, host: str, port: int) -> None:
     """For as long as the process lives, so that a role that is draining still answers."""
-    server = _Server(monitor, open_port(*resolve("--metrics-host", host, port)))
+    server = _ProbeServer(monitor, open_port(*resolve("--metrics-host", host, port)))
     serving = server.serve_forever
     threading.Thread(target=serving, args=(_POLL_SECONDS,), name="probes", daemon=True).start()
     log.info("probes and metrics on %s", url_of(server.socket))
 
 
-class _Server(ThreadingTCPServer):
+class _ProbeServer(ThreadingTCPServer):
     daemon_threads = True
 
     def __init__(self, monitor: Monitor, listener: socket.socket) -> None:
-        super().__init__(listener.getsockname(), _Handler, bind_and_activate=False)
+        super().__init__(listener.getsockname(), _ProbeHandler, bind_and_activate=False)
         self.socket.close()
         self.socket, self.monitor = listener, monitor
         self._version = version("plyfleet")
 
     def scrape(self) -> bytes:
-        monitor, sheet = self.monitor, Sheet()
-        sheet.gauge("build_info", "What runs here.", 1, role=monitor.role, version=self._version)
-        sheet.gauge("live", "Whether /healthz passes.", not monitor.hang())
-        sheet.gauge("ready", "Whether /readyz passes.", not monitor.why_not_ready())
-        sheet.include(PROCESS_COLLECTOR.collect())
+        monitor, scrape = self.monitor, Scrape()
+        scrape.gauge("build_info", "What runs here.", 1, role=monitor.role, version=self._version)
+        scrape.gauge("live", "Whether /healthz passes.", not monitor.hang())
+        scrape.gauge("ready", "Whether /readyz passes.", not monitor.why_not_ready())
+        scrape.include(PROCESS_COLLECTOR.collect())
         for export in monitor.exports:
-            export(sheet)
-        return generate_latest(sheet)
+            export(scrape)
+        return generate_latest(scrape)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         log.exception("a probe or a scrape failed")
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
+class _ProbeHandler(BaseHTTPRequestHandler):
+    server: _ProbeServer
     timeout = 10  # for a caller that connects and says nothing
 
     def handle(self) -> None:

@@ -8,10 +8,10 @@ from broker.connection.transport import Transport
 from broker.registry.directory import Directory, ModelInfo
 from broker.wire.errors import AccessDenied, Disconnected, FleetError
 from workers.process.histogram import ROWS, SECONDS
-from workers.report.ratings import Rating
+from workers.report.ratings import RatedPlayer
 
 if TYPE_CHECKING:
-    from workers.process.sheet import Sheet
+    from workers.process.scrape import Scrape
 
 Stats = Mapping[str, Any]
 
@@ -21,8 +21,8 @@ _ERROR_CODES = ("bad_request", "unknown_version", "overloaded", "timeout", "mode
 _STATUSES = (200, 400, 404, 424, 429, 500, 503, 504)
 
 
-def worker(sheet: "Sheet", model: str, stats: Stats) -> None:
-    gauge, counter = partial(sheet.gauge, model=model), partial(sheet.counter, model=model)
+def worker(scrape: "Scrape", model: str, stats: Stats) -> None:
+    gauge, counter = partial(scrape.gauge, model=model), partial(scrape.counter, model=model)
     gauge("serving", "Whether the model is warm and its loop runs.", stats["state"] == "serving")
     if "version" in stats:
         gauge("served_version", "The version that this worker serves by default.", stats["version"])
@@ -31,16 +31,16 @@ def worker(sheet: "Sheet", model: str, stats: Stats) -> None:
     counter("rows", "Rows computed.", stats["rows"])
     for code, count in (dict.fromkeys(_ERROR_CODES, 0) | stats["errors_by_code"]).items():
         counter("errors", "Requests answered with an error.", count, code=code)
-    sheet.histogram("batch_rows", "Rows in a batch.", stats["batch_rows"], ROWS, model=model)
+    scrape.histogram("batch_rows", "Rows in a batch.", stats["batch_rows"], ROWS, model=model)
     for name, help in (
         ("queue_wait", "From Redis taking a request to the start of its batch."),
         ("model_time", "The time that a batch takes to compute."),
     ):
-        sheet.histogram(f"{name}_seconds", help, stats[name], SECONDS, 2, model=model)
+        scrape.histogram(f"{name}_seconds", help, stats[name], SECONDS, 2, model=model)
 
 
-def trainer(sheet: "Sheet", model: str, stats: Stats) -> None:
-    gauge, counter = partial(sheet.gauge, model=model), partial(sheet.counter, model=model)
+def trainer(scrape: "Scrape", model: str, stats: Stats) -> None:
+    gauge, counter = partial(scrape.gauge, model=model), partial(scrape.counter, model=model)
     standby = stats["state"] == "standby"
     gauge("trainer_standby", "Whether it waits for its turn to train.", standby)
     if standby:
@@ -54,19 +54,19 @@ def trainer(sheet: "Sheet", model: str, stats: Stats) -> None:
         gauge("trainer_loss", "Each term's mean over the last round.", loss, loss=name)
 
 
-def selfplay(sheet: "Sheet", model: str, stats: Stats) -> None:
-    counter = partial(sheet.counter, model=model)
+def selfplay(scrape: "Scrape", model: str, stats: Stats) -> None:
+    counter = partial(scrape.counter, model=model)
     for result, games in stats["results"].items():
         counter("selfplay_games", "Finished games, by the side that won.", games, result=result)
     counter("selfplay_positions", "Positions kept for training.", stats["positions"])
     counter("selfplay_simulations", "Simulations of the search.", stats["simulations"])
     waiting = bool(stats["waiting"])
-    sheet.gauge("selfplay_waiting", "Whether it holds back for the fleet.", waiting, model=model)
+    scrape.gauge("selfplay_waiting", "Whether it holds back for the fleet.", waiting, model=model)
 
 
-def arena(sheet: "Sheet", model: str, stats: Stats, newest: Rating | None) -> None:
-    gauge = partial(sheet.gauge, model=model)
-    sheet.counter("arena_games", "Games played to rate or to gate.", stats["games"], model=model)
+def arena(scrape: "Scrape", model: str, stats: Stats, newest: RatedPlayer | None) -> None:
+    gauge = partial(scrape.gauge, model=model)
+    scrape.counter("arena_games", "Games played to rate or to gate.", stats["games"], model=model)
     if newest and newest.version is not None:
         gauge("rated_version", "The newest version with a rating.", newest.version)
         gauge("elo", "The rating of the newest rated version.", newest.elo)
@@ -74,26 +74,28 @@ def arena(sheet: "Sheet", model: str, stats: Stats, newest: Rating | None) -> No
         gauge("elo_high", "The upper end of that rating's interval.", newest.high)
 
 
-def shm(sheet: "Sheet", model: str, requests: int, fleet_seconds: float) -> None:
-    sheet.counter("shm_requests", "The engine's requests answered.", requests, model=model)
-    sheet.counter("shm_fleet_seconds", "Time spent awaiting the fleet.", fleet_seconds, model=model)
+def shm(scrape: "Scrape", model: str, requests: int, fleet_seconds: float) -> None:
+    scrape.counter("shm_requests", "The engine's requests answered.", requests, model=model)
+    scrape.counter(
+        "shm_fleet_seconds", "Time spent awaiting the fleet.", fleet_seconds, model=model
+    )
 
 
-def gateway(sheet: "Sheet", responses: Mapping[int, int]) -> None:
+def gateway(scrape: "Scrape", responses: Mapping[int, int]) -> None:
     for status, count in (dict.fromkeys(_STATUSES, 0) | dict(responses)).items():
-        sheet.counter("gateway_responses", "HTTP responses.", count, status=str(status))
+        scrape.counter("gateway_responses", "HTTP responses.", count, status=str(status))
 
 
-def fleet(sheet: "Sheet", transport: Transport, models: Sequence[str] | None = None) -> None:
+def fleet(scrape: "Scrape", transport: Transport, models: Sequence[str] | None = None) -> None:
     """Read from Redis now, so that it is true of idle, stuck and missing workers too."""
     directory = Directory(transport, _REDIS_SECONDS)
     try:
         found = {name: _find(directory, name) for name in models or directory.names()}
     except FleetError:
         found = None
-    sheet.gauge("redis_up", "Whether Redis answered for this scrape.", found is not None)
+    scrape.gauge("redis_up", "Whether Redis answered for this scrape.", found is not None)
     for model, info in (found or {}).items():
-        gauge = partial(sheet.gauge, model=model)
+        gauge = partial(scrape.gauge, model=model)
         gauge("workers", "Workers that serve the model.", len(info.workers) if info else 0)
         if info:
             states = [m.stats.get("state") for m in info.members if m.role == "trainer"]

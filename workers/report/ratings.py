@@ -6,7 +6,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Rating:
+class RatedPlayer:
     """version: None for an anchor. by_side: {side: {"wins", "draws", "losses"}}."""
 
     player: str
@@ -18,7 +18,7 @@ class Rating:
     by_side: Mapping[str, Mapping[str, int]]
 
 
-def parse_ratings(report: Any) -> list[Rating]:
+def parse_ratings(report: Any) -> list[RatedPlayer]:
     """Anchors from the weakest up, then versions from the oldest. Raises ValueError."""
     try:
         ratings = [_rating(entry) for entry in (report["ratings"] if report else ())]
@@ -27,8 +27,8 @@ def parse_ratings(report: Any) -> list[Rating]:
     return sorted(ratings, key=lambda r: (-1 if r.version is None else r.version, r.elo))
 
 
-def _rating(entry: Mapping[str, Any]) -> Rating:
-    return Rating(
+def _rating(entry: Mapping[str, Any]) -> RatedPlayer:
+    return RatedPlayer(
         str(entry["player"]),
         None if entry["version"] is None else int(entry["version"]),
         float(entry["elo"]),
@@ -42,11 +42,11 @@ def _rating(entry: Mapping[str, Any]) -> Rating:
     )
 
 
-def rated_versions(ratings: Sequence[Rating]) -> list[Rating]:
+def rated_versions(ratings: Sequence[RatedPlayer]) -> list[RatedPlayer]:
     return [rating for rating in ratings if rating.version is not None]
 
 
-def judge_learning(ratings: Sequence[Rating]) -> str | None:
+def judge_learning(ratings: Sequence[RatedPlayer]) -> str | None:
     """A verdict on the newest rated version. A difference counts when intervals do not overlap."""
     versions = rated_versions(ratings)
     if len(versions) < 2:
@@ -62,7 +62,7 @@ def judge_learning(ratings: Sequence[Rating]) -> str | None:
     return f"yes: {_compare(newest, first)}, with no clear gain since version {halfway.version}"
 
 
-def _compare(new: Rating, old: Rating) -> str:
+def _compare(new: RatedPlayer, old: RatedPlayer) -> str:
     gain = new.elo - old.elo
     side = "above" if gain >= 0 else "below"
     return f"version {new.version} is {abs(gain):.0f} Elo {side} version {old.version}"

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _VERSIONS_SHOWN = 3
 
 
-class Screen:
+class PlainScreen:
     """Plain lines: reports on standard output every `interval` seconds, logs on standard error."""
 
     def __init__(self, interval: float) -> None:
@@ -58,7 +58,7 @@ class Screen:
         return str(timedelta(seconds=round(time.monotonic() - self._started)))
 
 
-class JsonScreen(Screen):
+class JsonScreen(PlainScreen):
     """Everything is an event in the log. Those of a role say which in `process`."""
 
     def announce(self, line: str) -> None:
@@ -77,7 +77,7 @@ class JsonScreen(Screen):
             log.warning("%s", line)
 
 
-class LiveScreen(Screen):
+class LiveScreen(PlainScreen):
     """A view that is redrawn in place. Warnings scroll by above it."""
 
     def __init__(self, live: Live) -> None:
@@ -102,7 +102,7 @@ class LiveScreen(Screen):
 
 
 class _ToScreen(logging.Handler):
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, screen: PlainScreen) -> None:
         super().__init__()
         self._screen = screen
         self.setFormatter(TextFormatter())
@@ -112,11 +112,11 @@ class _ToScreen(logging.Handler):
 
 
 @contextmanager
-def open_screen(interval: float, as_json: bool) -> Iterator[Screen]:
+def open_screen(interval: float, as_json: bool) -> Iterator[PlainScreen]:
     """The live view if standard output is a terminal. It then carries this process's log too."""
     console = Console()
     if as_json or not (sys.stdout.isatty() and console.is_interactive):
-        yield JsonScreen(interval) if as_json else Screen(interval)
+        yield JsonScreen(interval) if as_json else PlainScreen(interval)
         return
     root = logging.getLogger()
     with Live(console=console, auto_refresh=False) as live:

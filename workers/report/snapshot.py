@@ -10,7 +10,7 @@ from broker.queues.episodes import dead_letters
 from broker.registry.directory import Directory
 from broker.registry.store import Registry
 from broker.wire.errors import Disconnected, Unavailable
-from workers.report.ratings import Rating, parse_ratings
+from workers.report.ratings import RatedPlayer, parse_ratings
 
 _DEAD_LETTERS_READ = 10
 _ROUNDS_BEHIND = 2
@@ -90,7 +90,7 @@ class Snapshot:
     dead_reasons: Sequence[str] = ()
     conflicts: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    ratings: Sequence[Rating] = ()
+    ratings: Sequence[RatedPlayer] = ()
     run: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from workers.process.logs import printable
 from workers.report.observer import Report
 from workers.report.rates import Latency
-from workers.report.ratings import Rating, rated_versions
+from workers.report.ratings import RatedPlayer, rated_versions
 from workers.report.snapshot import Process, Snapshot
 
 
@@ -47,7 +47,7 @@ def one_line(report: Report) -> str:
     return printable(" | ".join(filter(None, parts)))
 
 
-def format_elo(rating: Rating) -> str:
+def format_elo(rating: RatedPlayer) -> str:
     return f"{rating.elo:.0f} ({rating.low:.0f} to {rating.high:.0f})"
 
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from workers.process.logs import printable
 from workers.report.observer import Report
-from workers.report.ratings import Rating, rated_versions
+from workers.report.ratings import RatedPlayer, rated_versions
 from workers.report.text import facts, format_elo
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -33,7 +33,7 @@ def draw(report: Report, versions_shown: int) -> Group:
     return Group(Text(printable(now.model + game), "bold"), page)
 
 
-def _curve(versions: Sequence[Rating]) -> Text:
+def _curve(versions: Sequence[RatedPlayer]) -> Text:
     points = min(len(versions), _CURVE_WIDTH)
     elos = [versions[i * (len(versions) - 1) // (points - 1)].elo for i in range(points)]
     low, span = min(elos), max(elos) - min(elos) or 1
@@ -41,7 +41,7 @@ def _curve(versions: Sequence[Rating]) -> Text:
     return Text.assemble(f"{elos[0]:.0f} ", (bars, "green"), f" {elos[-1]:.0f}")
 
 
-def _ratings(ratings: Sequence[Rating]) -> Table:
+def _ratings(ratings: Sequence[RatedPlayer]) -> Table:
     sides = list(dict.fromkeys(side for rating in ratings for side in rating.by_side))
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading in ("version", "Elo", "games", *(f"{side} W-D-L" for side in sides)):

@@ -19,7 +19,7 @@ _NO_CAP = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Settings:
+class SearchSettings:
     """How hard, and how, to search.
 
     simulations: for each move. With 0 the bare policy plays, with no lookahead at all.
@@ -43,7 +43,7 @@ class Settings:
 
 
 # The cap on simulations keeps a Tablut tree within about 250 MB.
-TIMED = Settings(simulations=200_000, noise=False, considered=32, leaves=32, in_flight=2)
+TIMED = SearchSettings(simulations=200_000, noise=False, considered=32, leaves=32, in_flight=2)
 
 
 class Choice(NamedTuple):
@@ -79,7 +79,7 @@ class Search:
         game: Game[Any],
         states: Sequence[Any],
         evaluate: Evaluate,
-        settings: Settings,
+        settings: SearchSettings,
         rng: np.random.Generator | None = None,
         moves_left: Sequence[int] | None = None,
     ) -> None:
@@ -192,7 +192,7 @@ def search(
     game: Game[Any],
     states: Sequence[Any],
     evaluate: Evaluate,
-    settings: Settings,
+    settings: SearchSettings,
     rng: np.random.Generator | None = None,
     moves_left: Sequence[int] | None = None,
 ) -> list[Choice]:
@@ -214,12 +214,16 @@ def compile_kernels(game: Game[Any]) -> None:
         )
         return Evaluation(logits, values)
 
-    (choice,) = search(game, [game.initial()], indifferent, Settings(2))
+    (choice,) = search(game, [game.initial()], indifferent, SearchSettings(2))
     game.play(game.initial(), choice.action)
 
 
 def search_until(
-    game: Game[Any], state: Any, evaluate: Evaluate, deadline: float, settings: Settings = TIMED
+    game: Game[Any],
+    state: Any,
+    evaluate: Evaluate,
+    deadline: float,
+    settings: SearchSettings = TIMED,
 ) -> Choice:
     """The best move found by `deadline`, a `time.monotonic()` reading; sooner if it is certain.
 

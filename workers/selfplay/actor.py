@@ -16,10 +16,10 @@ from workers.process.patience import Outage
 from workers.process.pulse import beat
 from workers.runs.marks import marked_id
 from workers.runs.rules import OtherRules
+from workers.selfplay.cache import EvaluationCache
 from workers.selfplay.guidance import past_opponent, why_wait
-from workers.selfplay.hall import Hall, Plan
-from workers.selfplay.memo import Memo
-from workers.selfplay.tally import Tally
+from workers.selfplay.pool import ActorSettings, GamePool
+from workers.selfplay.stats import ActorStats
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +45,19 @@ def await_model(fleet: Client, model: str, stop: threading.Event) -> ModelInfo |
 
 class Actor:
     def __init__(
-        self, fleet: Client, info: ModelInfo, game: Game[Any], plan: Plan, stop: threading.Event
+        self,
+        fleet: Client,
+        info: ModelInfo,
+        game: Game[Any],
+        plan: ActorSettings,
+        stop: threading.Event,
     ) -> None:
-        self.tally = Tally(game.sides)
+        self.totals = ActorStats(game.sides)
         self._fleet, self._model, self._game = fleet, info.name, game
         self._plan, self._stop, self._outage = plan, stop, Outage(stop)
         self._rules = fingerprint(game)
         self._told = _SEARCHES.get(plan.algorithm or "")  # any other algorithm is the run's own
-        self._hall = Hall(game, plan, self.tally)
+        self._pool = GamePool(game, plan, self.totals)
         self._unsent: deque[tuple[str, Episode]] = deque()  # an id makes a resend count once
         self._next_look, self._next_log = 0.0, time.monotonic() + _LOG_SECONDS
         self._push_seconds = _FIRST_PUSH_SECONDS
@@ -62,7 +67,7 @@ class Actor:
 
     @property
     def done(self) -> bool:
-        return self.tally.games == self._plan.games and not self._unsent
+        return self.totals.games == self._plan.games and not self._unsent
 
     def run(self) -> None:
         """Play until stopped or done. Finished games are sent; those in progress are dropped."""
@@ -72,7 +77,7 @@ class Actor:
             self._send_episodes()
         except FleetError as error:
             log.warning("%d finished games could not be sent: %s", len(self._unsent), error)
-        log.info("played %s", self.tally)
+        log.info("played %s", self.totals)
 
     def step(self) -> None:
         """Act on one answer, or wait a moment. Raises only what trying again cannot mend."""
@@ -90,17 +95,17 @@ class Actor:
             self._outage.wait(error)
 
     def _play(self) -> None:
-        if not self.tally.waiting:
-            self._hall.start_searches(self._current, self._past)
+        if not self.totals.waiting:
+            self._pool.start_searches(self._current, self._past)
         self._send_episodes()
-        if not self._hall.busy:
+        if not self._pool.busy:
             self._stop.wait(_LOOK_SECONDS)
-        elif (finished := self._hall.advance(_LOOK_SECONDS)) is not None:
+        elif (finished := self._pool.advance(_LOOK_SECONDS)) is not None:
             self._outage.end()
             board_shape = self._current.network.board_shape
-            for table in finished:
-                if episode := table.episode(board_shape, self._hall.searching):
-                    guessed = self._hall.searching and self._told is None
+            for trajectory in finished:
+                if episode := trajectory.episode(board_shape, self._pool.searching):
+                    guessed = self._pool.searching and self._told is None
                     self._unsent.append((marked_id(self._rules, guessed), episode))
 
     def _send_episodes(self) -> None:
@@ -117,17 +122,19 @@ class Actor:
     def _look(self) -> None:
         info = self._fleet.info(self._model)
         self._follow(info)
-        if self.tally.waiting:
+        if self.totals.waiting:
             self._send_episodes()  # no more games while these have nowhere to go
         self._hold(why_wait(info))
         self._next_look = time.monotonic() + _LOOK_SECONDS
         if self._next_look > self._next_log:
             self._next_log, self._said_waiting = self._next_look + _LOG_SECONDS, None
-            log.info("%s", self.tally)
+            log.info("%s", self.totals)
 
     def _follow(self, info: ModelInfo) -> None:
-        def network(version: int | None) -> Memo:
-            return Memo(RemoteNetwork(self._fleet, info, self._game, version, priority="low"))
+        def network(version: int | None) -> EvaluationCache:
+            return EvaluationCache(
+                RemoteNetwork(self._fleet, info, self._game, version, priority="low")
+            )
 
         if info.rules not in (None, self._rules):
             raise OtherRules(self._model, str(info.rules), self._game.name, self._rules)
@@ -136,18 +143,18 @@ class Actor:
             self._followed = (info.signature, opponent)
             self._current = network(None)
             self._past = None if opponent is None else network(opponent)
-        for memo in filter(None, (self._current, self._past)):
-            memo.deterministic = info.deterministic
+        for cache in filter(None, (self._current, self._past)):
+            cache.deterministic = info.deterministic
         # A model names no algorithm before its trainer starts, and for a moment after a wipe.
         algorithm = self._plan.algorithm or info.algorithm
         searching = info.search if self._told is None else self._told
-        if searching is not None and searching != self._hall.searching:
-            self._hall.searching = searching
+        if searching is not None and searching != self._pool.searching:
+            self._pool.searching = searching
             log.info("playing for %r, %s search", algorithm, "with" if searching else "without")
 
     def _hold(self, reason: str | None) -> None:
         """Begin no search while there is a reason. A trainer that sets the pace fills no log."""
-        self.tally.waiting = reason
+        self.totals.waiting = reason
         if reason and reason != self._said_waiting:
             self._said_waiting = reason
             log.info("waiting: %s", reason)

@@ -12,7 +12,7 @@ from workers.runs.folder import ModelFolder
 from workers.runs.settings import Given, flag, in_force
 from workers.training.algorithm import BUILT_IN, Algorithm, load_algorithm
 from workers.training.replay import ReplayLimits
-from workers.training.settings import Settings
+from workers.training.settings import TrainerSettings
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +29,14 @@ class Choices:
     def __init__(
         self, given: Given, algorithm: str | None, start_from: str | None, runtime: RuntimeOptions
     ) -> None:
-        Settings.of(in_force(None, given))
+        TrainerSettings.of(in_force(None, given))
         self._given, self._reference, self._start_from = given, algorithm, start_from
         self._runtime = runtime
         self._algorithm = load_algorithm(algorithm, runtime) if algorithm else None
 
-    def resume(self, folder: ModelFolder, catalog: Catalog | None) -> tuple[Algorithm, Settings]:
+    def resume(
+        self, folder: ModelFolder, catalog: Catalog | None
+    ) -> tuple[Algorithm, TrainerSettings]:
         reference = self._reference or self._stored_algorithm(folder, catalog)
         given, known = dict(self._given), {*self._given, *(catalog.settings if catalog else ())}
         for name, limit in _limits_that_fit(folder.replay).items():
@@ -43,7 +45,7 @@ class Choices:
                 given[name] = limit
         told = {"start_from": self._start_from, "given": given, "algorithm": reference}
         algorithm = self._algorithm or load_algorithm(reference, self._runtime)
-        return algorithm, Settings.of(in_force(catalog, given), **told)
+        return algorithm, TrainerSettings.of(in_force(catalog, given), **told)
 
     def _stored_algorithm(self, folder: ModelFolder, catalog: Catalog | None) -> str:
         name = catalog and catalog.algorithm

@@ -55,7 +55,7 @@ def run_trainer(
             algorithm, settings = choices.resume(folder, folder.restore(registry))
             return Trainer(source, registry, folder, algorithm, settings, stop)
 
-    monitor.exports.append(lambda sheet: metrics.trainer(sheet, registry.model, stats()))
+    monitor.exports.append(lambda scrape: metrics.trainer(scrape, registry.model, stats()))
     with ExitStack() as stack:
         stack.enter_context(kept_alive(registry.transport))
         heartbeat = Heartbeat(registry.transport, registry.model, "trainer", stats)

@@ -19,10 +19,10 @@ from workers.training.algorithm import Algorithm
 from workers.training.augment import symmetries_for
 from workers.training.checkpoint import Progress
 from workers.training.learner import Learner
+from workers.training.outliers import OutlierFilter
 from workers.training.probe import Probe
 from workers.training.replay import ReplayStore, Totals
-from workers.training.screen import Screen
-from workers.training.settings import Settings
+from workers.training.settings import TrainerSettings
 from workers.training.window import Window
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Rounds:
         signature: Signature,
         game: Game[Any] | None,
         algorithm: Algorithm,
-        settings: Settings,
+        settings: TrainerSettings,
     ) -> None:
         for name, spec in signature.inputs.items():
             if spec.size is None or spec.dtype in ("str", "bytes"):
@@ -48,7 +48,7 @@ class Rounds:
         self.window = Window(signature, algorithm.extras, symmetries)
         self.step, self.busy_seconds = 0, 0.0  # for the heartbeat, so they move during a round
         self.set_aside, self.set_aside_reason = 0, ""  # how many episodes, and why the last was
-        self._screen = Screen(algorithm)
+        self._screen = OutlierFilter(algorithm)
         self._read = 0  # positions, with those set aside
         self._gaps: deque[range] = deque()  # where in that count these lie
         self._store, self._signature = store, signature

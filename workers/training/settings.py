@@ -10,7 +10,7 @@ from workers.training.replay import ReplayLimits
 
 
 @dataclass(frozen=True)
-class Settings:
+class TrainerSettings:
     """
     positions_per_round: so many new positions start a round too, however few their episodes.
     learning_rate, reuse: None for the algorithm's own.
@@ -34,7 +34,7 @@ class Settings:
     algorithm: str | None = None
 
     @classmethod
-    def of(cls, options: Mapping[str, Any], **more: Any) -> "Settings":
+    def of(cls, options: Mapping[str, Any], **more: Any) -> "TrainerSettings":
         """From options by name, where an absent one has its default."""
         plain = ("batch_size", "learning_rate", "reuse", "steps", "publish_seconds", "seed")
         more |= {name: options[name] for name in plain if name in options}

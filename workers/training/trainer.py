@@ -25,7 +25,7 @@ from workers.training.lineage import Lineage
 from workers.training.replay import ReplayStore
 from workers.training.rounds import Rounds
 from workers.training.scalars import ScalarLog
-from workers.training.settings import Settings
+from workers.training.settings import TrainerSettings
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Trainer:
         registry: Registry,
         folder: ModelFolder,
         algorithm: Algorithm,
-        settings: Settings,
+        settings: TrainerSettings,
         stop: threading.Event,
     ) -> None:
         self._source, self._folder, self._stop = source, folder, stop

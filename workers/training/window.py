@@ -11,7 +11,7 @@ from broker.wire.signature import Signature
 from broker.wire.tensors import Array, Sparse
 from workers.training.algorithm import Batch
 from workers.training.augment import Symmetries
-from workers.training.tape import Tape
+from workers.training.sliding_array import SlidingArray
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +38,13 @@ class Window:
         self._symmetries = symmetries
         self._extra_shapes = {name: tuple(shape) for name, shape in extras.items()}
         self._misshapen: set[str] = set()
-        self._steps = Tape(_STEP)
-        self._inputs = {name: Tape(s.dtype, s.shape) for name, s in signature.inputs.items()}
-        self._extras = {name: Tape(np.float32, s) for name, s in self._extra_shapes.items()}
-        self._moves = Tape(np.int32)
-        self._policies = Tape(np.float32)
+        self._steps = SlidingArray(_STEP)
+        self._inputs = {
+            name: SlidingArray(s.dtype, s.shape) for name, s in signature.inputs.items()
+        }
+        self._extras = {name: SlidingArray(np.float32, s) for name, s in self._extra_shapes.items()}
+        self._moves = SlidingArray(np.int32)
+        self._policies = SlidingArray(np.float32)
 
     def __len__(self) -> int:
         return self._steps.end - self._steps.start
@@ -57,10 +59,10 @@ class Window:
         self._steps.append(steps)
         self._moves.append(moves.indices)
         self._policies.append(np.asarray(moves.values))
-        for name, tape in self._inputs.items():
-            tape.append(episode.observations[name])
-        for name, tape in self._extras.items():
-            tape.append(self._extra(episode, name))
+        for name, column in self._inputs.items():
+            column.append(episode.observations[name])
+        for name, column in self._extras.items():
+            column.append(self._extra(episode, name))
 
     def keep_newest(self, count: int) -> None:
         if count >= len(self):
@@ -68,13 +70,13 @@ class Window:
         start = self._steps.end - count
         first_move = int(self._steps[start]["first_move"]) if count else self._moves.end
         self._moves.start = self._policies.start = first_move
-        for tape in (self._steps, *self._inputs.values(), *self._extras.values()):
-            tape.start = start
+        for column in (self._steps, *self._inputs.values(), *self._extras.values()):
+            column.start = start
 
     def sample(self, rows: int, random: np.random.Generator) -> Batch:
         chosen = random.integers(self._steps.start, self._steps.end, rows)
         steps = self._steps[chosen]
-        observations = {name: tape[chosen] for name, tape in self._inputs.items()}
+        observations = {name: column[chosen] for name, column in self._inputs.items()}
         actions = steps["action"][:, None]
         columns = np.arange(steps["move_count"].max())
         legal = columns < steps["move_count"][:, None]
@@ -88,7 +90,7 @@ class Window:
             moves, legal, policies = _over_every_action(moves, legal, policies, self._policy_size)
             legal[steps["all_legal"]] = True
         played = ((moves == actions) & legal).astype(np.float32)
-        extras = {name: tape[chosen] for name, tape in self._extras.items()}
+        extras = {name: column[chosen] for name, column in self._extras.items()}
         return Batch(
             observations, actions[:, 0], steps["return"], moves, legal, played, policies, extras
         )

@@ -18,7 +18,7 @@ Keys = NDArray[np.int64]
 Verdicts = NDArray[np.int8]
 
 
-class Table(NamedTuple):
+class Positions(NamedTuple):
     """cells: (capacity, squares + 2). keys, links: (capacity + the roots' earlier positions,)."""
 
     cells: Cells
@@ -34,8 +34,10 @@ def _repeats(keys: Keys, links: Slots, key: int, latest: int) -> bool:
 
 
 @jit
-def step(rules: int, table: Table, parents: Slots, actions: Actions, children: Slots) -> None:
-    cells, keys, links = table
+def step(
+    rules: int, positions: Positions, parents: Slots, actions: Actions, children: Slots
+) -> None:
+    cells, keys, links = positions
     for n in range(len(parents)):
         parent, child = parents[n], children[n]
         kernels.play(rules, cells[parent], actions[n], cells[child])
@@ -74,9 +76,11 @@ def _wins(rules: int, cells: Cells, actions: Actions, scratch: Cells) -> int:
 
 
 @jit
-def _judge_root(rules: int, table: Table, root: int, actions: Actions, verdicts: Verdicts) -> None:
+def _judge_root(
+    rules: int, positions: Positions, root: int, actions: Actions, verdicts: Verdicts
+) -> None:
     """Play every move, and look for a winning reply to each."""
-    cells, replies = table.cells[root], np.empty(MAX_LEGAL, np.int32)
+    cells, replies = positions.cells[root], np.empty(MAX_LEGAL, np.int32)
     after, scratch = np.empty_like(cells), np.empty_like(cells)
     for n in range(len(actions)):
         kernels.play(rules, cells, actions[n], after)
@@ -84,33 +88,38 @@ def _judge_root(rules: int, table: Table, root: int, actions: Actions, verdicts:
             verdicts[n] = after[OUTCOME] * (1 - 2 * cells[MOVER])
         elif after[MOVER] != cells[MOVER] and _wins(rules, after, replies, scratch):
             drawn = kernels.draws_on_repetition(rules) and _repeats(
-                table.keys, table.links, kernels.position_key(after), root
+                positions.keys, positions.links, kernels.position_key(after), root
             )
             verdicts[n] = 0 if drawn else -1
 
 
 @jit
 def judge_moves(
-    rules: int, table: Table, roots: int, slots: Slots, offsets: NDArray[np.int32], actions: Actions
+    rules: int,
+    positions: Positions,
+    roots: int,
+    slots: Slots,
+    offsets: NDArray[np.int32],
+    actions: Actions,
 ) -> Verdicts:
     """The verdicts of an `Observation`: two plies deep for the first `roots` slots, else one."""
     verdicts = np.zeros(len(actions), np.int8)
-    wins, scratch = np.empty(MAX_LEGAL, np.int32), np.empty_like(table.cells[0])
+    wins, scratch = np.empty(MAX_LEGAL, np.int32), np.empty_like(positions.cells[0])
     for n in range(len(slots)):
         slot, start, end = slots[n], offsets[n], offsets[n + 1]
         if slot < roots:
-            _judge_root(rules, table, slot, actions[start:end], verdicts[start:end])
+            _judge_root(rules, positions, slot, actions[start:end], verdicts[start:end])
         elif start < end:
-            for win in range(_wins(rules, table.cells[slot], wins, scratch)):
+            for win in range(_wins(rules, positions.cells[slot], wins, scratch)):
                 for move in range(start, end):
                     verdicts[move] |= actions[move] == wins[win]
     return verdicts
 
 
 @jit
-def link_roots(table: Table, lengths: NDArray[np.int64]) -> None:
+def link_roots(positions: Positions, lengths: NDArray[np.int64]) -> None:
     """Chain each root to its `lengths[root]` earlier keys, which lie in order after the slots."""
-    cells, keys, links = table
+    cells, keys, links = positions
     index = len(cells)
     for root in range(len(lengths)):
         latest = -1

@@ -25,7 +25,7 @@ _announced = threading.Event()  # LiteRT announces its delegate once in a proces
 
 
 @dataclass
-class Plan:
+class Tuning:
     """What timing has found out about a graph, which holds for all its versions.
 
     For each size of interpreter, a power of two: its threads, and a call's seconds on one thread.
@@ -68,7 +68,7 @@ class LiteRTModel(Model):
         threads: int = 1,
         max_batch: int | None = None,
         *,
-        plan: Plan | None = None,
+        plan: Tuning | None = None,
     ) -> None:
         self.content = content
         self.inputs, self.outputs = signature.inputs, signature.outputs
@@ -95,9 +95,9 @@ class LiteRTModel(Model):
         return outputs
 
 
-def _make_plan(content: bytes, signature: Signature, threads: int, max_batch: int) -> Plan:
+def _make_plan(content: bytes, signature: Signature, threads: int, max_batch: int) -> Tuning:
     """Each size holds a copy of the weights, so stop doubling as soon as it stops paying."""
-    plan, rows, before = Plan(), 1, float("inf")
+    plan, rows, before = Tuning(), 1, float("inf")
     while rows <= max_batch:
         runner = _Runner(content, signature, sample_batch(signature.inputs, rows), threads=1)
         seconds = plan.seconds[rows] = runner.time()

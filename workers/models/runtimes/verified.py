@@ -10,7 +10,7 @@ from workers.models.failures import blaming
 from workers.models.resnet.residual import Residual
 from workers.models.resnet.residual_litert import build_litert
 from workers.models.resnet.residual_numpy import forward
-from workers.models.runtimes.litert import LiteRTModel, Plan
+from workers.models.runtimes.litert import LiteRTModel, Tuning
 from workers.models.samples import sample_batch
 
 _TOLERANCE = 1e-4
@@ -24,7 +24,7 @@ def load_residual(
     weights: Mapping[str, Array],
     threads: int = 1,
     max_batch: int | None = None,
-    plan: Plan | None = None,
+    plan: Tuning | None = None,
 ) -> LiteRTModel:
     """A built-in network, checked against its NumPy reference, with no TensorFlow."""
     with blaming("LiteRT cannot run it"):

@@ -19,7 +19,7 @@ from workers.models.resnet.residual import Residual
 from workers.models.runtimes.backend import load_tensorflow, tensorflow_is_loaded, uses_gpu
 from workers.models.runtimes.converter import CONVERTER
 from workers.models.runtimes.finite import FastWhileFinite
-from workers.models.runtimes.litert import LiteRTModel, Plan
+from workers.models.runtimes.litert import LiteRTModel, Tuning
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.runtimes.traced import TracedGraph
 from workers.models.runtimes.verified import load_residual
@@ -36,7 +36,7 @@ class StoredSource(Source):
     def __init__(self, spec: ModelSpec, options: RuntimeOptions) -> None:
         super().__init__(spec, options)
         self._traced: dict[str, TracedGraph] = {}
-        self._plans: dict[str, Plan] = {}
+        self._plans: dict[str, Tuning] = {}
         self._unconvertible: set[str] = set()
         CONVERTER.join(self)
 

@@ -12,7 +12,7 @@ from workers.search.search import Choice
 _LAMBDA = 0.85  # a move: the searches of the next seven or so make most of a lambda return
 
 
-class Table:
+class Trajectory:
     """A game in progress, and the steps of it that are fit to train on.
 
     Those are the moves that the current version chose with a full search. An opening's random

@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 from broker.wire.tensors import Array
 
 
-class Tape:
+class SlidingArray:
     """Rows keep their numbers for good: those held run from `start` up to `end`."""
 
     def __init__(self, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> None:

@@ -19,7 +19,7 @@ from workers.runs.library import Library, open_library
 _FILE_ENDINGS = (".tflite", ".keras", ".onnx", ".safetensors")
 
 
-class Lineup(ExitStack):
+class PlayerLoader(ExitStack):
     """Holds what the players need until it is closed.
 
     A player is an anchor, an exported file, or a version or label of `model` or of another, as

@@ -10,7 +10,7 @@ from prometheus_client.utils import floatToGoString
 _PREFIX = "plyfleet_"
 
 
-class Sheet:
+class Scrape:
     """A collector for prometheus-client. Names are given without the prefix, or `_total`."""
 
     def __init__(self) -> None:

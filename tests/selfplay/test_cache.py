@@ -15,8 +15,8 @@ from workers.models.resnet.residual import Residual
 from workers.players.remote import RemoteNetwork
 from workers.search.evaluation import Leaves
 from workers.selfplay.actor import Actor
-from workers.selfplay.hall import Plan
-from workers.selfplay.memo import Memo
+from workers.selfplay.cache import EvaluationCache
+from workers.selfplay.pool import ActorSettings
 
 GAME = load_game("tictactoe")
 
@@ -45,47 +45,47 @@ def leaves(*numbers, moves=None):
     return Leaves(planes, offsets, np.concatenate(moves, dtype=np.int32))
 
 
-def rows_asked(memo, wanted):
-    """How many rows the memo sends, once its answer is found equal to the network's."""
-    expected, before = memo.network(wanted).result(), Network.rows
-    found = memo(wanted).result()
+def rows_asked(cache, wanted):
+    """How many rows the cache sends, once its answer is found equal to the network's."""
+    expected, before = cache.network(wanted).result(), Network.rows
+    found = cache(wanted).result()
     assert found.logits.tolist() == expected.logits.tolist()
     assert found.values.ravel().tolist() == expected.values.ravel().tolist()
     return Network.rows - before
 
 
 @pytest.fixture
-def memo(serve, fleet):
+def cache(serve, fleet):
     serve("m", Network, game="tictactoe")
-    memo = Memo(RemoteNetwork(fleet, fleet.info("m"), GAME))
-    memo.deterministic = (0, 1)
-    return memo
+    cache = EvaluationCache(RemoteNetwork(fleet, fleet.info("m"), GAME))
+    cache.deterministic = (0, 1)
+    return cache
 
 
-def test_each_position_is_asked_for_once(memo):
-    assert rows_asked(memo, leaves(1, 2)) == 2
-    assert rows_asked(memo, leaves(5, 2, 3, 5, 1, 3)) == 2
-    assert rows_asked(memo, leaves(3, 1, 5)) == 1
-    assert rows_asked(memo, leaves(2, 2, 2, moves=[[0, 1], [1, 0], [8]])) == 2
+def test_each_position_is_asked_for_once(cache):
+    assert rows_asked(cache, leaves(1, 2)) == 2
+    assert rows_asked(cache, leaves(5, 2, 3, 5, 1, 3)) == 2
+    assert rows_asked(cache, leaves(3, 1, 5)) == 1
+    assert rows_asked(cache, leaves(2, 2, 2, moves=[[0, 1], [1, 0], [8]])) == 2
 
 
 @pytest.mark.parametrize("deterministic", [(), (7,)])
-def test_nothing_is_merged_or_kept_of_another_kind_of_version(memo, deterministic):
-    memo.deterministic = deterministic
-    assert [rows_asked(memo, leaves(1, 1, 2)) for _ in range(2)] == [3, 3]
+def test_nothing_is_merged_or_kept_of_another_kind_of_version(cache, deterministic):
+    cache.deterministic = deterministic
+    assert [rows_asked(cache, leaves(1, 1, 2)) for _ in range(2)] == [3, 3]
 
 
-def test_a_new_version_is_noticed_even_when_all_is_known(memo, transport):
-    rows_asked(memo, leaves(1, 2, 3))
+def test_a_new_version_is_noticed_even_when_all_is_known(cache, transport):
+    rows_asked(cache, leaves(1, 2, 3))
     Registry(transport, "m").publish(manifest_of(Network(b"2"), "tictactoe"), b"2")
-    while (recall := memo(leaves(1, 2, 3))).future.result().version == 0:
-        recall.result()
-    assert recall.result().version == 0  # of the oldest answers in it
-    assert rows_asked(memo, leaves(1, 2, 3)) == 2
+    while (lookup := cache(leaves(1, 2, 3))).future.result().version == 0:
+        lookup.result()
+    assert lookup.result().version == 0  # of the oldest answers in it
+    assert rows_asked(cache, leaves(1, 2, 3)) == 2
 
 
-def test_the_oldest_answers_go_when_it_is_full(memo):
-    small = Memo(memo.network, most_bytes=1000)
+def test_the_oldest_answers_go_when_it_is_full(cache):
+    small = EvaluationCache(cache.network, most_bytes=1000)
     small.deterministic = (0,)
     for number in range(2, 10):
         rows_asked(small, leaves(number))
@@ -100,14 +100,16 @@ def test_only_the_built_in_network_is_known_to_be_deterministic(fleet, transport
     assert (fleet.info("m").versions, fleet.info("m").deterministic) == ((0, 1), (0,))
 
 
-def test_an_actor_plays_the_same_games_for_fewer_rows(server, fleet, memo, monkeypatch):
+def test_an_actor_plays_the_same_games_for_fewer_rows(server, fleet, cache, monkeypatch):
     def play(deterministic):
         info, before = replace(fleet.info("m"), deterministic=deterministic), Network.rows
         with monkeypatch.context() as patch:
             episodes = []
             patch.setattr(fleet, "info", lambda model: info)
             patch.setattr(fleet, "push_episode", lambda _, episode, **__: episodes.append(episode))
-            Actor(fleet, info, GAME, Plan(games=30, in_flight=1, seed=0), threading.Event()).run()
+            Actor(
+                fleet, info, GAME, ActorSettings(games=30, in_flight=1, seed=0), threading.Event()
+            ).run()
         return [episode.policies.values.tolist() for episode in episodes], Network.rows - before
 
     (plain, all_rows), (remembered, rows) = play(()), play((0,))

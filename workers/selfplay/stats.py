@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 
-class Tally:
+class ActorStats:
     """positions: the steps kept for training. waiting: why the actor holds back, if it does."""
 
     def __init__(self, sides: tuple[str, str]) -> None:

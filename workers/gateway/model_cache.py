@@ -26,7 +26,7 @@ Entry = ModelInfo | FleetError
 """A model, or why it has no signature yet."""
 
 
-class Roster:
+class ModelCache:
     """Good news may be one poll old. A request is refused only after a fresh look.
 
     In a Cluster, each model and the list of them can be out of reach alone, so each has its own

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from broker import Prediction
-from workers.players.remote import RemoteNetwork, Reply
+from workers.players.remote import RemoteEvaluation, RemoteNetwork
 from workers.search.evaluation import Evaluation, Leaves
 
 _MOST_BYTES = 32 << 20
@@ -24,7 +24,7 @@ Answers = dict[bytes, bytes]
 """From a position's planes and legal moves to its logits and value, as float32."""
 
 
-class Memo:
+class EvaluationCache:
     """A `RemoteNetwork` that asks once for each position, under a `deterministic` version.
 
     It holds the answers of one digest, and drops them with the first reply from another.
@@ -40,18 +40,18 @@ class Memo:
         self._newer: Answers = {}
         self._older: Answers = {}
 
-    def __call__(self, leaves: Leaves) -> "Reply | Recall":
+    def __call__(self, leaves: Leaves) -> "RemoteEvaluation | CacheLookup":
         if not self.deterministic:
             return self.network(leaves)
         keys = _keys(leaves)
         if self._digest is None:
-            return Recall(self, self.network(leaves), leaves, keys, None, {}, 0)
+            return CacheLookup(self, self.network(leaves), leaves, keys, None, {}, 0)
         newer, older = self._newer, self._older
         known = {key: answer for key in keys if (answer := newer.get(key) or older.get(key))}
         # One row is asked for even if all are known, since only a reply tells of a new version.
         rows = {key: row for row, key in enumerate(keys) if key not in known} or {keys[0]: 0}
         asked = _take(leaves, np.fromiter(rows.values(), np.intp, len(rows)))
-        return Recall(self, self.network(asked), asked, list(rows), keys, known, self._version)
+        return CacheLookup(self, self.network(asked), asked, list(rows), keys, known, self._version)
 
     def keep(self, prediction: Prediction, answers: Answers) -> None:
         digest = prediction.digest if prediction.version in self.deterministic else None
@@ -68,14 +68,14 @@ class Memo:
         self._bytes += (len(self._newer) - before) * (len(key) + len(answer) + _BYTES_AN_ENTRY)
 
 
-class Recall(NamedTuple):
+class CacheLookup(NamedTuple):
     """A request in flight for the positions `asked`, and the answers `known` for the others.
 
     keys: of all the positions wanted, in order; None if each was asked for.
     """
 
-    memo: Memo
-    reply: Reply
+    cache: EvaluationCache
+    reply: RemoteEvaluation
     asked: Leaves
     asked_keys: list[bytes]
     keys: list[bytes] | None
@@ -91,7 +91,7 @@ class Recall(NamedTuple):
         numbers = np.insert(evaluation.logits.astype(np.float32), ends, evaluation.values.ravel())
         parts = _split(numbers, self.asked.offsets + np.arange(len(ends) + 1))
         fresh = dict(zip(self.asked_keys, parts, strict=True))
-        self.memo.keep(self.future.result(), fresh)
+        self.cache.keep(self.future.result(), fresh)
         if self.keys is None:
             return evaluation
         answers = list(map((self.known | fresh).__getitem__, self.keys))

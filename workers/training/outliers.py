@@ -50,7 +50,7 @@ class _Span(NamedTuple):
         return f"{self.field} holds {max(self.high, self.low, key=abs):.6g}"
 
 
-class Screen:
+class OutlierFilter:
     def __init__(self, algorithm: Algorithm) -> None:
         self._extras = algorithm.extras
         self._known_loss = type(algorithm).loss in (AlphaZero.loss, Reinforce.loss)

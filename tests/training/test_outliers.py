@@ -12,8 +12,8 @@ from workers.games import load_game
 from workers.models.formats import graphs
 from workers.models.runtimes.backend import load_keras
 from workers.training.alphazero import AlphaZero
+from workers.training.outliers import OutlierFilter
 from workers.training.probe import Probe
-from workers.training.screen import Screen
 
 
 def network(first=None, value="linear", dtype="float32"):
@@ -36,7 +36,9 @@ def screened(model, episodes, built_in=False, algorithm=None):
     signature = graphs.signature_of(model, None)
     bodies = [encode_episode("id", episode, signature) for episode in episodes]
     checked = [decode_episode(body, signature, len(body)) for body in bodies]
-    reasons = Screen(algorithm or AlphaZero()).reasons(checked, Probe(model, signature, built_in))
+    reasons = OutlierFilter(algorithm or AlphaZero()).reasons(
+        checked, Probe(model, signature, built_in)
+    )
     return {number: reason for number, reason in enumerate(reasons) if reason}
 
 

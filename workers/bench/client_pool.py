@@ -10,14 +10,14 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Self
 
 from broker import Timeout, Unavailable
-from workers.bench.client import Line, run_client
+from workers.bench.client import Caller, run_client
 from workers.bench.load import Load, Run
 
 _SECONDS_TO_TELL = 3e-4  # a client when to start
 _LONGEST_SILENCE = 180  # seconds
 
 
-class Crew:
+class ClientPool:
     """After a run that fails, it is good only for closing."""
 
     def __init__(self, preload: Sequence[str] = ()) -> None:
@@ -37,7 +37,7 @@ class Crew:
 
     def run(
         self,
-        line: Line,
+        line: Caller,
         load: Load,
         seeds: Sequence[int],
         during: AbstractContextManager[Any] | None = None,

@@ -9,12 +9,12 @@ import numpy as np
 
 from broker import BadRequest, FleetError, ModelError, UnknownVersion
 from workers.games import Game
-from workers.players.remote import Reply
+from workers.players.remote import RemoteEvaluation
 from workers.search.evaluation import Leaves
-from workers.search.search import Search, Settings
-from workers.selfplay.memo import Memo, Recall
-from workers.selfplay.table import Table
-from workers.selfplay.tally import Tally
+from workers.search.search import Search, SearchSettings
+from workers.selfplay.cache import CacheLookup, EvaluationCache
+from workers.selfplay.stats import ActorStats
+from workers.selfplay.trajectory import Trajectory
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ _LEAVES = 64  # the last few roots of a search take several each, rather than ma
 
 
 @dataclass(frozen=True)
-class Plan:
+class ActorSettings:
     """What an actor plays.
 
     in_flight: the games are split among this many searches, each with a request unanswered.
@@ -51,36 +51,36 @@ class Plan:
             raise BadRequest("past_share must be from 0 to 1, and quick_share from 0 to below 1")
 
 
-class _Lane:
-    """One search, for a move at each of some tables."""
+class _MoveSearch:
+    """One search, for a move at each of some games."""
 
     def __init__(
         self,
         game: Game[Any],
-        tables: list[Table],
-        memo: Memo,
-        settings: Settings,
+        games: list[Trajectory],
+        cache: EvaluationCache,
+        settings: SearchSettings,
         rng: np.random.Generator,
     ) -> None:
-        self.tables, self.memo, self.past = tables, memo, tables[0].past_to_move
+        self.games, self.cache, self.past = games, cache, games[0].past_to_move
         self.settings = settings
-        states, moves_left = [t.state for t in tables], [t.moves_left for t in tables]
+        states, moves_left = [t.state for t in games], [t.moves_left for t in games]
         self.search = Search(game, states, self._ask, settings, rng, moves_left)
 
-    def _ask(self, leaves: Leaves) -> Reply | Recall:
-        self.reply = self.memo(leaves)
+    def _ask(self, leaves: Leaves) -> RemoteEvaluation | CacheLookup:
+        self.reply = self.cache(leaves)
         return self.reply
 
 
-class Hall:
-    """A failed request costs one search: its tables keep their positions and are searched again."""
+class GamePool:
+    """A failed request costs one search: its games keep their positions and are searched again."""
 
-    def __init__(self, game: Game[Any], plan: Plan, tally: Tally) -> None:
-        self._game, self._plan, self._tally = game, plan, tally
+    def __init__(self, game: Game[Any], plan: ActorSettings, totals: ActorStats) -> None:
+        self._game, self._plan, self._totals = game, plan, totals
         self._rng = np.random.default_rng(plan.seed)
-        self._settings = Settings(plan.simulations, leaves=_LEAVES)
-        self._lanes: list[_Lane] = []
-        self._idle: dict[bool, list[Table]] = {False: [], True: []}  # by `past_to_move`
+        self._settings = SearchSettings(plan.simulations, leaves=_LEAVES)
+        self._searches: list[_MoveSearch] = []
+        self._idle: dict[bool, list[Trajectory]] = {False: [], True: []}  # by `past_to_move`
         self._begun = 0
         self._unusable: int | str | None = None
 
@@ -93,86 +93,88 @@ class Hall:
     def searching(self, searching: bool) -> None:
         if searching != self.searching:
             self._settings = replace(self._settings, simulations=self._plan.simulations * searching)
-            for lane in list(self._lanes):
-                self._close(lane)
-            for table in (*self._idle[False], *self._idle[True]):
-                table.forget_steps()  # an episode is of one kind throughout
+            for running in list(self._searches):
+                self._close(running)
+            for game in (*self._idle[False], *self._idle[True]):
+                game.forget_steps()  # an episode is of one kind throughout
 
     @property
     def busy(self) -> bool:
-        return bool(self._lanes)
+        return bool(self._searches)
 
-    def start_searches(self, current: Memo, past: Memo | None) -> None:
-        """Begin new games, and a search in each free lane. The past version has its own lane."""
+    def start_searches(self, current: EvaluationCache, past: EvaluationCache | None) -> None:
+        """Begin new games, and searches up to `in_flight`. The past version has one of its own."""
         if past and past.network.version == self._unusable:
             past = None
         self._begin_games(against_past=past is not None)
-        self._fill_lanes(False, current, self._plan.in_flight)
-        self._fill_lanes(True, past or current, 1)
+        self._fill_searches(False, current, self._plan.in_flight)
+        self._fill_searches(True, past or current, 1)
 
-    def advance(self, timeout: float) -> list[Table] | None:
+    def advance(self, timeout: float) -> list[Trajectory] | None:
         """Act on the first answer to come. Returns the games that it ended; None if none came."""
-        wait([lane.reply.future for lane in self._lanes], timeout, FIRST_COMPLETED)
-        lane = next((lane for lane in self._lanes if lane.reply.future.done()), None)
-        if lane is None:
+        wait([running.reply.future for running in self._searches], timeout, FIRST_COMPLETED)
+        running = next((running for running in self._searches if running.reply.future.done()), None)
+        if running is None:
             return None
         try:
-            unfinished = lane.search.advance()
+            unfinished = running.search.advance()
         except FleetError as error:
-            self._close(lane)
-            version = lane.memo.network.version
+            self._close(running)
+            version = running.cache.network.version
             if version is None or not isinstance(error, UnknownVersion | ModelError):
                 raise
             log.info("playing on without version %s: %s", version, error)
             self._unusable = version
             return []
-        return [] if unfinished else self._make_moves(lane)
+        return [] if unfinished else self._make_moves(running)
 
     def _begin_games(self, against_past: bool) -> None:
         plan, rng = self._plan, self._rng
-        wanted = min(self._tally.games + plan.games_at_once, plan.games or 2**63)
+        wanted = min(self._totals.games + plan.games_at_once, plan.games or 2**63)
         longest = plan.opening_moves
         if longest is None:
             longest = min(_LONGEST_OPENING, 2 * self._game.max_moves // 3)
         while self._begun < wanted:
             past = against_past and rng.random() < plan.past_share
-            table = Table(self._game, past_side=int(rng.integers(2)) if past else None)
+            game = Trajectory(self._game, past_side=int(rng.integers(2)) if past else None)
             # Left alone, a strong policy repeats a few lines and forgets how to answer bad moves.
             if longest and rng.random() < 0.5:
-                table.open_at_random(int(rng.integers(longest)) + 1, rng)
-            self._seat(table)
+                game.open_at_random(int(rng.integers(longest)) + 1, rng)
+            self._rest(game)
             self._begun += 1
 
-    def _fill_lanes(self, past: bool, memo: Memo, lanes: int) -> None:
+    def _fill_searches(self, past: bool, cache: EvaluationCache, searches: int) -> None:
         idle, size = self._idle[past], -(-self._plan.games_at_once // self._plan.in_flight)
-        while idle and sum(lane.past == past for lane in self._lanes) < lanes:
-            self._lanes.append(_Lane(self._game, idle[:size], memo, self._effort(), self._rng))
+        while idle and sum(running.past == past for running in self._searches) < searches:
+            self._searches.append(
+                _MoveSearch(self._game, idle[:size], cache, self._effort(), self._rng)
+            )
             del idle[:size]
 
-    def _effort(self) -> Settings:
+    def _effort(self) -> SearchSettings:
         """Quick moves buy more games for the same work, and the value head learns from games."""
         if self._rng.random() < self._plan.quick_share:
             return replace(self._settings, simulations=-(-self._settings.simulations // 4))
         return self._settings
 
-    def _make_moves(self, lane: _Lane) -> list[Table]:
-        self._lanes.remove(lane)
-        record = not lane.past and lane.settings == self._settings
-        self._tally.positions += len(lane.tables) * record
-        self._tally.simulations += lane.search.simulations
+    def _make_moves(self, running: _MoveSearch) -> list[Trajectory]:
+        self._searches.remove(running)
+        record = not running.past and running.settings == self._settings
+        self._totals.positions += len(running.games) * record
+        self._totals.simulations += running.search.simulations
         finished = []
-        for table, choice in zip(lane.tables, lane.search.choices(), strict=True):
-            table.play(choice, record)
-            if (outcome := table.outcome) is None:
-                self._seat(table)
+        for game, choice in zip(running.games, running.search.choices(), strict=True):
+            game.play(choice, record)
+            if (outcome := game.outcome) is None:
+                self._rest(game)
             else:
-                self._tally.count_game(outcome)
-                finished.append(table)
+                self._totals.count_game(outcome)
+                finished.append(game)
         return finished
 
-    def _close(self, lane: _Lane) -> None:
-        self._lanes.remove(lane)
-        self._idle[lane.past] += lane.tables
+    def _close(self, running: _MoveSearch) -> None:
+        self._searches.remove(running)
+        self._idle[running.past] += running.games
 
-    def _seat(self, table: Table) -> None:
-        self._idle[table.past_to_move].append(table)
+    def _rest(self, game: Trajectory) -> None:
+        self._idle[game.past_to_move].append(game)

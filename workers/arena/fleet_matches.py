@@ -13,7 +13,7 @@ from workers.arena.ledger import Entrant
 from workers.arena.match import Match
 from workers.games import Game
 from workers.players.players import AlphaBetaPlayer, NetworkPlayer, Player, find_anchor
-from workers.players.remote import RemoteNetwork, Reply
+from workers.players.remote import RemoteEvaluation, RemoteNetwork
 from workers.process.pulse import beat
 from workers.search.evaluation import Leaves
 from workers.search.search import compile_kernels
@@ -32,7 +32,7 @@ def warm_up(game: Game[Any]) -> None:
     AlphaBetaPlayer(2).moves(game, [game.initial()], np.random.default_rng(0))
 
 
-class Court:
+class FleetMatches:
     def __init__(
         self, fleet: Client, model: str, game: Game[Any], seed: int | None, stop: threading.Event
     ) -> None:
@@ -77,7 +77,7 @@ class Court:
             self._fleet, info, self._game, version=entrant.version, priority="low"
         )
 
-        def evaluate(leaves: Leaves) -> Reply:
+        def evaluate(leaves: Leaves) -> RemoteEvaluation:
             beat()  # a move for every board may take thousands of these
             self._worker_seconds += len(leaves.planes) * busy / max(rows, 1)
             return network(leaves)
