@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from broker import Client
+from broker.connection.backoff import UntilStopped
 from broker.connection.transport import Transport
 from broker.registry.store import Registry
 from workers.games import BUILT_IN, load_game
@@ -26,7 +27,6 @@ from workers.models.model import Model
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.opening import open_source
 from workers.models.sources.specs import parse_specs
-from workers.process.patience import patiently
 from workers.process.server import choose_port
 
 PLYFLEET = (sys.executable, "-m", "cli")
@@ -73,7 +73,7 @@ def measure(url: str, game: str, seconds: float, actor_options: list[str]) -> No
         registry = Registry(stack.enter_context(Transport(url)), game)
         source = open_source(parse_specs([game])[0], RuntimeOptions(device="cpu", threads=1))
         stack.callback(source.close)
-        patiently(lambda: source.register(registry), threading.Event())
+        UntilStopped(threading.Event()).retry(lambda: source.register(registry))
         version = registry.catalog().resolve()
         model = source.load(version, registry.weights(version))
         bare_before = bare_rate(model, game, seconds / 6)

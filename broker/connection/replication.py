@@ -2,12 +2,12 @@
 
 import time
 
+from broker.connection.backoff import Backoff
 from broker.connection.link import Link
 from broker.connection.sentinel import Sentinels
 from broker.wire.errors import Disconnected, Unavailable
 
 ASK_FOR_REPLICAS = ("INFO", "replication")
-_FIRST_WAIT, _LONGEST_WAIT = 0.25, 4.0
 _TICK = 0.1  # an idle server checks its timeouts this often
 
 
@@ -25,9 +25,10 @@ def await_replicas(
     link: Link, replicas: int | None, sentinels: Sentinels | None, deadline: float
 ) -> None:
     """Return once a replica has all that `link` wrote, or there are none. It asks for all."""
-    seconds = _FIRST_WAIT
+    # Before Redis 7.2, each WAIT is for all writes so far, which a distant replica lags behind.
+    backoff = Backoff(0.25, 4.0)
     while True:
-        copies = replicas
+        copies, seconds = replicas, backoff.next_pause()
         if replicas:
             wait_ms = max(1, int(min(seconds, deadline - time.monotonic()) * 1000))
             link.send([("WAIT", replicas, wait_ms)], deadline)
@@ -39,7 +40,5 @@ def await_replicas(
         time.sleep(max(0, min(_TICK, deadline - time.monotonic())))
         if time.monotonic() >= deadline:
             raise Disconnected(f"Redis at {link.where} took it, but no replica has confirmed that")
-        # Before Redis 7.2, each WAIT is for all writes so far, which a distant replica lags behind.
-        seconds = min(seconds * 2, _LONGEST_WAIT)
         link.send([ASK_FOR_REPLICAS], deadline)
         replicas = count_replicas(link, deadline + _TICK)

@@ -29,7 +29,7 @@ def test_a_killed_child_is_restarted_after_ever_longer_pauses():
             step_until(supervisor, lambda lives=lives: len(heard) == lives)
             os.kill(int(heard[-1]), signal.SIGKILL)
             step_until(supervisor, lambda: child.restart_at)
-            pauses.append(child.pause)
+            pauses.append(child.backoff.pause)
     assert pauses == [0.25, 0.5, 1]
     assert len(set(heard)) == 3
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from broker import BadRequest, Client, FleetError, ModelError, UnknownVersion
+from broker.connection.backoff import UntilStopped
 from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
@@ -26,7 +27,6 @@ from workers.games import Game
 from workers.games.fingerprint import fingerprint
 from workers.process.cores import available_cores
 from workers.process.durable import using_disk
-from workers.process.patience import Outage
 from workers.process.pulse import Pulse, beat, find_hang
 from workers.report.ratings import RatedPlayer, parse_ratings, rated_versions
 from workers.runs.folder import ModelFolder
@@ -85,14 +85,14 @@ class Arena:
         return {"state": self._state, "games": self._games, "hung": find_hang()}
 
     def run(self) -> None:
-        outage = Outage(self._stop)
+        backoff = UntilStopped(self._stop)
         heartbeat = Heartbeat(self._transport, self._model, "arena", self.stats)
         with heartbeat, Pulse("the arena"), suppress(Interrupted):
             while not self._stop.is_set():
                 try:
                     if not self.step():
                         self._stop.wait(_POLL_SECONDS)
-                    outage.end()
+                    backoff.reset()
                 except (AccessDenied, BadRequest):
                     raise
                 except (ModelError, UnknownVersion) as error:
@@ -101,7 +101,7 @@ class Arena:
                     self._stop.wait(_POLL_SECONDS)
                 except FleetError as error:
                     self._state = "waiting"
-                    outage.wait(error)
+                    backoff.wait(error)
 
     def step(self) -> bool:
         """Judge one candidate or rate one version. False if neither is due."""

@@ -7,9 +7,11 @@ import json
 import logging
 import socket
 import time
+from functools import partial
 from typing import Any, NamedTuple
 
 from broker import Unavailable
+from broker.connection.backoff import UntilDeadline
 
 log = logging.getLogger(__name__)
 
@@ -86,11 +88,8 @@ def _announcement(state: Any) -> Announcement:
 
 
 def _connect(host: str, port: int, patience: float) -> socket.socket:
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            return socket.create_connection((host, port), timeout=10)
-        except (OSError, UnicodeError) as error:
-            if not isinstance(error, ConnectionRefusedError) or time.monotonic() > deadline:
-                raise Unavailable(f"cannot reach a referee at {host}:{port}: {error}") from None
-            time.sleep(0.2)
+    connect = partial(socket.create_connection, (host, port), timeout=10)
+    try:
+        return UntilDeadline(time.monotonic() + patience).retry(connect, (ConnectionRefusedError,))
+    except (OSError, UnicodeError) as error:
+        raise Unavailable(f"cannot reach a referee at {host}:{port}: {error}") from None

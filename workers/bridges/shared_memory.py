@@ -14,6 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from broker import Client
+from broker.connection.backoff import UntilStopped
 from broker.wire.errors import (
     AccessDenied,
     BadRequest,
@@ -25,7 +26,6 @@ from broker.wire.errors import (
 from broker.wire.signature import Signature, TensorSpec
 from broker.wire.tensors import NUMERIC, Array
 from workers.bridges.shared_objects import Engine
-from workers.process.patience import Outage
 from workers.process.pulse import beat
 
 log = logging.getLogger(__name__)
@@ -154,20 +154,20 @@ class Bridge:
 
     def _persist(self, call: Callable[[], T]) -> T | None:
         """`call`'s result, however long the fleet is away; None if the end comes first."""
-        outage = Outage(self._stop)
+        backoff = UntilStopped(self._stop)
         while True:
             try:
                 result = call()
             except AccessDenied:
                 raise
             except _HICCUPS as error:
-                outage.wait(error)
+                backoff.wait(error)
                 if self._code() == QUIT:
                     self._ending = "the engine quit"
                 if self._is_over():
                     return None
             else:
-                outage.end()
+                backoff.reset()
                 return result
 
     def _code(self) -> int:

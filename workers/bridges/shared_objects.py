@@ -9,6 +9,7 @@ from typing import Self
 
 import posix_ipc
 
+from broker.connection.backoff import UntilDeadline
 from broker.wire.errors import BadRequest
 
 # macOS has no timed wait, and an endless one would never notice that the engine has gone.
@@ -88,15 +89,8 @@ class Engine:
 
 def attach(semaphore: str, segment: str, seconds: float, stop: threading.Event) -> Engine | None:
     """The engine's objects, which it has `seconds` to make; None if `stop` is set meanwhile."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            return Engine(semaphore, segment)
-        except NotThere:
-            if time.monotonic() >= deadline:
-                raise
-        if stop.wait(0.02):
-            return None
+    backoff = UntilDeadline(time.monotonic() + seconds)
+    return backoff.retry(lambda: None if stop.is_set() else Engine(semaphore, segment), (NotThere,))
 
 
 def _open(kind: type, name: str, what: str) -> posix_ipc.Semaphore | posix_ipc.SharedMemory:

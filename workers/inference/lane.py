@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from broker.connection.backoff import PASSING, UntilStopped
 from broker.connection.transport import Transport
 from broker.queues.requests import DEFAULT_LEASE_SECONDS, RequestQueue
 from broker.registry.bumps import listen_for_bumps
@@ -20,7 +21,6 @@ from workers.inference.loop import Loop
 from workers.inference.shelf import Shelf
 from workers.inference.tally import Tally
 from workers.models.sources.source import Source
-from workers.process.patience import PASSING, Outage, patiently
 from workers.process.pulse import Pulse
 from workers.runs.limits import limits_to_inherit, limits_under
 from workers.runs.settings import Given, in_force, store
@@ -96,7 +96,7 @@ class Lane:
     def _open(self, stop: threading.Event) -> bool:
         while self.state != "serving" and not stop.is_set():
             try:
-                patiently(self._load, stop)
+                UntilStopped(stop).retry(self._load)
             except AccessDenied:
                 raise
             except FleetError as error:
@@ -161,7 +161,7 @@ class Lane:
                 directory.delist(self.name)
 
     def _serve(self, stop: threading.Event) -> None:
-        outage, shelf = Outage(stop), self._shelf
+        outage, shelf = UntilStopped(stop), self._shelf
         while not stop.is_set():
             settings = self._settings
             limits, lease = settings.limits, settings.lease
@@ -174,7 +174,7 @@ class Lane:
                     loop = Loop(queue, desk, shelf, settings.max_wait)
                     while not stop.is_set() and settings is self._settings:
                         loop.step()
-                        outage.end()
+                        outage.reset()
                     loop.finish()
             except AccessDenied:
                 raise

@@ -7,12 +7,12 @@ from collections import OrderedDict, deque
 from concurrent.futures import Future
 from contextlib import suppress
 
+from broker.connection.backoff import PASSING
 from broker.registry.catalog import Catalog, Version
 from broker.registry.store import Registry
 from broker.wire.errors import FleetError, ModelError, UnknownVersion
 from workers.inference.jobs import Served
 from workers.models.sources.source import Source
-from workers.process.patience import PASSING
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from broker.connection.addresses import forget_address, record_address
+from broker.connection.backoff import UntilStopped
 from broker.connection.transport import Transport
 from broker.wire.errors import FleetError
 from workers.local.plan import SERVICES, FleetPlan
@@ -14,7 +15,6 @@ from workers.models.sources.specs import ModelSpec
 from workers.process.family import Family
 from workers.process.folder_lock import lock_folder
 from workers.process.monitor import Monitor
-from workers.process.patience import patiently
 from workers.process.server import PrivateServer, choose_port
 from workers.process.supervisor import CannotStart, Child, Program, Supervisor
 from workers.report.observer import Observer, Report
@@ -61,7 +61,7 @@ class LocalFleet:
         monitor, stop = self._monitor, self._monitor.stop
         monitor.hang, monitor.awaited = self._family.hang, self._awaited
         monitor.exports.append(self._family.export)
-        patiently(self._restore, stop)
+        UntilStopped(stop).retry(self._restore)
         if stop.is_set():
             return
         try:

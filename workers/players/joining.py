@@ -4,12 +4,12 @@ import threading
 from typing import Any
 
 from broker import ModelInfo
+from broker.connection.backoff import UntilStopped
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.registry.store import Registry
 from workers.games import BUILT_IN, Game, load_game
 from workers.players.remote import built_in_game, outputs_for
-from workers.process.patience import patiently
 from workers.runs.folder import ModelFolder
 from workers.runs.rules import join_game
 
@@ -35,4 +35,4 @@ def join_run(
         join_game(Registry(transport, info.name), agreed)
         return Directory(transport).info(info.name), agreed
 
-    return patiently(join, stop)
+    return UntilStopped(stop).retry(join)

@@ -12,7 +12,7 @@ import numpy as np
 
 from broker import Client, Prediction
 from broker.client.calls import Priority
-from broker.client.lookup import pauses
+from broker.connection.backoff import UntilDeadline
 from broker.registry.directory import ModelInfo
 from broker.wire.errors import (
     BadRequest,
@@ -57,16 +57,13 @@ def await_model(fleet: Client, model: str) -> ModelInfo:
 
 
 def _insist(call: Callable[[], T], passing: tuple[type[FleetError], ...], seconds: float) -> T:
-    deadline, waits = time.monotonic() + seconds, pauses()
-    while True:
-        try:
-            return call()
-        except passing as error:
-            if time.monotonic() + (pause := next(waits)) >= deadline:
-                raise
-            if not pause and isinstance(error, _NOT_STARTED):
-                log.warning("%s; waiting up to %g s", error, seconds)
-            time.sleep(pause)
+    backoff = UntilDeadline(time.monotonic() + seconds)
+    try:
+        return call()
+    except passing as error:
+        if isinstance(error, _NOT_STARTED):
+            log.warning("%s; waiting up to %g s", error, seconds)
+    return backoff.retry(call, passing)
 
 
 class Sender:

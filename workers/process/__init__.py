@@ -1,1 +1,1 @@
-"""What every role needs of its process: signals, logs, probes, patience, and a supervisor."""
+"""What every role needs of its process: signals, logs, probes, and a supervisor."""

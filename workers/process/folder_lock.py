@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from broker.connection.backoff import UntilDeadline
 from broker.wire.errors import BadRequest
 
 log = logging.getLogger(__name__)
@@ -37,11 +38,10 @@ def _outwait_orphans(file: IO[str], folder: Path) -> None:
     holder = file.read().strip()
     if holder.isdigit() and not _is_alive(int(holder)):
         log.info("waiting for the processes of the last `up` to end")
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while time.monotonic() < deadline:
+        backoff = UntilDeadline(time.monotonic() + _WAIT_SECONDS)
+        while backoff.wait():
             if _try_lock(file):
                 return
-            time.sleep(0.05)
     raise BadRequest(
         f"another `plyfleet up` (pid {holder or 'unknown'}) is using {folder}; "
         "stop it, or choose another --data-dir"

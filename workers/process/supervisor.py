@@ -12,13 +12,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Self
 
+from broker.connection.backoff import Backoff
 from broker.wire.errors import FleetError
 from workers.process.logs import read_event
 from workers.process.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _CRASHES_TO_GIVE_UP = 3
 _EXPLANATION = re.compile(r"^[Ee]rror: ")  # how a command refuses its input
 _FROM_OUTSIDE = (0, -signal.SIGTERM, -signal.SIGKILL)
@@ -46,7 +46,7 @@ class Child:
 
     def __init__(self, program: Program, hear: Callable[[str], None], watchdog: Watchdog) -> None:
         self.program = program
-        self.pause = 0.0
+        self.backoff = Backoff(0.25, 30.0)
         self.crashes = 0
         self.has_run_steadily = False
         self._hear = hear
@@ -147,15 +147,16 @@ class Supervisor:
     def _plan_restart(self, child: Child) -> None:
         name, status, words = child.program.name, child.process.returncode, child.last_words()
         if time.monotonic() - child.started >= self._steady_seconds:
-            child.has_run_steadily, child.pause = True, 0
+            child.has_run_steadily = True
+            child.backoff.reset()
         if not child.has_run_steadily and status not in _FROM_OUTSIDE:
             child.crashes += 1
             if _EXPLANATION.match(words) or child.crashes >= _CRASHES_TO_GIVE_UP:
                 reason = _EXPLANATION.sub("", words) or f"it {_ending(status)}"
                 raise CannotStart(f"{name} cannot start: {reason}")
-        child.pause = min(max(2 * child.pause, _FIRST_PAUSE), _LONGEST_PAUSE)
-        child.restart_at = time.monotonic() + child.pause
-        log.warning("%s %s; restarting it in %g s", name, _ending(status), child.pause)
+        pause = child.backoff.next_pause()
+        child.restart_at = time.monotonic() + pause
+        log.warning("%s %s; restarting it in %g s", name, _ending(status), pause)
 
     def _end(self, children: Sequence[Child]) -> None:
         for child in children:

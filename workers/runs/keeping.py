@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
+from broker.connection.backoff import UntilDeadline
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.registry.store import Registry
@@ -60,9 +61,9 @@ class Keeper:
     def _clear(self, model: str) -> None:
         """Whatever Redis or the folder has under the name is set aside, one run or two."""
         (folder, registry), directory = self.run(model), Directory(self._transport)
-        deadline = time.monotonic() + _HEARTBEAT_LAPSE
-        while directory.members(model) and time.monotonic() < deadline:  # of a killed `up`?
-            time.sleep(0.1)
+        backoff = UntilDeadline(time.monotonic() + _HEARTBEAT_LAPSE)
+        while directory.members(model) and not backoff.expired:  # of a killed `up`?
+            backoff.wait()
         stored, known = registry.find(), folder.catalog()
         if stored and not (known and known.is_same_run(stored)):
             Library(registry, folder).require_idle()

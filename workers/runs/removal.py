@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 from broker.connection.addresses import recorded_url
+from broker.connection.backoff import UntilDeadline
 from workers.runs.folder import REMOVED, ModelFolder
 
 _PREFIX = "_remove."
@@ -15,12 +16,12 @@ def ask_up(folder: ModelFolder, url: str) -> Path | None:
     data_dir, pattern = folder.path.parent, f"{REMOVED}/*/{folder.model}"
     if recorded_url(data_dir) != url:
         return None
-    before, deadline = set(data_dir.glob(pattern)), time.monotonic() + _PATIENCE
+    before, backoff = set(data_dir.glob(pattern)), UntilDeadline(time.monotonic() + _PATIENCE)
     request = data_dir / f"{_PREFIX}{folder.model}"
     request.touch()
     try:
-        while request.exists() and recorded_url(data_dir) and time.monotonic() < deadline:
-            time.sleep(0.05)
+        while request.exists() and recorded_url(data_dir) and not backoff.expired:
+            backoff.wait()
     finally:
         request.unlink(missing_ok=True)
     return None if folder.path.exists() else min({*data_dir.glob(pattern)} - before, default=None)

@@ -7,12 +7,12 @@ from collections import deque
 from typing import Any
 
 from broker import BadRequest, Client, Episode, FleetError, ModelInfo, Overloaded
-from broker.wire.errors import AccessDenied, Disconnected
+from broker.connection.backoff import UntilStopped
+from broker.wire.errors import AccessDenied, Disconnected, Unavailable, UnknownModel
 from broker.wire.signature import Signature
 from workers.games import Game
 from workers.games.fingerprint import fingerprint
 from workers.players.remote import RemoteNetwork
-from workers.process.patience import Outage
 from workers.process.pulse import beat
 from workers.runs.marks import marked_id
 from workers.runs.rules import OtherRules
@@ -32,15 +32,8 @@ _FATAL = (BadRequest, AccessDenied)
 
 def await_model(fleet: Client, model: str, stop: threading.Event) -> ModelInfo | None:
     """The model, as soon as Redis is there and a worker has registered it; None if stopped."""
-    outage = Outage(stop)
-    while not stop.is_set():
-        try:
-            return fleet.info(model)
-        except _FATAL:
-            raise
-        except FleetError as error:
-            outage.wait(error)
-    return None
+    absent = (Overloaded, Unavailable, UnknownModel)
+    return UntilStopped(stop).retry(lambda: None if stop.is_set() else fleet.info(model), absent)
 
 
 class Actor:
@@ -54,7 +47,7 @@ class Actor:
     ) -> None:
         self.totals = ActorStats(game.sides)
         self._fleet, self._model, self._game = fleet, info.name, game
-        self._plan, self._stop, self._outage = plan, stop, Outage(stop)
+        self._plan, self._stop, self._backoff = plan, stop, UntilStopped(stop)
         self._rules = fingerprint(game)
         self._told = _SEARCHES.get(plan.algorithm or "")  # any other algorithm is the run's own
         self._pool = GamePool(game, plan, self.totals)
@@ -92,7 +85,7 @@ class Actor:
             self._hold(str(error))
             self._stop.wait(_LOOK_SECONDS)
         except FleetError as error:
-            self._outage.wait(error)
+            self._backoff.wait(error)
 
     def _play(self) -> None:
         if not self.totals.waiting:
@@ -101,7 +94,7 @@ class Actor:
         if not self._pool.busy:
             self._stop.wait(_LOOK_SECONDS)
         elif (finished := self._pool.advance(_LOOK_SECONDS)) is not None:
-            self._outage.end()
+            self._backoff.reset()
             board_shape = self._current.network.board_shape
             for trajectory in finished:
                 if episode := trajectory.episode(board_shape, self._pool.searching):

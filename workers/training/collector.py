@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Sequence
 
+from broker.connection.backoff import UntilStopped
 from broker.queues.episodes import Entry, EpisodeQueue
 from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
@@ -12,7 +13,6 @@ from broker.registry.store import Registry
 from broker.wire.episodes import decode_episode
 from broker.wire.errors import BadRequest
 from workers.process.durable import using_disk
-from workers.process.patience import patiently
 from workers.runs.folder import ModelFolder
 from workers.runs.limits import largest_episode
 from workers.runs.marks import check_marks
@@ -37,7 +37,7 @@ class Collector:
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
-            if patiently(self.step, stop) != _ENTRIES_AT_ONCE:
+            if UntilStopped(stop).retry(self.step) != _ENTRIES_AT_ONCE:
                 stop.wait(_GATHER_SECONDS if self.leading else _WAIT_SECONDS)
 
     def step(self, wait: float = _WAIT_SECONDS) -> int:

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from broker.connection.backoff import PASSING, UntilStopped
 from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
 from workers.models.sources.source import Source
 from workers.process.durable import using_disk
 from workers.process.keepalive import kept_alive
 from workers.process.monitor import Monitor
-from workers.process.patience import PASSING, patiently
 from workers.process.pulse import Pulse, find_hang
 from workers.report import metrics
 from workers.runs.folder import ModelFolder
@@ -60,14 +60,14 @@ def run_trainer(
         stack.enter_context(kept_alive(registry.transport))
         heartbeat = Heartbeat(registry.transport, registry.model, "trainer", stats)
         source.claim.announce = stack.enter_context(heartbeat).beat
-        if not patiently(claim, stop):
+        if not UntilStopped(stop).retry(claim):
             log.info("another trainer is using %s; standing by", folder.path)
             shut_out = True
             monitor.set_ready()
-            while not stop.wait(_STANDBY_SECONDS) and not patiently(claim, stop):
+            while not stop.wait(_STANDBY_SECONDS) and not UntilStopped(stop).retry(claim):
                 pass
             shut_out = False
-        if not stop.is_set() and (trainer := patiently(open_trainer, stop)):
+        if not stop.is_set() and (trainer := UntilStopped(stop).retry(open_trainer)):
             stack.callback(trainer.store.close)
             stack.callback(trainer.collector.lease.release)
             _work(trainer, monitor)
@@ -85,7 +85,7 @@ def _work(trainer: Trainer, monitor: Monitor) -> None:
         collecting.add_done_callback(lambda _: stop.set())  # its failure ends the trainer too
         try:
             while not stop.is_set():
-                if not patiently(trainer.step, stop):
+                if not UntilStopped(stop).retry(trainer.step):
                     stop.wait(_IDLE_SECONDS)
                 if trainer.stats()["state"] != "waiting":  # it has a network, or stands by
                     monitor.set_ready()
