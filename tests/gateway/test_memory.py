@@ -18,7 +18,7 @@ from broker.wire.tensors import NUMERIC
 from tests.support.serving import FactorySource, Scale
 from tests.support.waiting import wait_until
 from workers import Model, values
-from workers.gateway import outputs
+from workers.gateway.api import outputs
 from workers.gateway.memory import BoundedMemory, hold
 
 MIB = 1 << 20

@@ -11,14 +11,14 @@ from starlette.middleware.cors import CORSMiddleware
 from broker.wire.errors import FleetError
 from workers.gateway.access import RefuseOtherSites, RequireToken
 from workers.gateway.answers import on_fleet_error, on_http_error
-from workers.gateway.board import Board
+from workers.gateway.api.episodes import Episodes
+from workers.gateway.api.kserve import JSON_LENGTH, PROBES, KServe
+from workers.gateway.api.several import Several
 from workers.gateway.context import Context
-from workers.gateway.episodes import Episodes
-from workers.gateway.kserve import JSON_LENGTH, PROBES, KServe
+from workers.gateway.dashboard.board import Board
+from workers.gateway.dashboard.overview import Overview
+from workers.gateway.dashboard.pages import FILES, BrowsersToDashboard, Pages
 from workers.gateway.memory import BoundedMemory
-from workers.gateway.overview import Overview
-from workers.gateway.pages import FILES, BrowsersToDashboard, Pages
-from workers.gateway.several import Several
 
 
 def build_app(context: Context) -> FastAPI:

@@ -17,11 +17,16 @@ from broker.wire.errors import brief
 from broker.wire.messages import check_version
 from broker.wire.tensors import Array
 from workers.gateway.answers import answer, encode
+from workers.gateway.api.kserve_tensors import (
+    DATATYPES,
+    decode_inputs,
+    encode_output,
+    parameters_of,
+)
+from workers.gateway.api.outputs import ReplySize
 from workers.gateway.bodies import WINDOWS, as_list, as_object, parse_json, read_body
 from workers.gateway.context import Context
-from workers.gateway.kserve_tensors import DATATYPES, decode_inputs, encode_output, parameters_of
 from workers.gateway.memory import compute
-from workers.gateway.outputs import ReplySize
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 PROBES = ("/v2/health/live", "/v2/health/ready")

@@ -13,8 +13,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from workers.gateway.answers import answer
+from workers.gateway.api.openapi import describe_api
 from workers.gateway.context import Context
-from workers.gateway.openapi import describe_api
 
 _FOLDER = Path(__file__).with_name("static")
 FILES = {

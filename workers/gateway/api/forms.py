@@ -9,8 +9,8 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import Request
 
 from broker.wire.errors import BadRequest
+from workers.gateway.api.fields import Field
 from workers.gateway.bodies import as_object, count_values, media_type, parse_json, read_body
-from workers.gateway.fields import Field
 from workers.gateway.memory import compute
 
 _MAX_FIELDS = 10_000

@@ -10,9 +10,9 @@ import orjson
 
 from broker import AsyncClient, BadRequest, ModelError, ModelInfo, Prediction
 from broker.wire.errors import Split
-from workers.gateway.datasets import Row
+from workers.gateway.api.datasets import Row
+from workers.gateway.api.outputs import ReplySize, as_json
 from workers.gateway.memory import compute
-from workers.gateway.outputs import ReplySize, as_json
 
 Group = list[int]
 """The numbers of rows that travel as one request."""

@@ -13,7 +13,7 @@ from broker import TensorSpec
 from broker.connection.transport import Transport
 from broker.registry.store import Registry
 from tests.gateway.conftest import Gateway
-from tests.gateway.test_api_page import samples
+from tests.gateway.dashboard.test_api_page import samples
 from tests.support.processes import Commands
 from tests.support.servers import Server
 from tests.support.serving import FactorySource, Scale, ThreadWorker, manifest_of

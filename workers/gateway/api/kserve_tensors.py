@@ -10,9 +10,9 @@ from broker.wire.errors import BadRequest, TooLarge, brief
 from broker.wire.messages import MAX_ITEMS
 from broker.wire.signature import Signature, TensorSpec
 from broker.wire.tensors import MAX_AXES, NUMERIC, OBJECTS, Array, dtype_name
+from workers.gateway.api.fields import as_numbers, as_text
+from workers.gateway.api.outputs import as_json
 from workers.gateway.bodies import as_list, as_object
-from workers.gateway.fields import as_numbers, as_text
-from workers.gateway.outputs import as_json
 from workers.values import from_json
 
 _DTYPES = {name.upper().replace("FLOAT", "FP"): name for name in NUMERIC}

@@ -6,9 +6,9 @@ from typing import Any
 from broker import ModelInfo
 from broker.wire.errors import BadRequest, TooLarge
 from broker.wire.tensors import NUMERIC, Array
+from workers.gateway.api.fields import Field, as_input, is_blank
+from workers.gateway.api.forms import uploads
 from workers.gateway.bodies import as_list, as_object, parse_json, too_large
-from workers.gateway.fields import Field, as_input, is_blank
-from workers.gateway.forms import uploads
 from workers.gateway.memory import hold, size_of
 from workers.values import read_split
 

@@ -7,11 +7,11 @@ from typing import Any
 from broker import ModelInfo, TensorSpec
 from broker.connection.transport import Transport
 from broker.wire.tensors import OBJECTS
-from workers.gateway import schemas
-from workers.gateway.kserve_tensors import DATATYPES
+from workers.gateway.api import schemas
+from workers.gateway.api.kserve_tensors import DATATYPES
+from workers.gateway.api.samples import sample_requests, sample_row
+from workers.gateway.api.schemas import TEXT, Schema, list_of, record
 from workers.gateway.model_cache import Entry, why_not_served
-from workers.gateway.samples import sample_requests, sample_row
-from workers.gateway.schemas import TEXT, Schema, list_of, record
 
 _JSON = "application/json"
 _FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")

@@ -20,7 +20,7 @@ from workers.gateway.bodies import as_list, as_object, media_type, parse_json, r
 from workers.gateway.context import Context
 
 if TYPE_CHECKING:
-    from workers.gateway.analysis import Analyst
+    from workers.gateway.dashboard.analysis import Analyst
 
 _MAX_MOVES = 1_000
 _MAX_SIMULATIONS = 800
@@ -70,7 +70,7 @@ class Board:
 
     def _analyst(self, info: ModelInfo) -> "Analyst":
         """Made at the first visit, so that a gateway which only serves never loads numba."""
-        from workers.gateway.analysis import Analyst
+        from workers.gateway.dashboard.analysis import Analyst
 
         name = str(info.game)
         with self._loading:

@@ -18,10 +18,10 @@ from broker.registry.directory import Directory
 from broker.registry.store import Registry
 from broker.wire.errors import Disconnected, FleetError, Unavailable
 from workers.gateway.answers import encode
-from workers.gateway.board import why_no_board
 from workers.gateway.context import Context
+from workers.gateway.dashboard.board import why_no_board
+from workers.gateway.dashboard.pages import COMPRESSED
 from workers.gateway.model_cache import Entry
-from workers.gateway.pages import COMPRESSED
 from workers.process.logs import printable
 from workers.report.losses import read_losses
 from workers.report.observer import Observer, Report

@@ -7,7 +7,7 @@ import numpy as np
 
 from broker import Client, ModelError, ModelInfo, Timeout
 from workers.games import Game, IllegalMove
-from workers.gateway.diagram import Diagram
+from workers.gateway.dashboard.diagram import Diagram
 from workers.players.remote import RemoteNetwork
 from workers.search.evaluation import Leaves
 from workers.search.search import SearchSettings, compile_kernels, search_until

@@ -7,7 +7,7 @@ import numpy as np
 
 from broker import ModelInfo, TensorSpec
 from broker.connection.transport import Transport
-from workers.gateway.kserve_tensors import DATATYPES
+from workers.gateway.api.kserve_tensors import DATATYPES
 from workers.models.samples import registered_sample
 from workers.values import from_json, to_json
 

@@ -1,0 +1,1 @@
+"""The routes that programs call, and their OpenAPI document."""
