@@ -29,9 +29,8 @@ from workers.bench.load import Load
 from workers.bench.reference import Verifier, enough_requests
 from workers.games import load_game
 from workers.models.resnet.residual import Residual
-from workers.training.augment import Symmetries
 from workers.training.replay import Arrival, ReplayLimits, ReplayStore
-from workers.training.window import Window
+from workers.training.window import Symmetries, Window
 
 CLIENTS, BACKLOG, POSITIONS = 32, 500, ReplayLimits.positions // 10
 _WARM_UP = 20  # calls: among so many clients each makes few, and a process's first ones are dear

@@ -18,8 +18,8 @@ from cli import app
 from tests.support.serving import manifest_of
 from tests.support.waiting import wait_until
 from workers.arena.fleet_matches import Interrupted
-from workers.arena.gate import Gate
 from workers.arena.loop import Arena, ArenaSettings
+from workers.arena.score import Gate
 from workers.games import load_game
 from workers.models.model import Model
 from workers.models.resnet.residual import Residual

@@ -8,11 +8,10 @@ import pytest
 from broker import FleetError
 from workers.arena import ledger as ledger_module
 from workers.arena import schedule
-from workers.arena.allowance import Allowance
 from workers.arena.elo import Pairing, expected_score, fit
-from workers.arena.gate import Gate
 from workers.arena.ledger import Entrant, Ledger
-from workers.arena.score import Results, Score
+from workers.arena.schedule import Allowance
+from workers.arena.score import Gate, Results, Score
 from workers.games import load_game
 
 GAME = load_game("tictactoe")

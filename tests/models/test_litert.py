@@ -14,10 +14,10 @@ from workers.models.formats.files import export
 from workers.models.formats.weights import unpack
 from workers.models.resnet import residual_litert
 from workers.models.resnet.residual import Residual
+from workers.models.resnet.residual_litert import load_residual
 from workers.models.resnet.residual_numpy import forward
 from workers.models.runtimes import litert
 from workers.models.runtimes.litert import Tuning
-from workers.models.runtimes.verified import load_residual
 from workers.models.samples import sample_batch
 
 NETWORK = replace(Residual.for_game(load_game("tictactoe")), blocks=1, filters=8)

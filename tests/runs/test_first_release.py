@@ -19,7 +19,7 @@ from workers.models.formats.files import read_model_file
 from workers.models.sources.opening import open_source
 from workers.models.sources.specs import ModelSpec
 from workers.runs.folder import ModelFolder
-from workers.training.resuming import Choices
+from workers.training.settings import Choices
 
 BOARD = np.tril(np.ones((3, 3), np.uint8)) * np.array([1, 0], np.uint8)[:, None, None]
 LABELS = {"current": 2, "previous": 1, "latest": 2, "best": 1}

@@ -15,7 +15,7 @@ from workers.runs.recalling import with_stored_game
 from workers.runs.settings import SERVING, TRAINING, given_among, store
 from workers.training.reinforce import Reinforce
 from workers.training.replay import Arrival, ReplayLimits, ReplayStore
-from workers.training.resuming import Choices
+from workers.training.settings import Choices
 
 MANIFEST = manifest_of(Scale)
 

@@ -18,8 +18,7 @@ from workers.models.formats.files import read_model_file
 from workers.models.resnet.residual import Residual
 from workers.models.sources.opening import open_source
 from workers.models.sources.specs import ModelSpec
-from workers.runs.marks import marked_id
-from workers.runs.rules import join_game
+from workers.runs.rules import join_game, marked_id
 from workers.runs.settings import store
 from workers.selfplay.actor import Actor
 from workers.selfplay.pool import ActorSettings

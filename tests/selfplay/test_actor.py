@@ -22,8 +22,7 @@ from workers.players.remote import RemoteNetwork
 from workers.runs.settings import store
 from workers.search.evaluation import Leaves
 from workers.search.search import Choice
-from workers.selfplay.actor import Actor
-from workers.selfplay.guidance import past_opponent
+from workers.selfplay.actor import Actor, past_opponent
 from workers.selfplay.pool import ActorSettings
 from workers.selfplay.trajectory import Trajectory
 

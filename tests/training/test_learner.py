@@ -10,8 +10,7 @@ from workers.models.formats.weights import set_weights, unpack, weights_of
 from workers.models.resnet.residual import Residual
 from workers.models.resnet.residual_keras import build_keras
 from workers.models.runtimes.backend import load_keras, load_tensorflow
-from workers.training.adam import fused_adamw
-from workers.training.average import WeightAverage
+from workers.training.optimizer import WeightAverage, fused_adamw
 from workers.training.residual_step import training_pass
 
 

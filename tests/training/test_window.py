@@ -6,9 +6,7 @@ from hypothesis import strategies as st
 from broker.wire.episodes import Episode, decode_episode, encode_episode
 from broker.wire.signature import Signature, TensorSpec
 from workers.games import BUILT_IN, load_game
-from workers.training.augment import symmetries_for
-from workers.training.sliding_array import SlidingArray
-from workers.training.window import Window
+from workers.training.window import SlidingArray, Window, symmetries_for
 
 OUTPUTS = {"policy": TensorSpec("float32", (6,)), "value": TensorSpec("float32", (1,))}
 COUNTER = Signature({"x": TensorSpec("int32", (1,))}, OUTPUTS)

@@ -18,11 +18,9 @@ from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
 from broker.wire.errors import AccessDenied
 from workers.arena import schedule
-from workers.arena.allowance import Allowance
 from workers.arena.fleet_matches import FleetMatches, Interrupted
-from workers.arena.gate import Gate
 from workers.arena.ledger import Entrant, Ledger
-from workers.arena.score import Score
+from workers.arena.score import Gate, Score
 from workers.games import Game
 from workers.games.fingerprint import fingerprint
 from workers.process.cores import available_cores
@@ -75,7 +73,7 @@ class Arena:
             self._game, self._ledger = game.name, Ledger(game, folder.ratings, same_rules)
             folder.bind(folder.ratings, self._rules)
         self._matches = FleetMatches(fleet, model, game, settings.seed, stop)
-        self._allowance = Allowance(settings.share * available_cores())
+        self._allowance = schedule.Allowance(settings.share * available_cores())
         self._mode_to_store, self._simulations = settings.gated, settings.simulations or 0
         self._state, self._games = "waiting", 0
         self.newest: RatedPlayer | None = None

@@ -1,6 +1,7 @@
-"""Who plays next, so that each game says as much as it can about the ratings."""
+"""Who plays next, so that each game says as much as it can about the ratings; and when."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 
 from workers.arena.elo import expected_score
 from workers.arena.ledger import Entrant, Ledger
@@ -11,6 +12,7 @@ MATCH_GAMES = 16
 _ANCHOR_GAMES = (256, 96, 48)
 _NEWEST = 4
 _ANCHOR_BONUS = 2  # an anchor costs the workers nothing, and keeps the scale from drifting
+_MOST_SAVED = 10.0  # also the opening balance, so that the first ratings come at once
 
 
 def next_subject(ledger: Ledger, kept: Sequence[Entrant], games: int) -> Entrant | None:
@@ -55,3 +57,24 @@ def _lifetime(entrant: Entrant) -> float:
     """The catalog keeps multiples of high powers of two longest, so they make lasting opponents."""
     number = entrant.version or 0
     return number & -number or float("inf")
+
+
+class Allowance:
+    """Keeps to a share of the machine: work in bursts, and rest until each is paid for.
+
+    Its balance is seconds of one core's time, which accrue at `cores` a second.
+    """
+
+    def __init__(self, cores: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._cores, self._clock = cores, clock
+        self._balance, self._updated = _MOST_SAVED, clock()
+
+    def permits(self, urgent: bool) -> bool:
+        """Urgent work needs only that nothing is owed. Other work leaves the savings to it."""
+        self.spend(0)
+        return self._balance > 0 if urgent else self._balance >= _MOST_SAVED
+
+    def spend(self, seconds: float) -> None:
+        now = self._clock()
+        earned = (now - self._updated) * self._cores
+        self._balance, self._updated = min(self._balance + earned, _MOST_SAVED) - seconds, now

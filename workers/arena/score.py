@@ -1,8 +1,11 @@
-"""One player's results, by the side that it played."""
+"""One player's results, by the side that it played, and whether they pass the gate."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+_RISK = 0.01  # at each look, that the whole match would have gone the other way
 
 
 class Results(NamedTuple):
@@ -66,3 +69,25 @@ class Score:
             Results(*(int(t[name]) for name in Results._fields)) for t in by_side.values()
         )
         return cls(first, second)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A candidate becomes `current` with at least `threshold` of the points of `games` games."""
+
+    threshold: float = 0.55
+    games: int = 200
+
+    def verdict(self, so_far: Results) -> bool | None:
+        """Whether it passes, as soon as that is certain or nearly so; else None."""
+        needed, left = round(self.threshold * self.games, 6), self.games - so_far.games
+        if so_far.points >= needed:
+            return True
+        if so_far.points + left < needed:
+            return False
+        if not so_far.games:
+            return None
+        # Serfling's bound on how far the mean of a sample lies from that of the whole match.
+        margin = math.sqrt((left + 1) / self.games * math.log(1 / _RISK) / (2 * so_far.games))
+        lead = so_far.share - self.threshold
+        return lead > 0 if abs(lead) > margin else None

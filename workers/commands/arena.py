@@ -56,8 +56,8 @@ def arena(
     from broker import Client
     from broker.connection.transport import Transport
     from workers.arena.fleet_matches import warm_up
-    from workers.arena.gate import Gate
     from workers.arena.loop import Arena, ArenaSettings
+    from workers.arena.score import Gate
     from workers.games import load_game
     from workers.players.joining import join_run
     from workers.process.stopping import exiting_at_once

@@ -79,8 +79,8 @@ def trainer(
     from workers.runs.folder import ModelFolder
     from workers.runs.recalling import with_stored_game
     from workers.runs.settings import TRAINING, given_among
-    from workers.training.resuming import Choices
     from workers.training.role import run_trainer
+    from workers.training.settings import Choices
 
     (spec,) = parse_specs([model], game, outputs, blocks, filters)
     folder = ModelFolder(data_dir, spec.name)

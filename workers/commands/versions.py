@@ -127,8 +127,8 @@ def remove(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Delete a model from Redis, and set its folder aside so that it does not come back."""
+    from workers.runs.keeping import ask_up
     from workers.runs.library import open_library
-    from workers.runs.removal import ask_up
 
     with open_library(model, data_dir, redis, namespace) as library:
         moved = ask_up(library.folder, library.registry.transport.url) or library.remove()

@@ -22,8 +22,7 @@ from workers.inference.shelf import Shelf
 from workers.inference.tally import Tally
 from workers.models.sources.source import Source
 from workers.process.pulse import Pulse
-from workers.runs.limits import limits_to_inherit, limits_under
-from workers.runs.settings import Given, in_force, store
+from workers.runs.settings import Given, in_force, limits_to_inherit, limits_under, store
 
 log = logging.getLogger(__name__)
 

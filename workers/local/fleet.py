@@ -19,8 +19,7 @@ from workers.process.server import PrivateServer, choose_port
 from workers.process.supervisor import CannotStart, Child, Program, Supervisor
 from workers.report.observer import Observer, Report
 from workers.report.screens import PlainScreen, open_screen
-from workers.runs import removal
-from workers.runs.keeping import Keeper
+from workers.runs.keeping import Keeper, removal_requests
 from workers.runs.private import SERVER_FOLDER
 from workers.runs.recalling import remember
 from workers.runs.settings import store
@@ -77,7 +76,7 @@ class LocalFleet:
     def step(self) -> None:
         self._supervisor.step()
         self._steps += 1
-        for model, request in removal.requests(self._data_dir).items():
+        for model, request in removal_requests(self._data_dir).items():
             self._remove(model)
             request.unlink(missing_ok=True)
         is_steady = self._served and not self._settling
@@ -192,7 +191,7 @@ class LocalFleet:
 
     def _restore(self) -> None:
         self._supervisor.step()
-        for request in removal.requests(self._data_dir).values():  # of a `remove` that was killed
+        for request in removal_requests(self._data_dir).values():  # of a `remove` that was killed
             request.unlink(missing_ok=True)
         self._keeper.restore(self._models, self._plan.is_fresh)
 

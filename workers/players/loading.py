@@ -67,7 +67,7 @@ class PlayerLoader(ExitStack):
         catalog, library = self._find(model)
         version = catalog.resolve(wanted)
         if library.is_mirrored() and not library.is_served():
-            from workers.runs.loading import load_saved
+            from workers.runs.recalling import load_saved
 
             saved = load_saved(library.folder, version, library.weights(version), self._threads)
             self.callback(saved.close)

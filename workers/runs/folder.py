@@ -1,5 +1,6 @@
 """A model's folder: the copy of its versions that outlives Redis, and the trainer's files."""
 
+import hashlib
 import logging
 import shutil
 import tempfile
@@ -8,13 +9,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from broker.registry.catalog import Catalog, Version
+from broker.registry.catalog import Catalog, Manifest, Version
 from broker.registry.restoring import clashes
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, ModelError, UnknownVersion
 from broker.wire.keys import check_name, is_name
 from workers.process.durable import locked, write_atomically
-from workers.runs.graphs import GraphFolder
 from workers.runs.local import LocalRecord
 
 log = logging.getLogger(__name__)
@@ -181,3 +181,34 @@ class ModelFolder:
     def _weights_file(self, version: Version) -> Path:
         # The catalog may come from Redis, so only numbers go into the name.
         return self._versions / f"{version.number:06d}-{int(version.digest[:12], 16):012x}.weights"
+
+
+class GraphFolder:
+    """Users' Keras graphs, kept beside the versions that need them. None passes through Redis."""
+
+    def __init__(self, path: Path, lock: Callable[[], AbstractContextManager[object]]) -> None:
+        self.path, self._lock = path, lock
+
+    def find(self, manifest: Manifest) -> Path | None:
+        path = self._file(manifest)
+        return path if path.is_file() else None
+
+    def keep(self, manifest: Manifest, file: bytes) -> None:
+        """Call it once the catalog has the graph, or that may be pruned at once."""
+        path = self._file(manifest)
+        if path.is_file() and path.read_bytes() == file:
+            return
+        with self._lock():
+            self.path.mkdir(exist_ok=True)
+            write_atomically(path, file)
+
+    def prune(self, catalog: Catalog) -> None:
+        """For the holder of the lock."""
+        needed = {self._file(version.manifest) for version in catalog.versions.values()}
+        for path in {*self.path.glob("*.keras")} - needed:
+            path.unlink()
+
+    def _file(self, manifest: Manifest) -> Path:
+        # The manifest may come from Redis, so none of its text goes into the name.
+        name = hashlib.sha256(str(manifest.architecture.get("graph")).encode()).hexdigest()
+        return self.path / f"{name[:16]}.keras"

@@ -1,22 +1,25 @@
-"""`up`'s care of its runs: bringing Redis and the data folder together, at its start and end."""
+"""`up`'s care of its runs: keeping Redis and the data folder together, and removing a run."""
 
 import logging
 import time
 from collections.abc import Collection
 from pathlib import Path
 
+from broker.connection.addresses import recorded_url
 from broker.connection.backoff import UntilDeadline
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.registry.store import Registry
 from broker.wire.errors import FleetError
-from workers.runs.folder import ModelFolder
+from workers.runs.folder import REMOVED, ModelFolder
 from workers.runs.library import Library
 from workers.runs.private import copy_aside, drop_if_gone, note_folder
 
 log = logging.getLogger(__name__)
 
 _HEARTBEAT_LAPSE = 6.0
+_REMOVE = "_remove."
+_PATIENCE = 180  # each of two layers of roles has 30 s to stop, and the copying takes time
 
 
 class Keeper:
@@ -77,3 +80,24 @@ class Keeper:
     def _all(self, wanted: Collection[str]) -> list[str]:
         others = Directory(self._transport).names() if self._private else ()
         return list(dict.fromkeys([*wanted, *others]))
+
+
+def ask_up(folder: ModelFolder, url: str) -> Path | None:
+    """Have a running `up` stop the model's roles and set its run aside. Where to, if it has."""
+    data_dir, pattern = folder.path.parent, f"{REMOVED}/*/{folder.model}"
+    if recorded_url(data_dir) != url:
+        return None
+    before, backoff = set(data_dir.glob(pattern)), UntilDeadline(time.monotonic() + _PATIENCE)
+    request = data_dir / f"{_REMOVE}{folder.model}"
+    request.touch()
+    try:
+        while request.exists() and recorded_url(data_dir) and not backoff.expired:
+            backoff.wait()
+    finally:
+        request.unlink(missing_ok=True)
+    return None if folder.path.exists() else min({*data_dir.glob(pattern)} - before, default=None)
+
+
+def removal_requests(data_dir: Path) -> dict[str, Path]:
+    """By model. `up` deletes each once it has tried."""
+    return {path.name.removeprefix(_REMOVE): path for path in data_dir.glob(f"{_REMOVE}*")}

@@ -1,8 +1,10 @@
 """A run as the commands see it: in Redis while that has it, and else in its folder."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +12,8 @@ from broker.connection.addresses import DEFAULT_DATA_DIR, DEFAULT_URL
 from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog, Version
 from broker.registry.directory import Directory
-from broker.registry.editing import Editor
+from broker.registry.editing import Change, Editor
+from broker.registry.lease import Lease
 from broker.registry.store import Registry
 from broker.wire.errors import (
     AccessDenied,
@@ -22,7 +25,6 @@ from broker.wire.errors import (
 )
 from workers.process.durable import using_disk
 from workers.runs.folder import ModelFolder, models_in
-from workers.runs.offline import FolderEditor
 from workers.runs.private import SERVER_FOLDER, note_folder
 
 log = logging.getLogger(__name__)
@@ -156,3 +158,36 @@ def is_stopped_up(data_dir: Path) -> bool:
     if is_default(data_dir) or not (data_dir / SERVER_FOLDER).is_dir():
         return False
     return not any(ModelFolder(data_dir, model).is_claimed() for model in models_in(data_dir))
+
+
+class FolderEditor(Editor):
+    """For a stopped fleet. Its changes are later than Redis's, so they win when the two meet."""
+
+    def __init__(self, folder: ModelFolder) -> None:
+        self.model, self._folder = folder.model, folder
+
+    def find(self) -> Catalog | None:
+        return self._folder.catalog()
+
+    def _existing(self, catalog: Catalog | None) -> Catalog:
+        if catalog is None:
+            raise UnknownModel(f"there is no run in {self._folder.path}")
+        return catalog
+
+    def _update(
+        self, change: Change, weights: bytes = b"", lease: Lease | None = None, seed: bool = False
+    ) -> Catalog:
+        change(self.find())  # a mistake makes no folder
+        with self._folder.lock():
+            old = self.find()
+            if (new := change(old)) == old:
+                return new
+            new = replace(new.pruned(), revision=max(new.revision + 1, time.time_ns() // 1000))
+            self._folder.write(new, lambda version: _only(weights, version.holds(weights)))
+            return new
+
+
+def _only(weights: bytes, are_wanted: bool) -> bytes:
+    if not are_wanted:
+        raise ModelError("the weights of an older version are missing")
+    return weights

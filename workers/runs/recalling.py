@@ -1,10 +1,16 @@
 """Filling in a model's game and source from its folder, where a command leaves them out."""
 
+from contextlib import closing
 from dataclasses import replace
 
 from broker.registry.catalog import Version
+from broker.wire.errors import BadRequest
 from workers.games import BUILT_IN
+from workers.models.model import Model
+from workers.models.runtimes.options import RuntimeOptions
+from workers.models.sources.opening import open_source
 from workers.models.sources.specs import ModelSpec, may_be_a_saved_model
+from workers.models.sources.stored import NetworkSource
 from workers.runs.folder import ModelFolder
 
 
@@ -37,3 +43,20 @@ def remember(spec: ModelSpec, folder: ModelFolder, has_trainer: bool) -> None:
         folder.local.write(signature=spec.signature)
     if spec.game and not (has_trainer or "replay_rules" in folder.local.read()):
         folder.local.remember("game", spec.game)
+
+
+def load_saved(folder: ModelFolder, version: Version, weights: bytes, threads: int) -> Model:
+    options, spec = RuntimeOptions(device="cpu", threads=threads), ModelSpec(folder.model)
+    if is_code(version) and (reference := folder.local.recall("source")):
+        signature = folder.local.read().get("signature")
+        source = open_source(ModelSpec(folder.model, reference, signature=signature), options)
+    else:
+        source = NetworkSource(spec, options)
+    source.graphs = folder.graphs
+    with closing(source):
+        if not source.can_load(version):
+            raise BadRequest(
+                f"{folder.path} lacks the code or the graph of version {version.number}; start "
+                f"`plyfleet up --model {folder.model}=SOURCE` with that"
+            )
+        return source.load(version, weights)

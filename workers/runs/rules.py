@@ -1,5 +1,10 @@
-"""A run plays one game, which is known by its fingerprint."""
+"""A run plays one game, which is known by its fingerprint.
 
+Self-play says in each episode's id how it was played, since a run may change while one waits.
+"""
+
+import re
+import secrets
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +15,8 @@ from broker.wire.errors import AccessDenied, BadRequest
 from workers.games import BUILT_IN, Game, load_game
 from workers.games.fingerprint import fingerprint
 from workers.runs.settings import Given, log_changes
+
+_MARKED = re.compile(r"selfplay-(?P<rules>[0-9a-f]{16})-(?P<searched>[01])-.*").fullmatch
 
 
 class OtherRules(BadRequest):
@@ -47,3 +54,18 @@ def join_game(registry: Registry, game: Game[Any]) -> None:
 
     with suppress(AccessDenied):  # a client's login, whose episodes the trainer still checks
         log_changes(model, registry.catalog(), registry.set(choose))
+
+
+def marked_id(rules: str, searched: bool) -> str:
+    return f"selfplay-{rules}-{searched:d}-{secrets.token_urlsafe(16)}"
+
+
+def check_marks(id: str, catalog: Catalog) -> None:
+    """Raise BadRequest for an episode that would spoil the run."""
+    if not (marks := _MARKED(id)):
+        return
+    if (rules := catalog.settings.get("rules", marks["rules"])) != marks["rules"]:
+        raise BadRequest(f"it is of a game with the fingerprint {marks['rules']}, not {rules}")
+    if marks["searched"] == "1" and catalog.settings.get("search") is False:
+        algorithm = catalog.settings.get("algorithm")
+        raise BadRequest(f"it was played with search, and {algorithm} learns from the bare policy")

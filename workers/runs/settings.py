@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from broker.registry.catalog import Catalog
+from broker.registry.directory import Limits
 from broker.registry.editing import Editor
 from broker.wire.errors import BadRequest, brief
 
@@ -35,6 +37,11 @@ _RIVALS = {"reuse": "steps", "steps": "reuse"}  # each sets the length of a roun
 
 Given = Mapping[str, Any]
 """Settings by name. None returns one to its default."""
+_UNITS = {
+    "max_backlog": ("max_backlog", 1),
+    "max_episode_backlog": ("max_episode_backlog", 1),
+    "max_message_mb": ("max_message_bytes", 1 << 20),
+}
 
 
 def given_among(names: Iterable[str], options: Mapping[str, Any]) -> Given:
@@ -81,3 +88,27 @@ def flag(name: str) -> str:
 
 def _label(name: str) -> str:
     return {"rules": "the game's fingerprint", "search": "self-play's search"}.get(name, flag(name))
+
+
+def limits_under(limits: Limits, options: Given) -> Limits:
+    stated = {name: _UNITS[name] for name in _UNITS.keys() & options.keys()}
+    return replace(limits, **{field: options[n] * unit for n, (field, unit) in stated.items()})
+
+
+def limits_to_inherit(catalog: Catalog, posted: Limits) -> Given:
+    """The first release kept a worker's limits only where it posted them."""
+    stated = {n: divmod(getattr(posted, field), unit) for n, (field, unit) in _UNITS.items()}
+    return {
+        name: limit
+        for name, (limit, remainder) in stated.items()
+        if name not in catalog.settings
+        and not remainder
+        and limits_under(Limits(), {name: limit}) != Limits()
+    }
+
+
+def largest_episode(catalog: Catalog) -> int:
+    """In bytes, or 0 if none is stored. One that waits may have met an earlier, higher limit."""
+    default = Limits.max_message_bytes >> 20
+    limits = catalog.changes.get("max_message_mb") or [catalog.settings.get("max_message_mb", 0)]
+    return int(max(default if limit is None else limit for limit in limits)) << 20

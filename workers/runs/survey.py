@@ -1,16 +1,20 @@
 """What `status` reports: the models in Redis, and the runs that are only in the data folder."""
 
+import json
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from broker.connection.transport import Transport
+from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
 from broker.wire.errors import AccessDenied, Disconnected, UnknownModel
 from workers.report.observer import Observer, Report
-from workers.runs.folder import models_in
+from workers.report.ratings import parse_ratings
+from workers.report.snapshot import Snapshot
+from workers.runs.folder import ModelFolder, models_in
 from workers.runs.library import is_default, is_stopped_up, open_library
-from workers.runs.offline import report_on
 
 
 def survey(
@@ -50,3 +54,29 @@ def _observe(transport: Transport, names: list[str], window: float) -> list[Repo
     if any(snapshot.processes for snapshot in snapshots):
         time.sleep(window)
     return [observer.look(name) for name in names]
+
+
+def report_on(folder: ModelFolder, catalog: Catalog) -> Report:
+    warnings = []
+    try:
+        rated = json.loads(folder.ratings.read_bytes()) if folder.ratings.exists() else None
+        ratings = parse_ratings(rated)
+    except ValueError as error:
+        ratings, warnings = [], [f"its ratings cannot be read: {error}"]
+    snapshot = Snapshot(
+        folder.model,
+        run=catalog.run,
+        settings=catalog.settings,
+        game=catalog.game,
+        algorithm=catalog.algorithm,
+        versions=sorted(catalog.versions),
+        labels=catalog.labels,
+        mode=catalog.mode,
+        conflicts=catalog.conflicts,
+        warnings=warnings,
+        ratings=ratings,
+    )
+    stopped = f"it is not running; this is what {folder.path} holds"
+    problems = [stopped, *catalog.conflicts, *warnings]
+    report = Report.between(snapshot, snapshot)
+    return replace(report, problems=problems)

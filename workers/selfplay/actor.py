@@ -14,10 +14,9 @@ from workers.games import Game
 from workers.games.fingerprint import fingerprint
 from workers.players.remote import RemoteNetwork
 from workers.process.pulse import beat
-from workers.runs.marks import marked_id
-from workers.runs.rules import OtherRules
+from workers.report.snapshot import Process
+from workers.runs.rules import OtherRules, marked_id
 from workers.selfplay.cache import EvaluationCache
-from workers.selfplay.guidance import past_opponent, why_wait
 from workers.selfplay.pool import ActorSettings, GamePool
 from workers.selfplay.stats import ActorStats
 
@@ -28,6 +27,7 @@ _LOG_SECONDS = 30
 _FIRST_PUSH_SECONDS, _LONGEST_PUSH_SECONDS = 2, 64  # a stop signal waits for a push
 _SEARCHES = {"alphazero": True, "reinforce": False}
 _FATAL = (BadRequest, AccessDenied)
+_OPPONENT_STRIDE, _OPPONENT_AGE = 4, 2
 
 
 def await_model(fleet: Client, model: str, stop: threading.Event) -> ModelInfo | None:
@@ -151,3 +151,26 @@ class Actor:
         if reason and reason != self._said_waiting:
             self._said_waiting = reason
             log.info("waiting: %s", reason)
+
+
+def past_opponent(info: ModelInfo) -> int | None:
+    """The earlier version to play against: the newest fourth one, at least two behind `current`.
+
+    A worker holds few versions and pays for each load, so the choice seldom changes, and every
+    actor makes the same one. While there is no such version, the oldest one serves.
+    """
+    current = info.labels["current"]
+    older = sorted(number for number in info.versions if number < current)
+    spaced = [n for n in older if n % _OPPONENT_STRIDE == 0 and n <= current - _OPPONENT_AGE]
+    return spaced[-1] if spaced else min(older, default=None)
+
+
+def why_wait(info: ModelInfo) -> str | None:
+    """A trainer that is starting has yet to say which game and algorithm it is for."""
+    processes = [Process(m.id, m.role, m.stats) for m in info.members]
+    trainers = [process for process in processes if process.role == "trainer"]
+    if trainers and all(trainer.stats.get("settled") is False for trainer in trainers):
+        return "the trainer is starting"
+    if any(trainer.is_behind(info.episode_backlog) for trainer in trainers):
+        return "the trainer is behind"
+    return None

@@ -9,7 +9,7 @@ from broker.wire.errors import BadRequest
 from workers.games.loading import load_class
 from workers.models.runtimes.backend import load_tensorflow
 from workers.models.runtimes.options import RuntimeOptions
-from workers.training.adam import fused_adamw
+from workers.training.optimizer import fused_adamw
 
 Tensor = Any
 

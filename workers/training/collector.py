@@ -14,8 +14,8 @@ from broker.wire.episodes import decode_episode
 from broker.wire.errors import BadRequest
 from workers.process.durable import using_disk
 from workers.runs.folder import ModelFolder
-from workers.runs.limits import largest_episode
-from workers.runs.marks import check_marks
+from workers.runs.rules import check_marks
+from workers.runs.settings import largest_episode
 from workers.training.replay import Arrival, ReplayStore
 
 log = logging.getLogger(__name__)

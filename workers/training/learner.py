@@ -18,7 +18,7 @@ from workers.models.samples import sample_batch
 from workers.models.softmax import LEAST_PROBABILITY, PROBED_ROWS, ends_in_softmax
 from workers.process.pulse import excused
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
-from workers.training.average import WeightAverage
+from workers.training.optimizer import WeightAverage
 from workers.training.probe import Probe
 from workers.training.residual_step import training_pass
 

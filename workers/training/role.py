@@ -17,7 +17,7 @@ from workers.process.monitor import Monitor
 from workers.process.pulse import Pulse, find_hang
 from workers.report import metrics
 from workers.runs.folder import ModelFolder
-from workers.training.resuming import Choices
+from workers.training.settings import Choices
 from workers.training.trainer import Trainer
 
 log = logging.getLogger(__name__)

@@ -16,14 +16,13 @@ from broker.wire.signature import Signature
 from workers.games import Game
 from workers.process.pulse import beat
 from workers.training.algorithm import Algorithm
-from workers.training.augment import symmetries_for
 from workers.training.checkpoint import Progress
 from workers.training.learner import Learner
 from workers.training.outliers import OutlierFilter
 from workers.training.probe import Probe
 from workers.training.replay import ReplayStore, Totals
 from workers.training.settings import TrainerSettings
-from workers.training.window import Window
+from workers.training.window import Window, symmetries_for
 
 log = logging.getLogger(__name__)
 

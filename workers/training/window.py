@@ -3,15 +3,16 @@
 import logging
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from broker.wire.episodes import CheckedEpisode
 from broker.wire.signature import Signature
 from broker.wire.tensors import Array, Sparse
+from workers.games import Game
 from workers.training.algorithm import Batch
-from workers.training.augment import Symmetries
-from workers.training.sliding_array import SlidingArray
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,65 @@ _STEP = np.dtype(
         ("all_legal", bool),
     ]
 )
+
+
+class Symmetries:
+    """A game's symmetries as two tables, so that each row of a batch can take its own."""
+
+    def __init__(self, game: Game[Any]) -> None:
+        boards, actions = zip(*game.symmetries(), strict=True)
+        self._boards = np.stack(boards)
+        self._actions = np.stack(actions).astype(np.int32)
+
+    def __len__(self) -> int:
+        return len(self._boards)
+
+    def turn_boards(self, boards: Array, turns: Array) -> Array:
+        """boards: (rows, planes, height, width). turns: (rows,), a symmetry's number for each."""
+        row_starts = np.arange(len(boards))[:, None] * self._boards.shape[1]
+        cells: Array = self._boards[turns] + row_starts
+        return boards.take(cells).reshape(boards.shape)
+
+    def turn_actions(self, actions: Array, turns: Array) -> Array:
+        """actions: (rows, k)."""
+        return self._actions[turns[:, None], actions]
+
+
+def symmetries_for(game: Game[Any] | None, signature: Signature) -> Symmetries | None:
+    """None unless the model takes the game's own planes and gives its own policy."""
+    if game is None or signature.policy_output is None:
+        return None
+    same_board = [spec.shape for spec in signature.inputs.values()] == [game.board_shape]
+    same_policy = signature.outputs[signature.policy_output].size == game.policy_size
+    return Symmetries(game) if same_board and same_policy else None
+
+
+class SlidingArray:
+    """It grows at one end and is dropped from the other, at a constant cost a row.
+
+    Rows keep their numbers for good: those held run from `start` up to `end`.
+    """
+
+    def __init__(self, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> None:
+        self.start = self.end = 0
+        self._origin = 0  # the number of the buffer's first row
+        self._buffer: Array = np.empty((0, *shape), dtype)
+
+    def append(self, rows: Array) -> None:
+        if self.end + len(rows) - self._origin > len(self._buffer):
+            self._make_room(len(rows))
+        at = self.end - self._origin
+        self._buffer[at : at + len(rows)] = rows
+        self.end += len(rows)
+
+    def __getitem__(self, numbers: Array | int) -> Array:
+        return self._buffer.take(numbers - self._origin, axis=0)
+
+    def _make_room(self, more: int) -> None:
+        held = self._buffer[self.start - self._origin : self.end - self._origin]
+        self._buffer = np.empty(((len(held) + more) * 3 // 2, *held.shape[1:]), held.dtype)
+        self._buffer[: len(held)] = held
+        self._origin = self.start
 
 
 class Window:

@@ -14,11 +14,9 @@ from workers.models.formats.keras_file import UNZIPPED, read_keras, write_keras,
 from workers.models.formats.stamps import STAMP_NAME, read_stamp, write_stamp
 from workers.models.formats.weights import pack, set_weights, unpack
 from workers.models.resnet import residual
-from workers.models.resnet.residual_litert import serialize
+from workers.models.resnet.residual_litert import load_residual, serialize
 from workers.models.runtimes.conversion import Conversions
-from workers.models.runtimes.verified import load_residual
-from workers.models.sources.registering import adopt
-from workers.models.sources.source import Source
+from workers.models.sources.source import Source, adopt
 from workers.models.sources.specs import FILE_SUFFIXES, KERAS_SUFFIXES, parse_outputs
 from workers.process.durable import write_atomically
 

@@ -13,7 +13,10 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from broker.wire.tensors import Array
+from workers.models.failures import blaming
 from workers.models.resnet.residual import NORM_EPSILON, Residual, Shape
+from workers.models.resnet.residual_numpy import forward
+from workers.models.runtimes.litert import LiteRTModel, Tuning, verify
 
 _Op, _Options = schema.BuiltinOperator, schema.BuiltinOptions
 _TYPES = {
@@ -21,6 +24,21 @@ _TYPES = {
     "int32": schema.TensorType.INT32,
     "uint8": schema.TensorType.UINT8,
 }
+
+
+def load_residual(
+    network: Residual,
+    weights: Mapping[str, Array],
+    threads: int = 1,
+    max_batch: int | None = None,
+    plan: Tuning | None = None,
+) -> LiteRTModel:
+    """A built-in network, checked against its NumPy reference, with no TensorFlow."""
+    with blaming("LiteRT cannot run it"):
+        content = build_litert(network, weights)
+        model = LiteRTModel(content, network.signature, threads, max_batch, plan=plan)
+    verify(model, lambda batch: forward(network, weights, batch["board"]), "the reference")
+    return model
 
 
 def build_litert(network: Residual, weights: Mapping[str, Array]) -> bytes:

@@ -8,10 +8,9 @@ from broker.wire.signature import Signature
 from workers.models.formats import graphs
 from workers.models.formats.weights import set_weights
 from workers.models.runtimes.backend import load_tensorflow
-from workers.models.runtimes.litert import LiteRTModel
+from workers.models.runtimes.litert import LiteRTModel, verify
 from workers.models.runtimes.noise import without_chatter
 from workers.models.runtimes.traced import TracedGraph, can_compile
-from workers.models.runtimes.verified import verify
 
 _GRAPHS_KEPT = 8
 

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
+from broker.wire.errors import ModelError
 from broker.wire.signature import Signature
 from broker.wire.tensors import Array
 from workers.models.model import Model
@@ -22,6 +23,10 @@ _CUT = 5e-6  # seconds: slicing a batch's inputs and outputs
 _PAUSE = 5e-3  # seconds between interpreters, since making one holds the GIL for a millisecond
 _TIMINGS = 3
 _announced = threading.Event()  # LiteRT announces its delegate once in a process
+_TOLERANCE = 1e-4
+_VERIFIED_ROWS = 3
+
+Predict = Callable[[dict[str, Array]], Mapping[str, Array]]
 
 
 @dataclass
@@ -165,3 +170,18 @@ class _Runner:
             self.run(self._sample)
             timings.append(time.thread_time() - start)
         return min(timings)
+
+
+def verify(model: LiteRTModel, reference: Predict, whose: str) -> None:
+    """No model is used before it has given a reference's outputs on made-up rows."""
+    batch = sample_batch(model.inputs, _VERIFIED_ROWS)
+    outputs = model.predict(batch)
+    for name, wanted in reference(batch).items():
+        got = outputs[name]
+        if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
+            raise ModelError(f"LiteRT gives {name!r} as {got.dtype} {got.shape}, unlike {whose}")
+        # Rounding grows with the largest number in play, and made-up inputs can make it large.
+        scale = max(1.0, float(np.abs(wanted.astype(float)).max()))
+        if not np.allclose(got, wanted, rtol=0, atol=_TOLERANCE * scale):
+            gap = np.abs(got.astype(float) - wanted).max()
+            raise ModelError(f"LiteRT's {name!r} differs from {whose}'s by {gap:.2g}")

@@ -7,13 +7,13 @@ from typing import Any, Protocol
 
 from broker.registry.catalog import Catalog, Manifest, Version
 from broker.registry.store import Registry
-from broker.wire.errors import ModelError
+from broker.wire.errors import BadRequest, ModelError
+from broker.wire.signature import Signature
 from workers.games import BUILT_IN, load_game
 from workers.models.model import Model
 from workers.models.resnet.residual import Residual
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.claim import Claim
-from workers.models.sources.registering import adopt
 from workers.models.sources.specs import ModelSpec
 
 
@@ -88,3 +88,26 @@ class Source(ABC):
                 f"{version.manifest.architecture.get('kind')!r} that this process was not started "
                 f"with; give it as --model {self.spec.name}=SOURCE"
             )
+
+
+def adopt(manifest: Manifest, catalog: Catalog | None, *, named: bool) -> Manifest:
+    """`manifest` as a version of the catalog's model, whose game it takes if it has none.
+
+    Unless its outputs are `named` by the user, they take the registered names in order, so that
+    only the first process to see a file needs `--outputs`.
+    """
+    if catalog is None:
+        return manifest
+    own, registered = manifest.signature, catalog.signature
+    manifest = replace(manifest, game=manifest.game or catalog.line[0].manifest.game)
+    renamed = not named and own.outputs.keys().isdisjoint(registered.outputs)
+    if renamed and len(own.outputs) == len(registered.outputs):
+        outputs = dict(zip(registered.outputs, own.outputs.values(), strict=True))
+        own = Signature(own.inputs, outputs)
+    if own != registered:
+        return manifest  # for the registry to refuse
+    if own.to_json() != registered.to_json():
+        raise BadRequest(
+            f"a model's inputs and outputs keep their order: it is [{registered}], not [{own}]"
+        )
+    return replace(manifest, signature=registered)

@@ -16,15 +16,14 @@ from workers.models.formats.weights import set_weights
 from workers.models.model import Model
 from workers.models.resnet import residual
 from workers.models.resnet.residual import Residual
+from workers.models.resnet.residual_litert import load_residual
 from workers.models.runtimes.backend import load_tensorflow, tensorflow_is_loaded, uses_gpu
 from workers.models.runtimes.converter import CONVERTER
 from workers.models.runtimes.finite import FastWhileFinite
 from workers.models.runtimes.litert import LiteRTModel, Tuning
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.runtimes.traced import TracedGraph
-from workers.models.runtimes.verified import load_residual
-from workers.models.sources.registering import adopt
-from workers.models.sources.source import Source
+from workers.models.sources.source import Source, adopt
 from workers.models.sources.specs import ModelSpec
 
 log = logging.getLogger(__name__)
