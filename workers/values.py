@@ -24,6 +24,7 @@ _NOT_FINITE = {
     for sign in ("", "+", "-")
     for word in ("nan", "inf", "infinity")
 }
+_SLICE = 1 << 18  # numbers: NumPy keeps the GIL as it converts them
 _EXACT_BELOW = 2**53  # from here on, several integers are parsed to one float
 
 
@@ -38,7 +39,10 @@ def from_json(value: Any, dtype: str, field: str) -> Array:
         return np.array([read(item, field) for item in items], object).reshape(shape)
     if not kinds <= {int, float, bool}:
         items = [_number(item, dtype, field) for item in items]
-    return (_floats if "float" in dtype else _integers)(items, dtype, field).reshape(shape)
+    convert = _floats if "float" in dtype else _integers
+    starts = range(0, len(items) or 1, _SLICE)
+    parts = [convert(items[at : at + _SLICE], dtype, field) for at in starts]
+    return (parts[0] if len(parts) == 1 else np.concatenate(parts)).reshape(shape)
 
 
 def to_json(array: Any, dtype: str) -> Any:

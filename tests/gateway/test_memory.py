@@ -3,6 +3,8 @@
 import asyncio
 import json
 import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
@@ -12,12 +14,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from broker import Overloaded, TensorSpec
+from broker import BadRequest, Overloaded, TensorSpec
 from broker.wire.errors import TooLarge
 from broker.wire.tensors import NUMERIC
 from tests.support.serving import FactorySource, Scale
 from tests.support.waiting import wait_until
 from workers import Model, values
+from workers.gateway import bodies
 from workers.gateway.api import outputs
 from workers.gateway.memory import BoundedMemory, hold
 
@@ -103,6 +106,34 @@ def test_a_json_reply_past_the_limit_is_refused_and_unasked_if_foreseen(start_ga
     assert gateway.post("/v2/models/wide/infer", json=binary).content.endswith(b"\1" * 17 * MIB)
     reply = gateway.post("/predict?model=wide", json={"n": [0, 0]}).json()
     assert reply["wide"]["predictions"]["y"] == [[1] * MIB] * 2
+
+
+def test_other_calls_go_on_while_a_huge_json_body_is_parsed(start_gateway, serve):
+    serve()
+    gateway, longest = start_gateway(), 0
+    huge = b'{"x": [' + b"0.5," * 12_000_000 + b"1]}"
+    with ThreadPoolExecutor(1) as pool:
+        began, parsing = time.monotonic(), pool.submit(gateway.post, "/predict", data=huge)
+        while not parsing.done():
+            asked = time.monotonic()
+            assert gateway.infer().ok
+            longest = max(longest, time.monotonic() - asked)
+    assert "12000001" in parsing.result().json()["scale"]["error"]
+    assert longest < (time.monotonic() - began) / 5
+
+
+@pytest.mark.parametrize("at_once", [0, 100])
+def test_large_and_small_json_bodies_are_read_alike(at_once, monkeypatch):
+    monkeypatch.setattr(bodies, "_PARSED_AT_ONCE", at_once)
+    monkeypatch.setattr(bodies, "hold", lambda size: None)
+    text = rb'{"a": [1, 0.1, -9223372036854775809, 1e999, -Infinity], "b": "\ud83d\ude00"}'
+    expected = {"a": [1, 0.1, -(2**63) - 1, np.inf, -np.inf], "b": "\U0001f600"}
+    assert (
+        bodies.parse_json(text, "x") == bodies.parse_json(b"\xef\xbb\xbf" + text, "x") == expected
+    )
+    for bad in (rb'["\ud800"]', b'["\xff"]', b"[1,]", b"[" * 100_000, b"[%b]" % (b"1" * 5000)):
+        with pytest.raises(BadRequest, match="x cannot be read as JSON"):
+            bodies.parse_json(bad, "x")
 
 
 @settings(max_examples=150)

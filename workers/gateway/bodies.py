@@ -1,11 +1,13 @@
 """A stranger's body, read, inflated and parsed in bounded memory."""
 
 import asyncio
+import json
 import zlib
+from contextlib import suppress
 from typing import Any
 
 import msgpack
-from pydantic_core import from_json
+import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
@@ -13,6 +15,7 @@ from broker.wire.errors import BadRequest, TooLarge, brief
 from workers.gateway.memory import MAX_VALUES, VALUE_BYTES, hold
 
 _VALUES_PER_LIST = 8  # parsed, a list costs as much as several numbers
+_PARSED_AT_ONCE = 1 << 20  # values: msgspec keeps the GIL, for up to a tenth of a second
 _INFLATED_AT_ONCE = 4 << 20
 WINDOWS = {"gzip": 31, "deflate": 15}  # zlib's `wbits` for each content coding
 
@@ -67,12 +70,26 @@ def media_type(request: Request) -> str:
 
 
 def parse_json(text: bytes, field: str) -> Any:
-    """Not by orjson, which rounds huge integers, and refuses the bare NaN that clients write."""
-    count_values(text.count(b",") + _VALUES_PER_LIST * (text.count(b"[") + text.count(b"{")))
+    values = text.count(b",") + _VALUES_PER_LIST * (text.count(b"[") + text.count(b"{"))
+    count_values(values)
+    if values <= _PARSED_AT_ONCE:
+        with suppress(ValueError, RecursionError):
+            return msgspec.json.decode(text)
     try:
-        return from_json(text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
-    except ValueError as error:
-        raise BadRequest(f"{field} cannot be read as JSON: {error}") from None
+        return _parse_gently(text.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise BadRequest(f"{field} cannot be read as JSON: {error!s:.120}") from None
+
+
+def _parse_gently(text: str) -> Any:
+    """Slower than msgspec, but it takes the bare NaN that clients write.
+
+    And as it calls Python functions for the numbers, other threads get the GIL meanwhile.
+    """
+    value = json.loads(text, parse_float=lambda n: float(n), parse_int=lambda n: int(n))
+    if "\\ud" in text or "\\uD" in text:
+        json.dumps(value, ensure_ascii=False).encode()  # which refuses half a surrogate pair
+    return value
 
 
 def parse_msgpack(body: bytes) -> Any:
