@@ -19,7 +19,6 @@ _EXTRAS = {
         "posix_ipc",
         "safetensors",
         "tensorflow",
-        "fastapi",
         "orjson",
         "starlette",
         "uvicorn",

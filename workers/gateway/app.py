@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
@@ -21,12 +21,11 @@ from workers.gateway.dashboard.pages import FILES, BrowsersToDashboard, Pages
 from workers.gateway.memory import BoundedMemory
 
 
-def build_app(context: Context) -> FastAPI:
-    """Plain routes and plain ASGI middleware: validating a tensor with pydantic is slow."""
+def build_app(context: Context) -> Starlette:
     board, settings = Board(context), context.settings
 
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
         async with context.fleet:
             await context.models.start()
             following = asyncio.create_task(context.models.follow())
@@ -36,12 +35,10 @@ def build_app(context: Context) -> FastAPI:
 
     api = (KServe(context), Several(context), Episodes(context))
     parts = (*api, Overview(context), board, Pages(context))
-    app = FastAPI(
+    app = Starlette(
         routes=[route for part in parts for route in part.routes()],
         exception_handlers={FleetError: on_fleet_error, HTTPException: on_http_error},
         lifespan=lifespan,
-        openapi_url=None,
-        telemetry={"tracing": False, "metrics": False, "logs": False},  # it costs even unused
     )
     app.add_middleware(BoundedMemory, settings.max_body)
     if token := settings.token:
