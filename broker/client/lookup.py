@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory, ModelInfo
-from broker.wire.errors import Disconnected, FleetError, Timeout, Unavailable, UnknownModel
+from broker.registry.presence import not_served
+from broker.wire.errors import Disconnected, FleetError, Timeout, UnknownModel
 
 _DIAGNOSIS_SECONDS = 0.2  # the caller's deadline has passed already
 
@@ -54,11 +55,7 @@ class Lookup:
                 f"{model!r} did not answer in time; it has {len(info.workers)} worker(s) and "
                 f"{info.backlog:,} request(s) waiting; allow more time, or add workers"
             )
-        states = [m.stats for m in info.members if m.role == "worker"]
-        advice = f"start one with `plyfleet worker --model {model}`"
-        if states:
-            advice = states[0].get("error") or "one is still loading it"
-        return Unavailable(f"no worker is serving {model!r}; {advice}")
+        return not_served(model, info.members)
 
 
 def pauses() -> Iterator[float]:

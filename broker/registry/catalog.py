@@ -6,9 +6,11 @@ The same JSON stands in Redis and in the model's folder, so either can restore t
 import hashlib
 import json
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
+
+import msgspec
 
 from broker.wire.errors import BadRequest, Unavailable, UnknownVersion
 from broker.wire.keys import check_name
@@ -151,10 +153,7 @@ class Catalog:
             older = sorted(n for n in self.versions if n <= self.labels["current"])
             number = older[max(0, len(older) - 1 - int(wanted[8:]))] if older else None
         if number is None or number not in self.versions:
-            raise UnknownVersion(
-                f"no version {wanted!r} is kept; versions: "
-                f"{', '.join(map(str, sorted(self.versions)))}; labels: {', '.join(self.labels)}"
-            )
+            raise no_such_version(wanted, self.versions, self.labels)
         return self.versions[number]
 
     def check_signature(self, signature: Signature, model: str) -> None:
@@ -223,35 +222,36 @@ class Catalog:
         return replace(self, versions=versions, trials=tuple(filter(kept, self.trials)))
 
     def to_json(self) -> str:
-        versions = [
-            {
-                "number": number,
-                "digest": version.digest,
-                "architecture": version.manifest.architecture,
-                "game": version.manifest.game,
-                "algorithm": version.manifest.algorithm,
-                "size": version.size,
-                "created": version.created,
-                "notes": version.notes,
-            }
-            for number, version in sorted(self.versions.items())
-        ]
+        versions = [_stored(version) for _, version in sorted(self.versions.items())]
         own = {"signature": self.signature.to_json(), "versions": versions}
         return json.dumps({"format": STORE_FORMAT, **vars(self), **own})
 
     @classmethod
     def from_json(cls, text: str | bytes, where: str) -> "Catalog":
         try:
-            document = json.loads(text)
+            document = json.loads(text)  # msgspec's own parser refuses a loss of NaN
             check_format(document["format"], where)
-            signature = Signature.from_json(document["signature"])
-            versions = {v["number"]: _version(v, signature) for v in document["versions"]}
+            shared = {"signature": Signature.from_json(document["signature"])}
+            entries = [entry | {"manifest": entry | shared} for entry in document["versions"]]
+            versions = {v.number: v for v in msgspec.convert(entries, list[Version])}
             document = _first_release_defaults(versions, document["origins"]) | document
-            own: dict[str, Any] = {"signature": signature, "versions": versions}
-            own |= {name: tuple(document[name]) for name in ("origins", "conflicts", "trials")}
-            return cls(**{each.name: document[each.name] for each in fields(cls)} | own)
+            stored = {each.name: document[each.name] for each in fields(cls)}
+            return msgspec.convert(stored | shared | {"versions": versions}, cls)
         except (ValueError, KeyError, TypeError) as error:
             raise Unavailable(f"{where} is damaged: {error!r}") from None
+
+
+def no_such_version(
+    wanted: int | str | None, numbers: Iterable[int], labels: Iterable[str]
+) -> UnknownVersion:
+    kept = f"versions: {', '.join(map(str, sorted(numbers)))}; labels: {', '.join(labels)}"
+    return UnknownVersion(f"no version {wanted!r} is kept; {kept}")
+
+
+def _stored(version: Version) -> dict[str, Any]:
+    """Flat, and without the signature, which the catalog has once for all."""
+    entry = vars(version) | vars(version.manifest)
+    return {name: value for name, value in entry.items() if name not in ("manifest", "signature")}
 
 
 def _name_run(first: Version) -> str:
@@ -271,10 +271,3 @@ def _first_release_defaults(versions: Mapping[int, Version], origins: list[str])
         "settings": {},
         "changes": {},
     }
-
-
-def _version(entry: Mapping[str, Any], signature: Signature) -> Version:
-    manifest = Manifest(signature, entry["architecture"], entry["game"], entry["algorithm"])
-    return Version(
-        entry["number"], entry["digest"], manifest, entry["size"], entry["created"], entry["notes"]
-    )

@@ -3,17 +3,23 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any
+
+import msgspec
 
 from broker.connection.commands import pairs
 from broker.connection.memory import DEFAULT_MESSAGE_BYTES
 from broker.connection.transport import Transport
 from broker.registry.catalog import check_format
-from broker.registry.presence import Member, live_members
+from broker.registry.presence import Member, live_members, why_not_served
 from broker.wire.errors import Unavailable, UnknownModel
 from broker.wire.keys import is_name, models_key
 from broker.wire.signature import Signature, TensorSpec
+
+# How the fields of a model's summary in Redis are written.
+_TEXTS = ("game", "algorithm", "mode", "rules")
+_DOCUMENTS = {"versions", "labels", "deterministic", "batched", "search", "optional", "binary"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ class ModelInfo:
     def workers(self) -> tuple[Member, ...]:
         """The workers that are serving it."""
         workers = (member for member in self.members if member.role == "worker")
-        return tuple(worker for worker in workers if worker.stats.get("state") == "serving")
+        return tuple(worker for worker in workers if worker.status.state == "serving")
 
 
 class Directory:
@@ -88,8 +94,8 @@ class Directory:
 
     def unknown(self, model: str) -> UnknownModel:
         known = ", ".join(name for name in self.names() if name != model) or "none"
-        errors = [m.stats["error"] for m in self.members(model) if m.stats.get("error")]
-        cause = f" (it failed to load: {errors[0]})" if errors else ""
+        workers = [member for member in self.members(model) if member.role == "worker"]
+        cause = f" ({why_not_served(model, workers)})" if workers else ""
         return UnknownModel(f"no worker is serving {model!r}{cause}; known: {known}")
 
     def info(self, model: str) -> ModelInfo:
@@ -162,24 +168,16 @@ def _describe(
 ) -> ModelInfo:
     text = {name.decode(): value.decode() for name, value in summary.items()}
     check_format(int(text["format"]), f"the description of {model!r} in Redis")
-    search = json.loads(text.get("search", "null"))
-    if search is None and text["algorithm"]:  # as the first release stored it
-        search = text["algorithm"] != "reinforce"
-    allowances = {n: json.loads(text[n]) for n in text.keys() & {"optional", "binary"}}
-    return ModelInfo(
-        name=model,
-        signature=Signature.from_json(json.loads(text["signature"])).allowing(allowances),
-        game=text["game"] or None,
-        algorithm=text["algorithm"] or None,
-        versions=tuple(json.loads(text["versions"])),
-        labels=json.loads(text["labels"]),
-        mode=text["mode"],
-        limits=Limits(*(int(text.get(limit.name, limit.default)) for limit in fields(Limits))),  # type: ignore[arg-type]
-        backlog=lengths[0] + lengths[1],
-        episode_backlog=lengths[2],
-        members=members,
-        deterministic=tuple(json.loads(text.get("deterministic", "[]"))),
-        batched=text.get("batched") == "true",
-        rules=text.get("rules") or None,
-        search=search,
-    )
+    facts: dict[str, Any] = {name: text.get(name) or None for name in _TEXTS}
+    facts |= {name: json.loads(text[name]) for name in text.keys() & _DOCUMENTS}
+    if facts.get("search") is None and facts["algorithm"]:  # as the first release stored it
+        facts["search"] = facts["algorithm"] != "reinforce"
+    facts |= {
+        "name": model,
+        "signature": Signature.from_json(json.loads(text["signature"])).allowing(facts),
+        "limits": msgspec.convert(text, Limits, strict=False),
+        "backlog": lengths[0] + lengths[1],
+        "episode_backlog": lengths[2],
+        "members": members,
+    }
+    return msgspec.convert(facts, ModelInfo)

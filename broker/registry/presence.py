@@ -2,22 +2,72 @@
 
 import json
 import os
+import re
 import secrets
 import socket
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+import msgspec
 
 from broker.connection.commands import Script
 from broker.connection.keepalive import Renewal
 from broker.connection.transport import Transport
-from broker.wire.errors import FleetError
+from broker.wire.errors import FleetError, Unavailable
 
 _BEAT = Script("beat")
 _BEAT_SECONDS = 1.0
 _LIFE_MS = 5_000
+
+_Amount = Annotated[float, msgspec.Meta(gt=-1e18, lt=1e18)]
+
+
+class Counts(msgspec.Struct, frozen=True):
+    """A histogram: the sum of its values, and how many fell in each bucket."""
+
+    sum: _Amount = 0
+    counts: tuple[_Amount, ...] = ()
+
+
+class RoleStats(msgspec.Struct, frozen=True):
+    """What others go by in a heartbeat. Counters run from a process's start, `seconds` ago."""
+
+    state: str = "running"
+    hung: str | None = None
+    seconds: _Amount = 0
+    busy_seconds: _Amount = 0
+    # A worker's
+    version: int | None = None
+    runtime: str | None = None
+    error: str | None = None
+    requests: _Amount = 0
+    rows: _Amount = 0
+    batches: _Amount = 0
+    errors: _Amount = 0
+    queue_wait: Counts = Counts()
+    model_time: Counts = Counts()
+    # A trainer's
+    settled: bool | None = None
+    algorithm: str | None = None
+    episodes: _Amount = 0
+    steps: _Amount = 0
+    untrained: _Amount = 0
+    episodes_per_round: _Amount = 0
+    losses: dict[str, float] = {}
+    set_aside: _Amount = 0
+    set_aside_reason: str | None = None
+    # An actor's. An arena counts games too.
+    games: _Amount = 0
+    positions: _Amount = 0
+    simulations: _Amount = 0
+    cpu_seconds: _Amount = 0
+    results: dict[str, _Amount] = {}
+    sides: tuple[str, str] | None = None
+    waiting: str | bool | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +78,51 @@ class Member:
     role: str
     stats: Mapping[str, Any]
 
+    @cached_property
+    def status(self) -> RoleStats:
+        """Its `stats`, checked. Any client can post a heartbeat, so an odd field is left out."""
+        try:
+            return msgspec.convert(self.stats, RoleStats)
+        except ValueError:
+            sound = {name: value for name, value in self.stats.items() if _is_sound(name, value)}
+            return msgspec.convert(sound, RoleStats)
+
+    @property
+    def pid(self) -> int | None:
+        """From its id, which ends in `-PID-TOKEN`."""
+        found = re.search(r"-([0-9]{1,10})-\w+$", self.id)
+        return int(found[1]) if found else None
+
+    def faults(self) -> Iterator[str]:
+        status = self.status
+        if status.hung:
+            yield f"{self.id} has hung: {status.hung}; restart it"
+        if status.state == "failed":
+            yield f"{self.id} failed to load it: {status.error}"
+        elif status.error:
+            yield f"{self.id} stays on version {status.version}: {status.error}"
+
+
+def _is_sound(name: str, value: Any) -> bool:
+    try:
+        msgspec.convert({name: value}, RoleStats)
+    except ValueError:
+        return False
+    return True
+
+
+def why_not_served(model: str, members: Iterable[Member]) -> str:
+    """The cause and the cure, when none of `members` is a worker that serves."""
+    workers = [member for member in members if member.role == "worker"]
+    if any(worker.status.state == "loading" for worker in workers):
+        return "one is still loading it; try again shortly"
+    faults = (fault for worker in workers for fault in worker.faults())
+    return next(faults, f"start one with `plyfleet worker --model {model}`")
+
+
+def not_served(model: str, members: Iterable[Member]) -> Unavailable:
+    return Unavailable(f"no worker is serving {model!r}; {why_not_served(model, members)}")
+
 
 def new_identity() -> str:
     """A name for this process that tells an operator where it runs, and is never used twice."""
@@ -37,11 +132,10 @@ def new_identity() -> str:
 def live_members(beats: Mapping[bytes, bytes], now_ms: int) -> tuple[Member, ...]:
     members = []
     for id, beat in sorted(beats.items()):
-        with suppress(ValueError, KeyError, TypeError):  # a stray field hides no one else
+        with suppress(ValueError, TypeError):  # a stray field hides no one else
             end_ms, document = beat.split(b" ", 1)
             if int(end_ms) > now_ms:
-                said = json.loads(document)
-                members.append(Member(id.decode(), said["role"], dict(said["stats"])))
+                members.append(msgspec.convert(json.loads(document) | {"id": id.decode()}, Member))
     return tuple(members)
 
 

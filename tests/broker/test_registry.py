@@ -1,4 +1,5 @@
 import json
+import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -6,8 +7,9 @@ import pytest
 
 from broker import BadRequest, TensorSpec, Unavailable, UnknownModel, UnknownVersion
 from broker.queues.episodes import MAX_DEAD_LETTERS, EpisodeQueue, dead_letters
-from broker.registry.catalog import KEEP_NEWEST
+from broker.registry.catalog import KEEP_NEWEST, Catalog
 from broker.registry.lease import Lease, LeaseLost
+from broker.registry.presence import Member, why_not_served
 from broker.registry.store import CHUNK_BYTES, Registry
 from broker.wire.signature import Signature
 from tests.support.servers import on_both_servers
@@ -84,6 +86,25 @@ def test_a_catalog_of_a_newer_format_is_refused_untouched(registry, server, tran
     with pytest.raises(Unavailable, match=r"has format 2.*upgrade"):
         publish(registry, b"1")
     assert server.redis.get(key) == newer
+
+
+@pytest.mark.parametrize("damage", [{"labels": {"current": "0"}}, {"versions": [{}]}, {"gated": 1}])
+def test_a_catalog_with_a_field_of_the_wrong_type_is_damaged(registry, damage):
+    document = json.loads(registry.catalog().to_json())
+    with pytest.raises(Unavailable, match="the file is damaged"):
+        Catalog.from_json(json.dumps(document | damage), "the file")
+
+
+def test_a_loss_of_nan_is_stored_and_read(registry, transport):
+    publish(registry, b"1", notes={"loss": math.nan})
+    assert math.isnan(Registry(transport, "scale").catalog().latest.notes["loss"])
+
+
+def test_an_odd_field_of_a_heartbeat_hides_no_other():
+    stats = {"state": "failed", "error": "no file \udcff", "rows": math.nan, "version": "three"}
+    worker = Member("w", "worker", stats)
+    assert (worker.status.rows, worker.status.version) == (0, None)
+    assert why_not_served("m", [worker]) == "w failed to load it: no file \udcff"
 
 
 def test_remove_leaves_no_key(registry, server):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.gateway.conftest import Gateway
 from tests.support.doubler import start_worker
+from tests.support.probes import Probes
 from tests.support.topologies import Cluster, slot_of
 from tests.support.waiting import wait_until
 
@@ -31,7 +32,8 @@ def test_while_a_slot_moves_or_a_shard_is_down_the_other_models_are_served(clust
         return gateway.get(f"/v2/models/{model}/ready").ok
 
     start_worker(plyfleet, cluster.url, *MODELS)
-    gateway = Gateway(plyfleet, cluster.url, "--timeout", 60)
+    probes = Probes()
+    gateway = Gateway(plyfleet, cluster.url, "--timeout", 60, *probes.flags)
     wait_until(lambda: all(map(is_ready, MODELS)))
 
     homes = {model: cluster.home(slot_of(model)) for model in MODELS}
@@ -46,6 +48,8 @@ def test_while_a_slot_moves_or_a_shard_is_down_the_other_models_are_served(clust
         wait_until(lambda: not is_ready(lost))
         assert gateway.infer(lost).status_code == 503
         assert_served(gateway, [moved, other])
+        assert [probes.value("workers", model=m) for m in (lost, moved, other)] == [None, 1, 1]
+        assert probes.value("redis_up") == 0
         listing.kill()
     results = gateway.post("/predict", json={"x": [1] * 4}).json()
     assert {m: results[m].get("code") for m in MODELS} == {

@@ -1,21 +1,22 @@
 """Snapshots written by hand."""
 
+from broker.registry.presence import Member
 from workers.report.observer import Report
 from workers.report.ratings import RatedPlayer
-from workers.report.snapshot import Process, Snapshot
+from workers.report.snapshot import Snapshot
 
 
 def worker(id="w", **stats):
-    return Process(id, "worker", {"state": "serving", "version": 3, "seconds": 10, **stats})
+    return Member(id, "worker", {"state": "serving", "version": 3, "seconds": 10, **stats})
 
 
 def trainer(id="t", **stats):
     usual = {"state": "collecting", "episodes_per_round": 200, "seconds": 10}
-    return Process(id, "trainer", {**usual, **stats})
+    return Member(id, "trainer", {**usual, **stats})
 
 
 def actor(id="a", **stats):
-    return Process(id, "selfplay", {"seconds": 10, "sides": ["white", "black"], **stats})
+    return Member(id, "selfplay", {"seconds": 10, "sides": ["white", "black"], **stats})
 
 
 def rating(version, elo, margin=50):

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
+from broker.registry.presence import Member
 from tests.report.fleets import actor, rating, report, snapshot, trainer, worker
 from workers.process.histogram import SECONDS, Histogram
 from workers.report.observer import Report
-from workers.report.snapshot import Process
 from workers.report.text import one_line
 from workers.report.view import draw
 
@@ -168,7 +168,7 @@ FLAT = PLAIN | st.lists(PLAIN, max_size=2)
 VALUES = FLAT | st.dictionaries(NAMES, FLAT, max_size=2)
 ROLES = st.sampled_from(["worker", "trainer", "selfplay", "arena"])
 PROCESSES = st.lists(
-    st.builds(Process, st.sampled_from("ab"), ROLES, st.dictionaries(NAMES, VALUES)), max_size=3
+    st.builds(Member, st.sampled_from("ab"), ROLES, st.dictionaries(NAMES, VALUES)), max_size=3
 )
 
 

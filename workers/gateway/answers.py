@@ -43,9 +43,8 @@ def describe(error: errors.FleetError) -> dict[str, str]:
     return {"error": str(error), "code": error.code}
 
 
-async def on_fleet_error(request: Request, error: errors.FleetError) -> Response:
+async def on_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return answer(describe(errors.BadRequest(error.detail)), error.status_code, error.headers)
+    assert isinstance(error, errors.FleetError)
     return answer(describe(error), status_of(error))
-
-
-async def on_http_error(request: Request, error: HTTPException) -> Response:
-    return answer(describe(errors.BadRequest(error.detail)), error.status_code, error.headers)

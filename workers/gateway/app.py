@@ -10,7 +10,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from broker.wire.errors import FleetError
 from workers.gateway.access import RefuseOtherSites, RequireToken
-from workers.gateway.answers import on_fleet_error, on_http_error
+from workers.gateway.answers import on_error
 from workers.gateway.api.episodes import Episodes
 from workers.gateway.api.kserve import JSON_LENGTH, PROBES, KServe
 from workers.gateway.api.several import Several
@@ -37,7 +37,7 @@ def build_app(context: Context) -> Starlette:
     parts = (*api, Overview(context), board, Pages(context))
     app = Starlette(
         routes=[route for part in parts for route in part.routes()],
-        exception_handlers={FleetError: on_fleet_error, HTTPException: on_http_error},
+        exception_handlers={FleetError: on_error, HTTPException: on_error},
         lifespan=lifespan,
     )
     app.add_middleware(BoundedMemory, settings.max_body)

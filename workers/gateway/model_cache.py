@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from broker.client.session import in_thread
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory, ModelInfo
-from broker.registry.presence import Member
+from broker.registry.presence import not_served
 from broker.wire.errors import (
     AccessDenied,
     Disconnected,
@@ -46,6 +46,11 @@ class ModelCache:
         if self._list_trouble and all(map(self.is_away, self._names)):
             return self._list_trouble
         return None
+
+    @property
+    def listed(self) -> list[str]:
+        """The models' names, as last heard."""
+        return self._names
 
     def is_away(self, name: str) -> bool:
         return isinstance(self._entries.get(name), Disconnected | AccessDenied)
@@ -90,7 +95,7 @@ class ModelCache:
     async def serving(self, name: str, *, afresh: bool = False) -> ModelInfo:
         info = await self.registered(name, afresh=afresh)
         if not info.workers:
-            raise why_not_served(name, info.members)
+            raise not_served(name, info.members)
         return info
 
     def _check_redis(self) -> None:
@@ -138,23 +143,10 @@ class ModelCache:
 
     def _entry(self, name: str) -> Entry:
         try:
-            return self._directory.find(name) or why_not_served(name, self._directory.members(name))
+            return self._directory.find(name) or not_served(name, self._directory.members(name))
         except FleetError as error:
             return error
 
 
 def unknown(name: str, known: list[str]) -> str:
     return f"there is no model {brief(name)}; known: {', '.join(known) or 'none'}"
-
-
-def why_not_served(name: str, members: Iterable[Member]) -> Unavailable:
-    workers = [member.stats for member in members if member.role == "worker"]
-    if any(stats.get("state") == "loading" for stats in workers):
-        return Unavailable(f"{name!r} is still loading; try again shortly")
-    if any(stats.get("state") == "hung" for stats in workers):
-        return Unavailable(f"the worker that served {name!r} has hung; restart it")
-    if workers:
-        return Unavailable(f"{name!r} failed to load: {workers[0].get('error')}")
-    return Unavailable(
-        f"no worker is serving {name!r}; start one with `plyfleet worker --model {name}`"
-    )

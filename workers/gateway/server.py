@@ -69,7 +69,7 @@ class Server(uvicorn.Server):
         logging.getLogger("uvicorn.access").setLevel(logging.INFO)
         self._monitor, self._models = monitor, context.models
         monitor.exports.append(lambda scrape: metrics.gateway(scrape, app.responses))
-        monitor.exports.append(lambda scrape: metrics.fleet(scrape, context.transport))
+        monitor.exports.append(lambda s: metrics.fleet(s, context.transport, self._models.listed))
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)

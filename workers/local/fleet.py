@@ -105,8 +105,8 @@ class LocalFleet:
 
     def _tend(self, spec: ModelSpec) -> None:
         model, report = spec.name, self._observer.look(spec.name)
-        workers = report.snapshot.running("worker")
-        ours = next((w for w in workers if w.pid == self._worker.process.pid), None)
+        by_pid = {(p.role, p.pid): p.status for p in report.snapshot.processes}
+        ours = by_pid.get(("worker", self._worker.process.pid))
         if ours or model in self._reports:  # before its first heartbeat, "no worker" is no news
             self._reports[model] = report
         if ours and model not in self._served:
@@ -114,15 +114,15 @@ class LocalFleet:
                 self._start_followers(spec)
                 self._screen.announce(f"serving {model}, version {ours.version}")
             elif ours.state == "failed":
-                self._failures[model] = str(ours.stats.get("error"))
+                self._failures[model] = str(ours.error)
         if trainer := self._settling.get(model):
-            own = (p for p in report.snapshot.running("trainer") if p.pid == trainer.process.pid)
-            if any(process.stats.get("settled") for process in own):
+            own = by_pid.get(("trainer", trainer.process.pid))
+            if own and own.settled:
                 self._start_players(spec)
         if report.snapshot.trainer is None:  # or else the trainer keeps the folder
             self._keeper.mirror(model)
         for process in report.snapshot.processes:
-            if process.hung:
+            if process.status.hung:
                 self._supervisor.replace(process.pid)
 
     def _start_followers(self, spec: ModelSpec) -> None:

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from broker.registry.presence import why_not_served
 from workers.report.rates import Rates
 from workers.report.ratings import judge_learning
-from workers.report.snapshot import Snapshot
+from workers.report.snapshot import Snapshot, is_behind
 
 _BUSY, _SATURATED = 0.5, 0.8  # shares of the time
 _REASONS_SHOWN = 3
@@ -22,7 +23,7 @@ class Bottleneck:
 
 def find_problems(earlier: Snapshot, now: Snapshot, rates: Rates) -> list[str]:
     return [
-        *(f"{p.id} has hung: {p.hung}; restart it" for p in now.processes if p.hung),
+        *(fault for process in now.processes for fault in process.faults()),
         *_serving_problems(now, rates),
         *_version_problems(earlier, now),
         *_unserved_current(earlier, now),
@@ -33,25 +34,16 @@ def find_problems(earlier: Snapshot, now: Snapshot, rates: Rates) -> list[str]:
 
 
 def _serving_problems(now: Snapshot, rates: Rates) -> Iterator[str]:
-    workers = now.running("worker")
-    if not workers:
+    if not now.running("worker"):
         waiting = f", and {now.backlog:,} requests wait" if now.backlog else ""
-        yield f"no worker is serving it{waiting}; start `plyfleet worker --model {now.model}`"
-    for worker in workers:
-        if worker.state == "failed":
-            yield f"{worker.id} failed to load it: {worker.stats.get('error')}"
-        elif error := worker.stats.get("error"):
-            yield f"{worker.id} stays on version {worker.version}: {error}"
+        yield f"no worker is serving it{waiting}; {why_not_served(now.model, now.processes)}"
     if rates.errors:
         yield f"{rates.errors:,.1f} requests a second get an error; the callers are told why"
 
 
 def _version_problems(earlier: Snapshot, now: Snapshot) -> Iterator[str]:
     """Workers differ for a moment at every swap, so only a difference that lasts is reported."""
-    before, serving = (
-        {w.id: w.version for w in snapshot.running("worker") if w.state == "serving"}
-        for snapshot in (earlier, now)
-    )
+    before, serving = _serving(earlier), _serving(now)
     moves = {(before[id], version) for id, version in serving.items() if id in before}
     if any(old == new and old not in other for old, new in moves for other in moves):
         spread = Counter(serving.values()).items()
@@ -63,14 +55,12 @@ def _unserved_current(earlier: Snapshot, now: Snapshot) -> Iterator[str]:
     """New weights are taken up in a moment, but other code only by a worker started with it."""
 
     def left_on(snapshot: Snapshot) -> set[int]:
-        workers = [w for w in snapshot.running("worker") if w.state != "failed"]
-        stuck = all(
-            w.state == "serving"
-            and w.version in snapshot.unlike_current
-            and not w.stats.get("error")  # which is reported by itself
+        workers = [w for w in snapshot.running("worker").values() if w.state != "failed"]
+        stuck = all(  # an error is reported by itself
+            w.state == "serving" and w.version in snapshot.unlike_current and not w.error
             for w in workers
         )
-        return {worker.version for worker in workers} if stuck else set()
+        return set(_serving(snapshot).values()) if stuck else set()
 
     if lasting := left_on(earlier) & left_on(now):
         yield (
@@ -88,13 +78,13 @@ def _training_problems(now: Snapshot) -> Iterator[str]:
         )
     # Actors hold back by themselves, so with them a full queue is a bottleneck and no fault.
     if _trainer_is_behind(now) and not now.running("selfplay"):
-        yield f"the trainer is behind: {_untrained(now):,} episodes wait; lower --reuse or --steps"
+        yield f"the trainer is behind: {now.untrained:,} episodes wait; lower --reuse or --steps"
     if now.dead_letters:
         reasons = Counter(now.dead_reasons).most_common(_REASONS_SHOWN)
         listed = "; ".join(f"{reason} ({count})" for reason, count in reasons)
         yield f"the trainer refused {now.dead_letters:,} episodes (dead letters): {listed}"
-    if now.trainer and (count := now.trainer.number("set_aside")):
-        reason = now.trainer.stats.get("set_aside_reason")
+    if now.trainer and (count := now.trainer.set_aside):
+        reason = now.trainer.set_aside_reason
         yield f"the trainer set aside {count:,.0f} episodes; the last is {reason}"
     if now.mode == "gated" and now.trainer and not now.running("arena"):
         yield f"current is gated, and no arena runs; start `plyfleet arena --model {now.model}`"
@@ -120,10 +110,10 @@ def describe_learning(now: Snapshot) -> str | None:
 def find_bottleneck(now: Snapshot, rates: Rates) -> Bottleneck | None:
     """The role that most needs more capacity; None if the fleet keeps up with its clients."""
     actors, busy = now.running("selfplay"), rates.busy
-    if any(actor.stats.get("waiting") for actor in actors):
+    if any(actor.waiting for actor in actors.values()):
         return Bottleneck("trainer", "actors wait for it")
     if _trainer_is_behind(now):
-        return Bottleneck("trainer", f"{_untrained(now):,} episodes wait for it")
+        return Bottleneck("trainer", f"{now.untrained:,} episodes wait for it")
     # A trainer that keeps up holds nobody back, unless the actors have been idle on its account.
     playing = bool(actors and rates.rows)
     front = max(("worker", "selfplay"), key=lambda role: busy.get(role, 0))
@@ -135,9 +125,10 @@ def find_bottleneck(now: Snapshot, rates: Rates) -> Bottleneck | None:
     return None
 
 
-def _untrained(now: Snapshot) -> int:
-    return now.episode_backlog + int(now.trainer.number("untrained") if now.trainer else 0)
+def _serving(now: Snapshot) -> dict[str, int]:
+    """Each serving worker's version, by its id."""
+    return {id: w.version or 0 for id, w in now.running("worker").items() if w.state == "serving"}
 
 
 def _trainer_is_behind(now: Snapshot) -> bool:
-    return any(process.is_behind(now.episode_backlog) for process in now.processes)
+    return any(is_behind(t, now.episode_backlog) for t in now.running("trainer").values())

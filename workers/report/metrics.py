@@ -1,6 +1,7 @@
 """Every role's metrics. They are made from its heartbeat's fields, so the two always agree."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 Stats = Mapping[str, Any]
 
 _REDIS_SECONDS = 1.0
+_LOOKS_AT_ONCE = 64
 # These start at 0, since Prometheus sees no increase in a series' first value.
 _ERROR_CODES = ("bad_request", "unknown_version", "overloaded", "timeout", "model_error")
 _STATUSES = (200, 400, 404, 424, 429, 500, 503, 504)
@@ -86,30 +88,35 @@ def gateway(scrape: "Scrape", responses: Mapping[int, int]) -> None:
         scrape.counter("gateway_responses", "HTTP responses.", count, status=str(status))
 
 
-def fleet(scrape: "Scrape", transport: Transport, models: Sequence[str] | None = None) -> None:
-    """Read from Redis now, so that it is true of idle, stuck and missing workers too."""
+def fleet(scrape: "Scrape", transport: Transport, models: Sequence[str]) -> None:
+    """Read from Redis now, so that it is true of idle, stuck and missing workers too.
+
+    In a Cluster each model can be out of reach alone, so none waits for another.
+    """
     directory = Directory(transport, _REDIS_SECONDS)
     try:
-        found = {name: _find(directory, name) for name in models or directory.names()}
+        models, is_up = models or directory.names(), True
     except FleetError:
-        found = None
-    scrape.gauge("redis_up", "Whether Redis answered for this scrape.", found is not None)
-    for model, info in (found or {}).items():
-        gauge = partial(scrape.gauge, model=model)
-        gauge("workers", "Workers that serve the model.", len(info.workers) if info else 0)
-        if info:
-            states = [m.stats.get("state") for m in info.members if m.role == "trainer"]
-            gauge("trainers", "Trainers not on standby.", len(states) - states.count("standby"))
-            gauge("backlog_requests", "Unanswered requests in Redis.", info.backlog)
-            gauge("backlog_episodes", "Episodes in Redis, not yet stored.", info.episode_backlog)
-            for label in sorted({"current", "latest"} & info.labels.keys()):
-                gauge(f"{label}_version", f"The version labelled {label}.", info.labels[label])
+        is_up = False
+    with ThreadPoolExecutor(_LOOKS_AT_ONCE) as pool:
+        looks = {model: pool.submit(directory.find, model) for model in models}
+    for model, look in looks.items():
+        try:
+            _model(scrape, model, look.result())
+        except (Disconnected, AccessDenied):
+            is_up = False
+        except FleetError:  # it is damaged
+            _model(scrape, model, None)
+    scrape.gauge("redis_up", "Whether all of Redis answered for this scrape.", is_up)
 
 
-def _find(directory: Directory, model: str) -> ModelInfo | None:
-    try:
-        return directory.find(model)
-    except (Disconnected, AccessDenied):
-        raise
-    except FleetError:  # one damaged model hides no other
-        return None
+def _model(scrape: "Scrape", model: str, info: ModelInfo | None) -> None:
+    gauge = partial(scrape.gauge, model=model)
+    gauge("workers", "Workers that serve the model.", len(info.workers) if info else 0)
+    if info:
+        states = [member.status.state for member in info.members if member.role == "trainer"]
+        gauge("trainers", "Trainers not on standby.", len(states) - states.count("standby"))
+        gauge("backlog_requests", "Unanswered requests in Redis.", info.backlog)
+        gauge("backlog_episodes", "Episodes in Redis, not yet stored.", info.episode_backlog)
+        for label in sorted({"current", "latest"} & info.labels.keys()):
+            gauge(f"{label}_version", f"The version labelled {label}.", info.labels[label])

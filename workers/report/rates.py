@@ -1,12 +1,15 @@
 """Rates, from the counters in two snapshots."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 from statistics import fmean
+from typing import NamedTuple
 
+from broker.registry.presence import RoleStats
 from workers.process.histogram import SECONDS, quantile
-from workers.report.snapshot import Process, Snapshot
+from workers.report.snapshot import Snapshot
 
 _RESULTS = ("first", "draw", "second")
 _ENOUGH_GAMES = 50
@@ -64,15 +67,12 @@ class Rates:
 
 def measure(earlier: Snapshot, now: Snapshot) -> Rates:
     """Each process is timed by its own clock, so a late heartbeat or a restart skews nothing."""
+    spans = {role: _spans(earlier.running(role), now.running(role)) for role in _BUSY_COUNTERS}
+    workers = spans["worker"].values()
 
     def each(role: str, counter: str) -> list[float]:
-        return [
-            _growth(old, new, counter) / seconds
-            for old, new in _pairs(earlier, now, role)
-            if (seconds := _growth(old, new, "seconds")) > 0
-        ]
+        return [span.rate(counter) for span in spans[role].values() if span.growth("seconds")]
 
-    workers = list(_pairs(earlier, now, "worker"))
     return Rates(
         **{c: sum(each("worker", c)) for c in _SERVED},
         **{c: sum(each("trainer", c)) for c in ("episodes", "steps")},
@@ -82,53 +82,56 @@ def measure(earlier: Snapshot, now: Snapshot) -> Rates:
             for role, counter in _BUSY_COUNTERS.items()
             if (shares := each(role, counter))
         },
-        results=_results(earlier, now),
+        results=_results(spans["selfplay"].values()),
         queue_wait=_latency(workers, "queue_wait"),
         model_time=_latency(workers, "model_time"),
-        workers={new.id: _worker_rates(old, new) for old, new in workers},
+        workers={id: _worker_rates(span) for id, span in spans["worker"].items()},
     )
 
 
-def _worker_rates(old: Process, new: Process) -> WorkerRates:
-    seconds = _growth(old, new, "seconds") or float("inf")
+class _Span(NamedTuple):
+    """A process as it was and as it is."""
+
+    old: RoleStats
+    new: RoleStats
+
+    def growth(self, counter: str) -> float:
+        return max(0, float(getattr(self.new, counter) - getattr(self.old, counter)))
+
+    def rate(self, counter: str) -> float:
+        return self.growth(counter) / (self.growth("seconds") or math.inf)
+
+
+def _spans(before: dict[str, RoleStats], after: dict[str, RoleStats]) -> dict[str, _Span]:
+    """Of each working process. One with no earlier beat counts from its start."""
+    earlier = {id: old for id, old in before.items() if old.seconds < after.get(id, old).seconds}
+    working = {id: new for id, new in after.items() if new.state != "standby"}
+    return {id: _Span(earlier.get(id, RoleStats()), new) for id, new in working.items()}
+
+
+def _worker_rates(span: _Span) -> WorkerRates:
     return WorkerRates(
-        **{counter: _growth(old, new, counter) / seconds for counter in _SERVED},
-        busy=min(1.0, _growth(old, new, "busy_seconds") / seconds),
-        queue_wait=_latency([(old, new)], "queue_wait"),
-        model_time=_latency([(old, new)], "model_time"),
+        **{counter: span.rate(counter) for counter in _SERVED},
+        busy=min(1.0, span.rate("busy_seconds")),
+        queue_wait=_latency([span], "queue_wait"),
+        model_time=_latency([span], "model_time"),
     )
 
 
-def _latency(pairs: Sequence[tuple[Process, Process]], name: str) -> Latency | None:
-    counts = [0.0] * (len(SECONDS) + 1)
-    for old, new in pairs:
-        buckets = zip_longest(old.numbers(name, "counts"), new.numbers(name, "counts"), fillvalue=0)
+def _latency(spans: Iterable[_Span], name: str) -> Latency | None:
+    counts, total = [0.0] * (len(SECONDS) + 1), 0.0
+    for span in spans:
+        old, new = getattr(span.old, name), getattr(span.new, name)
+        total += max(0, new.sum - old.sum)
+        buckets = zip_longest(old.counts, new.counts, fillvalue=0)
         for bucket, (before, after) in zip(range(len(counts)), buckets, strict=False):
             counts[bucket] += max(0, after - before)
-    if sum(counts) < 1:
+    if (count := sum(counts)) < 1:
         return None
-    mean = sum(_growth(old, new, name, "sum") for old, new in pairs) / sum(counts)
-    return Latency(mean, quantile(SECONDS, counts, 0.5), quantile(SECONDS, counts, 0.99))
+    return Latency(total / count, quantile(SECONDS, counts, 0.5), quantile(SECONDS, counts, 0.99))
 
 
-def _pairs(earlier: Snapshot, now: Snapshot, role: str) -> Iterator[tuple[Process, Process]]:
-    """Each working process as it was and is. One with no earlier beat counts from its start."""
-    before = {process.id: process for process in earlier.running(role)}
-    for new in now.running(role):
-        old = before.get(new.id)
-        if old is None or _growth(old, new, "seconds") == 0:
-            old = Process(new.id, role, {})
-        if new.state != "standby":
-            yield old, new
-
-
-def _growth(old: Process, new: Process, *counter: str) -> float:
-    return max(0, new.number(*counter) - old.number(*counter))
-
-
-def _results(earlier: Snapshot, now: Snapshot) -> dict[str, int]:
-    pairs = list(_pairs(earlier, now, "selfplay"))
-    recent = {r: int(sum(_growth(old, new, "results", r) for old, new in pairs)) for r in _RESULTS}
-    if sum(recent.values()) >= _ENOUGH_GAMES:
-        return recent
-    return {r: int(now.total("selfplay", "results", r)) for r in _RESULTS}
+def _results(actors: Collection[_Span]) -> dict[str, int]:
+    ever = {r: int(sum(new.results.get(r, 0) for _, new in actors)) for r in _RESULTS}
+    recent = {r: ever[r] - int(sum(old.results.get(r, 0) for old, _ in actors)) for r in _RESULTS}
+    return recent if sum(recent.values()) >= _ENOUGH_GAMES else ever

@@ -2,12 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
+
+import msgspec
+
+
+class SideResults(TypedDict):
+    wins: int
+    draws: int
+    losses: int
 
 
 @dataclass(frozen=True)
 class RatedPlayer:
-    """version: None for an anchor. by_side: {side: {"wins", "draws", "losses"}}."""
+    """version: None for an anchor."""
 
     player: str
     version: int | None
@@ -15,31 +23,17 @@ class RatedPlayer:
     low: float
     high: float
     games: int
-    by_side: Mapping[str, Mapping[str, int]]
+    by_side: Mapping[str, SideResults]
+
+
+class _RatingsReport(TypedDict):
+    ratings: list[RatedPlayer]
 
 
 def parse_ratings(report: Any) -> list[RatedPlayer]:
     """Anchors from the weakest up, then versions from the oldest. Raises ValueError."""
-    try:
-        ratings = [_rating(entry) for entry in (report["ratings"] if report else ())]
-    except (AttributeError, KeyError, TypeError) as error:
-        raise ValueError(repr(error)) from None
+    ratings = msgspec.convert(report, _RatingsReport)["ratings"] if report else []
     return sorted(ratings, key=lambda r: (-1 if r.version is None else r.version, r.elo))
-
-
-def _rating(entry: Mapping[str, Any]) -> RatedPlayer:
-    return RatedPlayer(
-        str(entry["player"]),
-        None if entry["version"] is None else int(entry["version"]),
-        float(entry["elo"]),
-        float(entry["low"]),
-        float(entry["high"]),
-        int(entry["games"]),
-        {
-            side: {result: int(counts[result]) for result in ("wins", "draws", "losses")}
-            for side, counts in entry["by_side"].items()
-        },
-    )
 
 
 def rated_versions(ratings: Sequence[RatedPlayer]) -> list[RatedPlayer]:

@@ -1,6 +1,5 @@
 """All that Redis knows of one model at one moment, as plain data."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from broker.connection.transport import Transport
 from broker.queues.episodes import dead_letters
 from broker.registry.directory import Directory
+from broker.registry.presence import Member, RoleStats
 from broker.registry.store import Registry
 from broker.wire.errors import Disconnected, Unavailable
 from workers.report.ratings import RatedPlayer, parse_ratings
@@ -16,57 +16,10 @@ _DEAD_LETTERS_READ = 10
 _ROUNDS_BEHIND = 2
 
 
-@dataclass(frozen=True)
-class Process:
-    """A heartbeat. Any client can post one, so no field is trusted to be there or to be sound."""
-
-    id: str
-    role: str
-    stats: Mapping[str, Any]
-
-    @property
-    def pid(self) -> int | None:
-        """From its id, which ends in `-PID-TOKEN`."""
-        found = re.search(r"-([0-9]{1,10})-\w+$", self.id)
-        return int(found[1]) if found else None
-
-    @property
-    def state(self) -> str:
-        return str(self.stats.get("state", "running"))
-
-    @property
-    def hung(self) -> str | None:
-        """Which of its loops has stopped."""
-        return str(self.stats.get("hung") or "") or None
-
-    @property
-    def version(self) -> int:
-        return int(self.number("version"))
-
-    def number(self, *path: str) -> float:
-        """The number at `stats[path[0]][path[1]]...`, or 0."""
-        return _sound(self._find(path))
-
-    def numbers(self, *path: str) -> list[float]:
-        found = self._find(path)
-        return [_sound(value) for value in found] if isinstance(found, list) else []
-
-    def _find(self, path: Sequence[str]) -> Any:
-        found: Any = self.stats
-        for name in path:
-            found = found.get(name) if isinstance(found, Mapping) else None
-        return found
-
-    def is_behind(self, episode_backlog: int) -> bool:
-        """Whether this is a working trainer with more episodes than it could use while fresh."""
-        if self.role != "trainer" or self.state == "standby":
-            return False
-        waiting = self.number("untrained") + episode_backlog
-        return 0 < _ROUNDS_BEHIND * self.number("episodes_per_round") < waiting
-
-
-def _sound(value: Any) -> float:
-    return value if isinstance(value, int | float) and abs(value) < 1e18 else 0
+def is_behind(trainer: RoleStats, episode_backlog: int) -> bool:
+    """Whether it works, and has more episodes than it could use while they are fresh."""
+    waiting = 0 if trainer.state == "standby" else trainer.untrained + episode_backlog
+    return 0 < _ROUNDS_BEHIND * trainer.episodes_per_round < waiting
 
 
 @dataclass(frozen=True)
@@ -77,7 +30,7 @@ class Snapshot:
     """
 
     model: str
-    processes: Sequence[Process] = ()
+    processes: Sequence[Member] = ()
     game: str | None = None
     algorithm: str | None = None
     versions: Sequence[int] = ()
@@ -94,31 +47,29 @@ class Snapshot:
     run: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
 
-    def running(self, role: str) -> list[Process]:
-        return [process for process in self.processes if process.role == role]
-
-    def total(self, role: str, *counter: str) -> float:
-        return sum(process.number(*counter) for process in self.running(role))
+    def running(self, role: str) -> dict[str, RoleStats]:
+        """By their ids."""
+        return {process.id: process.status for process in self.processes if process.role == role}
 
     @property
-    def trainer(self) -> Process | None:
+    def trainer(self) -> RoleStats | None:
         """The trainer that works, or else one that waits its turn."""
-        return min(self.running("trainer"), key=lambda t: t.state == "standby", default=None)
+        trainers = self.running("trainer").values()
+        return min(trainers, key=lambda trainer: trainer.state == "standby", default=None)
+
+    @property
+    def untrained(self) -> int:
+        return self.episode_backlog + int(self.trainer.untrained if self.trainer else 0)
 
     @property
     def sides(self) -> tuple[str, str]:
-        for actor in self.running("selfplay"):
-            match actor.stats.get("sides"):
-                case [str(first), str(second)]:
-                    return first, second
-        return "first", "second"
+        told = (actor.sides for actor in self.running("selfplay").values() if actor.sides)
+        return next(told, ("first", "second"))
 
 
 def take_snapshot(transport: Transport, model: str) -> Snapshot:
     """A part that is damaged, or closed to this login, becomes a warning."""
-    directory = Directory(transport)
-    processes = [Process(m.id, m.role, m.stats) for m in directory.members(model)]
-    danger = transport.memory(model).danger
+    processes, danger = Directory(transport).members(model), transport.memory(model).danger
     snapshot = Snapshot(model, processes, warnings=[danger] if danger else [])
     for name, read in _PARTS.items():
         try:

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from broker.registry.presence import RoleStats
 from workers.process.logs import printable
 from workers.report.observer import Report
 from workers.report.rates import Latency
 from workers.report.ratings import RatedPlayer, rated_versions
-from workers.report.snapshot import Process, Snapshot
+from workers.report.snapshot import Snapshot
 
 
 def facts(report: Report) -> Iterator[tuple[str, str]]:
@@ -33,7 +34,7 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
 
 def one_line(report: Report) -> str:
     now, rates, rated = report.snapshot, report.rates, rated_versions(report.snapshot.ratings)
-    if not any(worker.state == "serving" for worker in now.running("worker")):
+    if not any(worker.state == "serving" for worker in now.running("worker").values()):
         return printable(f"{now.model} is not served | workers: {_workers(report)}")
     traffic = f"{rates.requests:,.0f} requests/s, {rates.rows:,.0f} rows/s"
     parts = [
@@ -67,7 +68,7 @@ def _workers(report: Report) -> str:
     now, rates = report.snapshot, report.rates
     if not (workers := now.running("worker")):
         return "none"
-    parts = [_count([_worker_state(worker) for worker in workers])]
+    parts = [_count([_worker_state(worker) for worker in workers.values()])]
     if rates.batches:
         parts += [
             f"{rates.requests:,.0f} requests/s, {rates.rows:,.0f} rows/s",
@@ -85,10 +86,10 @@ def _latency(report: Report) -> str:
     return "; ".join(f"{name} {spread(latency)}" for name, latency in parts.items() if latency)
 
 
-def _worker_state(worker: Process) -> str:
+def _worker_state(worker: RoleStats) -> str:
     if worker.state != "serving":
         return worker.state
-    return f"on version {worker.version} ({worker.stats.get('runtime')})"
+    return f"on version {worker.version} ({worker.runtime})"
 
 
 def _trainer(report: Report) -> str | None:
@@ -97,28 +98,25 @@ def _trainer(report: Report) -> str | None:
         return "none" if now.algorithm or now.episode_backlog else None
     standby = len(now.running("trainer")) - 1
     return (
-        f"{trainer.state} ({trainer.stats.get('algorithm')}); "
-        f"{trainer.number('episodes'):,.0f} episodes, {trainer.number('steps'):,.0f} steps; "
-        f"{trainer.number('untrained') + now.episode_backlog:,.0f} new of "
-        f"{trainer.number('episodes_per_round'):,.0f} a round; "
+        f"{trainer.state} ({trainer.algorithm}); "
+        f"{trainer.episodes:,.0f} episodes, {trainer.steps:,.0f} steps; "
+        f"{now.untrained:,} new of {trainer.episodes_per_round:,.0f} a round; "
         f"{report.rates.busy.get('trainer', 0):.0%} busy"
     ) + (f"; {standby} on standby" if standby else "")
 
 
 def _losses(now: Snapshot) -> str | None:
-    trainer = now.trainer
-    if trainer is None or not isinstance(losses := trainer.stats.get("losses"), dict):
-        return None
-    return ", ".join(f"{name} {trainer.number('losses', name):.3f}" for name in losses)
+    losses = now.trainer.losses if now.trainer else {}
+    return ", ".join(f"{name} {loss:.3f}" for name, loss in losses.items())
 
 
 def _selfplay(report: Report) -> str | None:
     now = report.snapshot
-    if not (actors := now.running("selfplay")):
+    if not (actors := now.running("selfplay").values()):
         return None
-    states = _count(["waiting" if actor.stats.get("waiting") else "playing" for actor in actors])
+    states = _count(["waiting" if actor.waiting else "playing" for actor in actors])
     return (
-        f"{states}; {_playing(report)}; {now.total('selfplay', 'games'):,.0f} games; "
+        f"{states}; {_playing(report)}; {sum(actor.games for actor in actors):,.0f} games; "
         f"{report.rates.busy.get('selfplay', 0):.0%} busy"
     )
 
@@ -137,8 +135,8 @@ def _results(report: Report) -> str | None:
 
 
 def _arena(now: Snapshot) -> str | None:
-    arenas = now.running("arena")
-    return "; ".join(f"{arena.state}; {arena.number('games'):,.0f} games" for arena in arenas)
+    arenas = now.running("arena").values()
+    return "; ".join(f"{arena.state}; {arena.games:,.0f} games" for arena in arenas)
 
 
 def _count(states: Sequence[str]) -> str:

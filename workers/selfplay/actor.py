@@ -14,7 +14,7 @@ from workers.games import Game
 from workers.games.fingerprint import fingerprint
 from workers.players.remote import RemoteNetwork
 from workers.process.pulse import beat
-from workers.report.snapshot import Process
+from workers.report.snapshot import is_behind
 from workers.runs.rules import OtherRules, marked_id
 from workers.selfplay.cache import EvaluationCache
 from workers.selfplay.pool import ActorSettings, GamePool
@@ -167,10 +167,9 @@ def past_opponent(info: ModelInfo) -> int | None:
 
 def why_wait(info: ModelInfo) -> str | None:
     """A trainer that is starting has yet to say which game and algorithm it is for."""
-    processes = [Process(m.id, m.role, m.stats) for m in info.members]
-    trainers = [process for process in processes if process.role == "trainer"]
-    if trainers and all(trainer.stats.get("settled") is False for trainer in trainers):
+    trainers = [member.status for member in info.members if member.role == "trainer"]
+    if trainers and all(trainer.settled is False for trainer in trainers):
         return "the trainer is starting"
-    if any(trainer.is_behind(info.episode_backlog) for trainer in trainers):
+    if any(is_behind(trainer, info.episode_backlog) for trainer in trainers):
         return "the trainer is behind"
     return None

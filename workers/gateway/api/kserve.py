@@ -11,8 +11,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from broker import BadRequest, ModelInfo, Prediction, TensorSpec, UnknownVersion
+from broker import BadRequest, ModelInfo, Prediction, TensorSpec
 from broker.client.calls import Priority
+from broker.registry.catalog import no_such_version
 from broker.wire.errors import brief
 from broker.wire.messages import check_version
 from broker.wire.tensors import Array
@@ -153,10 +154,7 @@ def _described(specs: Mapping[str, TensorSpec], **more: bool) -> list[dict[str, 
 def _check_kept(info: ModelInfo, version: str | None) -> None:
     wanted = check_version(version)
     if not (wanted in (None, *info.versions, *info.labels) or "~" in str(wanted)):
-        raise UnknownVersion(
-            f"no version {wanted!r} is kept; versions: {', '.join(map(str, info.versions))}; "
-            f"labels: {', '.join(info.labels)}"
-        )
+        raise no_such_version(wanted, info.versions, info.labels)
 
 
 def _json_length(request: Request, size: int) -> int:

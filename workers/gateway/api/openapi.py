@@ -6,12 +6,13 @@ from typing import Any
 
 from broker import ModelInfo, TensorSpec
 from broker.connection.transport import Transport
+from broker.registry.presence import not_served
 from broker.wire.tensors import OBJECTS
 from workers.gateway.api import schemas
 from workers.gateway.api.kserve_tensors import DATATYPES
 from workers.gateway.api.samples import sample_requests, sample_row
 from workers.gateway.api.schemas import TEXT, Schema, list_of, record
-from workers.gateway.model_cache import Entry, why_not_served
+from workers.gateway.model_cache import Entry
 
 _JSON = "application/json"
 _FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
@@ -41,7 +42,7 @@ def _summary(entry: Entry) -> str:
     sides = (("takes", entry.inputs), ("may take", entry.optional), ("gives", entry.outputs))
     lines = [f"{verb} {name}: {spec}" for verb, specs in sides for name, spec in specs.items()]
     labels = ", ".join(f"{label} {number}" for label, number in entry.labels.items())
-    trouble = [] if entry.workers else [str(why_not_served(entry.name, entry.members))]
+    trouble = [] if entry.workers else [str(not_served(entry.name, entry.members))]
     return "\n".join([*lines, f"versions: {labels}", *trouble])
 
 

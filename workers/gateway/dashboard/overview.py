@@ -15,6 +15,7 @@ from starlette.routing import Route
 from broker.client.session import in_thread
 from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
+from broker.registry.presence import RoleStats
 from broker.registry.store import Registry
 from broker.wire.errors import Disconnected, FleetError, Unavailable
 from workers.gateway.answers import encode
@@ -25,7 +26,7 @@ from workers.gateway.model_cache import Entry
 from workers.process.logs import printable
 from workers.report.losses import read_losses
 from workers.report.observer import Observer, Report
-from workers.report.snapshot import Process, Snapshot
+from workers.report.snapshot import Snapshot
 from workers.report.text import facts
 
 _FRESH_SECONDS = 1.0
@@ -92,7 +93,7 @@ class Overview:
             "bottleneck": said.get("bottleneck"),
             "rates": asdict(report.rates),
             "backlog": now.backlog,
-            "workers": [_worker(worker) for worker in now.running("worker")],
+            "workers": [_worker(*worker) for worker in now.running("worker").items()],
             "roles": {r: said[r] for r in ("trainer", "self-play", "arena") if r in said},
             "sides": [printable(side) for side in now.sides],
             "ratings": now.ratings,
@@ -119,10 +120,10 @@ class Overview:
             return None
 
 
-def _worker(worker: Process) -> dict[str, Any]:
+def _worker(id: str, worker: RoleStats) -> dict[str, Any]:
     return {
-        "id": worker.id,
+        "id": id,
         "state": printable(worker.state),
-        "version": worker.version if "version" in worker.stats else None,
-        "runtime": printable(str(worker.stats.get("runtime") or "")),
+        "version": worker.version,
+        "runtime": printable(worker.runtime or ""),
     }
