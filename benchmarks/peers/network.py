@@ -18,7 +18,9 @@ class Network:
         signature = Signature.from_json(SETTINGS["signature"])
         content = Path(SETTINGS["litert"]).read_bytes()
         self._model = LiteRTModel(content, signature, SETTINGS["threads"])
-        self._shape, self._size = signature.inputs["board"].shape, signature.inputs["board"].size
+        board, self._sent = signature.inputs["board"], np.dtype(SETTINGS["sent"])
+        self._shape, self._dtype = board.shape, np.dtype(board.dtype)
+        self._size = board.size * self._sent.itemsize
 
     def answer(self, body: bytes) -> bytes:
         return b"".join(self._predict(body))
@@ -33,6 +35,6 @@ class Network:
         return replies
 
     def _predict(self, body: bytes) -> tuple[np.ndarray, np.ndarray]:
-        boards = np.frombuffer(body, np.uint8).reshape(-1, *self._shape)
-        outputs = self._model.predict({"board": boards})
+        boards = np.frombuffer(body, self._sent).reshape(-1, *self._shape)
+        outputs = self._model.predict({"board": boards.astype(self._dtype, copy=False)})
         return outputs["policy"], outputs["value"]

@@ -19,11 +19,13 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks.serving.bare import bare
-from benchmarks.serving.compare import LOADS, MODELS, SERVERS, compare
+from benchmarks.serving.calls import KINDS, calls
+from benchmarks.serving.compare import LOADS, MODELS, SERVERS, compare, dtypes
 from benchmarks.serving.footprint import footprint
 from benchmarks.serving.growth import growth
+from benchmarks.serving.requests import requests
 from benchmarks.serving.scale import scale
-from benchmarks.serving.servers import ROOT
+from benchmarks.serving.servers import PRELOAD, ROOT
 from benchmarks.serving.swaps import swaps
 from benchmarks.serving.tables import render
 from benchmarks.serving.targets import judge
@@ -33,7 +35,10 @@ from workers.models.runtimes.options import RuntimeOptions
 from workers.process.cores import available_cores
 from workers.process.server import installed_servers
 
-PARTS = {part.__name__: part for part in (compare, bare, swaps, growth, footprint, scale)}
+PARTS = {
+    part.__name__: part
+    for part in (calls, dtypes, requests, compare, bare, swaps, growth, footprint, scale)
+}
 
 
 def parse(arguments: list[str] | None = None) -> argparse.Namespace:
@@ -49,7 +54,15 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     add = parser.add_argument
     add("--parts", nargs="*", choices=[*PARTS, "all"], default=["compare"], help="what to measure")
     for name, known in {"servers": SERVERS, "models": MODELS, "loads": LOADS}.items():
-        add(f"--{name}", nargs="+", choices=known, default=list(known), help="for `compare`")
+        add(
+            f"--{name}",
+            nargs="+",
+            choices=known,
+            default=list(known),
+            help="for `compare` and `dtypes`",
+        )
+    add("--kinds", nargs="+", choices=KINDS, default=list(KINDS), help="for `calls`")
+    add("--baseline", default="7e81a7b", metavar="COMMIT", help="for `calls` and `requests`")
     add("--seconds", type=above_zero(float), default=0.8, help="a run; some take a multiple")
     add("--repeats", type=above_zero(int), default=5, help="rounds; what is slow gets fewer")
     add("--worker-option", action="append", default=[], help="as in --worker-option=--threads=2")
@@ -70,7 +83,7 @@ def main(options: argparse.Namespace) -> None:
     results = (
         json.loads(file.read_text()) if options.keep and file.exists() else {"about": _about()}
     )
-    with ClientPool(preload=["benchmarks.serving.lines", "uvloop"]) as pool:
+    with ClientPool(PRELOAD) as pool:
         for name in PARTS if "all" in options.parts else options.parts:
             began = time.monotonic()
             results[name] = PARTS[name](pool, options)

@@ -1,16 +1,20 @@
 """plyfleet beside the peers, each at the best of a few settings for the load."""
 
 import sys
+from collections.abc import Iterable
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass
 from statistics import median
 
 from benchmarks.serving.networks import Network
+from benchmarks.serving.perceptron import Perceptron
 from benchmarks.serving.runs import Figures, fresh_seeds, in_turn, medians, ratios, time_run
 from benchmarks.serving.servers import Server, Setting, start_fleet, start_peer
 from workers.bench.client_pool import ClientPool
 
 MODELS = {"tictactoe": "Tic-tac-toe", "tablut": "Tablut"}
+DTYPES = {"float32": "Perceptron, exact dtype", "uint8": "Perceptron, uint8 converted"}
 SERVERS = ("plyfleet", "gateway", "mosec", "litserve", "pipes", "fastapi")
 _ORDER = ("mosec off", "plyfleet", "mosec on", "litserve", "gateway", "pipes", "fastapi")
 _SLOW_ROUNDS = {"litserve": 3, "gateway": 3, "pipes": 3, "fastapi": 2}
@@ -36,6 +40,7 @@ LOADS = {
     "4x64": Shape("4 processes of 64 rows", 4, 64, (2, 4)),
     "async": Shape("asyncio, 256 one-row calls", 1, 1, (32, 64, 128), in_flight=256),
 }
+BLOCKING = [name for name, shape in LOADS.items() if not shape.in_flight]
 
 
 def candidates(shape: Shape, servers: list[str]) -> dict[str, list[Setting]]:
@@ -52,10 +57,22 @@ def candidates(shape: Shape, servers: list[str]) -> dict[str, list[Setting]]:
 
 
 def compare(pool: ClientPool, options) -> list[dict]:
+    return _cases(pool, map(Network, options.models), options)
+
+
+def dtypes(pool: ClientPool, options) -> list[dict]:
+    """Beside mosec alone, on the perceptron, with blocking clients."""
+    narrowed = copy(options)
+    narrowed.servers = [name for name in options.servers if name in ("plyfleet", "mosec")]
+    narrowed.loads = [name for name in options.loads if name in BLOCKING]
+    return _cases(pool, (Perceptron(dtype, options.out) for dtype in DTYPES), narrowed)
+
+
+def _cases(pool: ClientPool, networks: Iterable[Network], options) -> list[dict]:
     cases = []
-    for model in options.models:
+    for network in networks:
         with ExitStack() as stack:
-            contest = _Contest(pool, Network(model), options)
+            contest = _Contest(pool, network, options)
             lines = (candidates(LOADS[name], options.servers) for name in options.loads)
             wanted = dict.fromkeys(s for each in lines for own in each.values() for s in own)
             contest.start([setting for setting in wanted if setting != _GATEWAY], stack)
@@ -78,7 +95,7 @@ class _Contest:
         for setting in settings:
             if setting.server in ("plyfleet", "gateway"):
                 flags = self._options.worker_option
-                fleet = start_fleet(self._network.name, flags, gateway=setting == _GATEWAY)
+                fleet = start_fleet(self._network.source, flags, gateway=setting == _GATEWAY)
                 self._servers[setting], _ = stack.enter_context(fleet)
             else:
                 self._servers[setting] = stack.enter_context(start_peer(setting, self._network))

@@ -1,6 +1,7 @@
 """A game's built-in network, as a worker seeds it, and its bare runtime."""
 
 from functools import cached_property
+from pathlib import Path
 
 from workers.bench.load import Load
 from workers.bench.reference import Verifier, bare_rate, best_batch, enough_requests
@@ -19,10 +20,22 @@ class Network:
 
     def __init__(self, name: str, threads: int | None = None) -> None:
         self.name, self.threads = name, RuntimeOptions(threads=threads).thread_count
+        self.source = name
         self.residual = Residual.for_game(load_game(name))
         self.signature = self.residual.signature
         self.bare = self.model(0)
         self.verifier = Verifier({0: self.bare})
+
+    def for_peers(self, folder: Path) -> dict:
+        """What a peer needs to compute the same. sent: the dtype of the requests' bytes."""
+        (folder / "litert").write_bytes(self.litert(0))
+        (folder / "weights").write_bytes(self.residual.seed(0))
+        return {
+            "signature": self.signature.to_json(),
+            "architecture": self.residual.to_json(),
+            "sent": "uint8",
+            **{key: str(folder / key) for key in ("litert", "weights")},
+        }
 
     def litert(self, seed: int) -> bytes:
         return build_litert(self.residual, unpack(self.residual.seed(seed)))

@@ -8,11 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from statistics import median
 
+import numpy as np
+
 from benchmarks.serving.servers import Server
 from benchmarks.serving.usage import Meter
+from broker import ModelError
 from workers.bench.client_pool import ClientPool
 from workers.bench.load import Load, Run, summarise
-from workers.bench.reference import Verifier
+from workers.bench.reference import TOLERANCE, Verifier
 
 Figures = dict[str, float]
 _seeds = itertools.count(1)
@@ -66,6 +69,13 @@ def checked_run(
     figures, runs = time_run(pool, server, load, fresh_seeds(clients), during)
     verifier.verify(load, runs)
     return figures
+
+
+def check_close(what: str, replies: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
+    """replies: for each output, all that came, end to end."""
+    for got, wanted in zip(replies, map(np.ravel, expected), strict=True):
+        if got.shape != wanted.shape or not np.allclose(got, wanted, TOLERANCE, TOLERANCE):
+            raise ModelError(f"{what}: a reply is not what the bare network gives")
 
 
 @contextmanager

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 ROOT = Path(__file__).parents[2]
 PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
+PRELOAD = ("benchmarks.serving.lines", "uvloop")
 _START_SECONDS = 120
 
 
@@ -119,15 +120,8 @@ def start_peer(setting: Setting, network: Network) -> Iterator[Server]:
     """It returns at once, so that several can start together."""
     with tempfile.TemporaryDirectory() as name, Supervisor(grace_seconds=10) as supervisor:
         folder, port = Path(name), choose_port(0)
-        (folder / "litert").write_bytes(network.litert(0))
-        (folder / "weights").write_bytes(network.residual.seed(0))
-        settings = vars(setting) | {
-            "port": port,
-            "threads": network.threads,
-            "signature": network.signature.to_json(),
-            "architecture": network.residual.to_json(),
-            **{key: str(folder / key) for key in ("litert", "weights", "path")},
-        }
+        settings = vars(setting) | network.for_peers(folder)
+        settings |= {"port": port, "threads": network.threads, "path": str(folder / "path")}
         environment = {
             "PEER_SETTINGS": json.dumps(settings),
             "PYTHONPATH": str(ROOT),

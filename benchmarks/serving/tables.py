@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from statistics import median
 
 from benchmarks.serving import sleeper
-from benchmarks.serving.compare import LOADS, MODELS
+from benchmarks.serving.calls import CLIENTS, KINDS
+from benchmarks.serving.compare import DTYPES, LOADS, MODELS
 from benchmarks.serving.targets import better_mosec
 
 NAMES = {
@@ -28,6 +30,9 @@ def contenders(case: dict) -> dict[str, dict]:
 
 def render(results: dict) -> str:
     parts = {
+        "calls": _calls,
+        "dtypes": partial(_compare, heading="A small network beside mosec"),
+        "requests": _requests,
         "compare": _compare,
         "bare": _bare,
         "swaps": _swaps,
@@ -36,7 +41,7 @@ def render(results: dict) -> str:
     }
     blocks = [*_targets(results["targets"])]
     for name, write in parts.items():
-        blocks += write(results[name]) if name in results else []
+        blocks += write(results[name]) if results.get(name) else []
     about = (f"- {name}: {value}" for name, value in results["about"].items())
     return "\n\n".join([*blocks, "## This run", "\n".join(about)]) + "\n"
 
@@ -51,7 +56,31 @@ def _targets(targets: list[dict]) -> Iterator[str]:
         )
 
 
-def _compare(cases: list[dict]) -> Iterator[str]:
+def _calls(calls: dict) -> Iterator[str]:
+    yield "## Kinds of call"
+    yield (
+        f"{CLIENTS} blocking processes on the perceptron. The plain call, one float32 row, makes "
+        f"{number(calls['plain_per_second'])} requests a second. The baseline is "
+        f"{calls['baseline']}."
+    )
+    yield _table(
+        ["Call", "Requests a second", "Share of the plain call's"],
+        ([KINDS[n].title, k["requests_per_second"], k["share"]] for n, k in calls["kinds"].items()),
+    )
+
+
+def _requests(requests: dict) -> Iterator[str]:
+    keys = ("actor_us", "worker_us", "both_us", "redis_us", "network_us")
+    sides = {"ours": "This checkout", "theirs": requests["baseline"]}
+    yield "## Self-play's requests"
+    yield f"Microseconds of CPU a Tablut request, of {requests['mean_rows']:.0f} rows on average:"
+    yield _table(
+        ["Code", "Actor", "Worker, less the network", "Both", "Redis", "The network"],
+        ([title, *(requests[side][key] for key in keys)] for side, title in sides.items()),
+    )
+
+
+def _compare(cases: list[dict], heading: str = "Beside other servers") -> Iterator[str]:
     def pivot(cell) -> str:
         rows = []
         for case in cases:
@@ -68,7 +97,7 @@ def _compare(cases: list[dict]) -> Iterator[str]:
         return lambda _, result: f"{number(result[first])} / {number(result[second])}"
 
     names = [name for name in NAMES if any(name in contenders(case) for case in cases)]
-    yield "## Beside other servers"
+    yield f"## {heading}"
     yield "Rows a second, and in brackets plyfleet's over them, taken within each round:"
     yield pivot(rate)
     yield "Milliseconds for a request, p50 / p99:"
@@ -162,7 +191,7 @@ def sizing(cost: dict) -> list:
 
 
 def _title(case: dict) -> str:
-    return f"{MODELS[case['model']]}: {LOADS[case['load']].title}"
+    return f"{(MODELS | DTYPES)[case['model']]}: {LOADS[case['load']].title}"
 
 
 def _setting(result: dict) -> str:

@@ -2,9 +2,11 @@
 
 import operator
 from collections.abc import Iterator
+from itertools import chain
 from statistics import geometric_mean, median
 
-from benchmarks.serving.compare import LOADS, MODELS
+from benchmarks.serving.calls import KINDS
+from benchmarks.serving.compare import BLOCKING, DTYPES, LOADS, MODELS
 from benchmarks.serving.runs import ratios
 
 _TESTS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
@@ -26,8 +28,30 @@ def judge(results: dict) -> list[dict]:
             "target": f"{test} {bound:,g}",
             "met": _TESTS[test](figure, bound) if whole else None,
         }
-        for what, figure, test, bound, whole in (*_of_peers(results), *_of_its_own(results))
+        for what, figure, test, bound, whole in chain(
+            _of_calls(results), _of_peers(results), _of_its_own(results)
+        )
     ]
+
+
+def _of_calls(results: dict) -> Iterator[tuple]:
+    if calls := results.get("calls"):
+        shares = {name: kind["share"] for name, kind in calls["kinds"].items()}
+        if baseline := shares.pop("baseline", None):
+            yield f"The plain call over {calls['baseline']}'s", 1 / baseline, "at least", 1, True
+        if shares:
+            what, whole = "The slowest kind of call over the plain one", len(KINDS) - 1
+            yield what, min(shares.values()), "at least", 0.85, len(shares) == whole
+    cases = [case for case in results.get("dtypes", []) if "plyfleet" in case["servers"]]
+    for dtype, title in DTYPES.items():
+        own = (better_mosec(case) for case in cases if case["model"] == dtype)
+        if over := [mosec["ratio"] for mosec in own if mosec]:
+            what, whole = f"{title}, over mosec's better setting", len(over) == len(BLOCKING)
+            yield f"{what}: geometric mean", geometric_mean(over), "at least", 1.1, whole
+            yield f"{what}: worst load", min(over), "at least", 0.85, whole
+    if requests := results.get("requests"):
+        what = f"The CPU of self-play's requests, over {requests['baseline']}'s"
+        yield what, requests["share"], "at most", 0.5, True
 
 
 def _of_peers(results: dict) -> Iterator[tuple]:

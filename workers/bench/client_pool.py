@@ -44,7 +44,11 @@ class ClientPool:
     ) -> list[Run]:
         """One client for each seed. `during` is entered for the timed part alone."""
         while len(self._pipes) < len(seeds):
-            self._hire()
+            ours, theirs = self._context.Pipe()
+            with theirs:
+                (process := self._process(theirs)).start()
+            self._processes.append(process)
+            self._pipes.append(ours)
         pipes = self._pipes[: len(seeds)]
         for pipe, seed in zip(pipes, seeds, strict=True):
             pipe.send((line, load, seed))
@@ -55,13 +59,8 @@ class ClientPool:
         _release(pipes)
         return _hear(pipes)
 
-    def _hire(self) -> None:
-        ours, theirs = self._context.Pipe()
-        with theirs:
-            process = self._context.Process(target=_work, args=(theirs,), daemon=True)
-            process.start()
-        self._processes.append(process)
-        self._pipes.append(ours)
+    def _process(self, pipe: Connection) -> BaseProcess:
+        return self._context.Process(target=_work, args=(pipe,), daemon=True)
 
 
 def _release(pipes: Sequence[Connection]) -> None:

@@ -1,0 +1,1 @@
+"""What runs against either checkout, and so uses only plyfleet's public names."""
