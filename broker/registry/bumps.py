@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from broker.connection.backoff import Backoff
 from broker.connection.link import NOTHING
 from broker.connection.transport import Transport
 from broker.wire.errors import FleetError
@@ -16,9 +17,11 @@ def listen_for_bumps(
     transport: Transport, model: str, heard: Callable[[], None], stop: threading.Event
 ) -> None:
     """Call `heard` at each bump, until `stop` is set."""
+    backoff = Backoff(0.1, _PAUSE)
     while not stop.is_set():
         with suppress(FleetError), closing(transport.connect(model)) as link:
             link.call([("SUBSCRIBE", transport.keys(model).bump)])
+            backoff.reset()
             quiet = 0
             while quiet < _RESUBSCRIBE_AFTER and not stop.is_set():
                 quiet = 0 if link.readable(_PAUSE) else quiet + 1
@@ -26,4 +29,4 @@ def listen_for_bumps(
                 while link.take() is not NOTHING:
                     heard()
             continue
-        stop.wait(_PAUSE)
+        stop.wait(backoff.next_pause())

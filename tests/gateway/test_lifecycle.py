@@ -14,7 +14,7 @@ from broker.registry.directory import Limits
 from cli import app
 from tests.support.serving import FactorySource, Scale
 from tests.support.waiting import wait_until
-from workers.process import stopping
+from workers.process import monitor
 
 ROW = {"x": [1, 2, 3, 4]}
 
@@ -166,7 +166,7 @@ def test_addresses_that_it_will_not_or_cannot_use(server, monkeypatch):
         return result.stderr
 
     monkeypatch.setattr(socket, "create_server", taken)
-    monkeypatch.setattr(stopping, "stop_on_signals", threading.Event)
+    monkeypatch.setattr(monitor, "stop_on_signals", threading.Event)
     assert "set PLYFLEET_TOKEN" in refusal()
     assert "already in use" in refusal("--no-auth")
     monkeypatch.setenv("PLYFLEET_TOKEN", "s3cret")

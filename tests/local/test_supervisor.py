@@ -9,7 +9,7 @@ import pytest
 from broker import BadRequest
 from tests.support.processes import is_running
 from tests.support.waiting import wait_until
-from workers.process.folder_lock import lock_folder
+from workers.process.durable import lock_folder
 from workers.process.supervisor import CannotStart, Program, Supervisor
 
 
@@ -88,7 +88,7 @@ def test_a_stubborn_child_and_its_own_child_are_killed(caplog):
 SUPERVISING = """
 import pathlib, sys, time
 from functools import partial
-from workers.process.folder_lock import lock_folder
+from workers.process.durable import lock_folder
 from workers.process.supervisor import Program, Supervisor
 script = "PATH=/bin:/usr/bin; trap 'sleep 0.5; exit' TERM; echo $$; while :; do sleep 0.02; done"
 with lock_folder(pathlib.Path(sys.argv[1])) as lock, Supervisor([lock]) as supervisor:

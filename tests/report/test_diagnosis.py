@@ -11,8 +11,8 @@ from broker.registry.presence import Member
 from tests.report.fleets import actor, rating, report, snapshot, trainer, worker
 from workers.process.histogram import SECONDS, Histogram
 from workers.report.observer import Report
+from workers.report.screens import draw
 from workers.report.text import one_line
-from workers.report.view import draw
 
 
 def drawn(of):

@@ -60,7 +60,7 @@ def arena(
     from workers.arena.score import Gate
     from workers.games import load_game
     from workers.players.joining import join_run
-    from workers.process.stopping import exiting_at_once
+    from workers.process.monitor import exiting_at_once
     from workers.report import metrics
     from workers.runs.folder import ModelFolder
     from workers.selfplay.actor import await_model

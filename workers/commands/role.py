@@ -10,9 +10,8 @@ import typer
 
 from workers.commands.options import option
 from workers.models.runtimes.noise import quieten_tensorflow
-from workers.process.monitor import Monitor
+from workers.process.monitor import Monitor, stop_on_signals
 from workers.process.pulse import watch_pulses
-from workers.process.stopping import stop_on_signals
 
 
 class LogFormat(StrEnum):

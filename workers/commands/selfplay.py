@@ -50,8 +50,8 @@ def selfplay(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Play a model against itself, and send the games to its trainer."""
+    from workers.process.monitor import exiting_at_once
     from workers.process.pulse import Pulse, find_hang
-    from workers.process.stopping import exiting_at_once
 
     with exiting_at_once(stop := monitor.stop):
         from broker import Client

@@ -28,7 +28,7 @@ def status(
 
     from rich.console import Console
 
-    from workers.report.view import draw
+    from workers.report.screens import draw
     from workers.runs.survey import survey
 
     where, reports = survey(model, data_dir, redis, namespace, window)

@@ -1,21 +1,30 @@
-"""uvicorn, on a socket that is safe to open, until the role is told to stop."""
+"""The routes, put together and run by uvicorn until the role is told to stop."""
 
+import asyncio
 import ipaddress
 import logging
 import math
 import socket
 import time
 from collections import Counter
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
 from functools import partial
 from types import FrameType
 from typing import Any
 
 import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from broker.wire.errors import BadRequest
-from workers.gateway.app import build_app
+from broker.wire.errors import BadRequest, FleetError
+from workers.gateway.access import RefuseOtherSites, RequireToken
+from workers.gateway.answers import on_error
+from workers.gateway.api.episodes import Episodes
+from workers.gateway.api.kserve import JSON_LENGTH, PROBES, KServe
+from workers.gateway.api.several import Several
 from workers.gateway.connections import (
     KEEP_ALIVE_SECONDS,
     Connection,
@@ -23,6 +32,10 @@ from workers.gateway.connections import (
     most_connections,
 )
 from workers.gateway.context import Context
+from workers.gateway.dashboard.board import Board
+from workers.gateway.dashboard.overview import Overview
+from workers.gateway.dashboard.pages import FILES, BrowsersToDashboard, Pages
+from workers.gateway.memory import BoundedMemory
 from workers.process.listening import open_port, resolve, url_of
 from workers.process.monitor import Monitor
 from workers.process.pulse import Pulse, beat
@@ -31,6 +44,43 @@ from workers.report import metrics
 log = logging.getLogger(__name__)
 
 _TICKS_PER_SWEEP = 10  # of 0.1 s
+
+
+def build_app(context: Context) -> Starlette:
+    board, settings = Board(context), context.settings
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with context.fleet:
+            await context.models.start()
+            following = asyncio.create_task(context.models.follow())
+            yield
+            following.cancel()
+            await asyncio.to_thread(board.fleet.close)
+
+    api = (KServe(context), Several(context), Episodes(context))
+    parts = (*api, Overview(context), board, Pages(context))
+    app = Starlette(
+        routes=[route for part in parts for route in part.routes()],
+        exception_handlers={FleetError: on_error, HTTPException: on_error},
+        lifespan=lifespan,
+    )
+    app.add_middleware(BoundedMemory, settings.max_body)
+    if token := settings.token:
+        app.add_middleware(RequireToken, token, frozenset([*PROBES, *FILES]))
+    else:
+        sites = (settings.hosts, settings.on_network, settings.origins)
+        app.add_middleware(RefuseOtherSites, *sites, PROBES)
+    app.add_middleware(BrowsersToDashboard)
+    if origins := settings.origins:  # outermost, since a preflight carries no token
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After", JSON_LENGTH],
+        )
+    return app
 
 
 def listen(host: str, port: int, *, loopback_only: bool) -> socket.socket:

@@ -12,9 +12,9 @@ from broker.connection.transport import Transport
 from broker.wire.errors import FleetError
 from workers.local.plan import SERVICES, FleetPlan
 from workers.models.sources.specs import ModelSpec
-from workers.process.family import Family
-from workers.process.folder_lock import lock_folder
+from workers.process.durable import lock_folder
 from workers.process.monitor import Monitor
+from workers.process.probes import Family
 from workers.process.server import PrivateServer, choose_port
 from workers.process.supervisor import CannotStart, Child, Program, Supervisor
 from workers.report.observer import Observer, Report

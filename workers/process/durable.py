@@ -2,13 +2,20 @@
 
 import errno
 import fcntl
+import logging
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any, BinaryIO
 
+from broker.connection.backoff import UntilDeadline
 from broker.wire.errors import BadRequest, Overloaded
+
+log = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 20  # longer than the watchdog gives the children of an `up` that was killed
 
 
 class DiskTrouble(Overloaded):
@@ -56,9 +63,51 @@ def writing_atomically(path: Path) -> Iterator[BinaryIO]:
 def locked(path: Path, *, wait: bool) -> Iterator[bool]:
     """Whether the lock is ours. It excludes other threads as well as other processes."""
     with path.open("ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            held = True
-        except BlockingIOError:
-            held = False
-        yield held
+        yield _lock(file, wait)
+
+
+@contextmanager
+def lock_folder(folder: Path) -> Iterator[int]:
+    """One `up` at a time. The lock lasts while any process keeps the yielded descriptor open."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / "_up.lock").open("a+")
+    except OSError as error:
+        raise BadRequest(f"cannot use {folder} as the data folder: {error.strerror}") from None
+    with file:
+        if not _lock(file):
+            _outwait_orphans(file, folder)
+        file.truncate(0)
+        print(os.getpid(), file=file, flush=True)
+        yield file.fileno()
+
+
+def _outwait_orphans(file: IO[str], folder: Path) -> None:
+    file.seek(0)
+    holder = file.read().strip()
+    if holder.isdigit() and not _is_alive(int(holder)):
+        log.info("waiting for the processes of the last `up` to end")
+        backoff = UntilDeadline(time.monotonic() + _WAIT_SECONDS)
+        while backoff.wait():
+            if _lock(file):
+                return
+    raise BadRequest(
+        f"another `plyfleet up` (pid {holder or 'unknown'}) is using {folder}; "
+        "stop it, or choose another --data-dir"
+    )
+
+
+def _lock(file: IO[Any], wait: bool = False) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

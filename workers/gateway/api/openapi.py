@@ -1,8 +1,11 @@
-"""The OpenAPI document, made from the live signatures. The API page shows nothing else."""
+"""The OpenAPI document, made from the live signatures, with a request that works for each model."""
 
+import math
 from collections.abc import Mapping
 from importlib import metadata
 from typing import Any
+
+import numpy as np
 
 from broker import ModelInfo, TensorSpec
 from broker.connection.transport import Transport
@@ -10,18 +13,22 @@ from broker.registry.presence import not_served
 from broker.wire.tensors import OBJECTS
 from workers.gateway.api import schemas
 from workers.gateway.api.kserve_tensors import DATATYPES
-from workers.gateway.api.samples import sample_requests, sample_row
 from workers.gateway.api.schemas import TEXT, Schema, list_of, record
 from workers.gateway.model_cache import Entry
+from workers.models.samples import registered_sample
+from workers.values import from_json, to_json
 
 _JSON = "application/json"
 _FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
+_VARYING_LENGTH = 8
+_MAX_VALUES = 1 << 20
+_FILLERS = {"str": "Hello, world", "bytes": "SGVsbG8=", "bool": False}
 
 
 def describe_api(transport: Transport, entries: Mapping[str, Entry], secured: bool) -> Schema:
     models = [entry for entry in entries.values() if isinstance(entry, ModelInfo)]
-    rows = ((info, sample_row(transport, info)) for info in models)
-    samples = {info.name: sample_requests(info, row) for info, row in rows if row}
+    rows = ((info, _sample_row(transport, info)) for info in models)
+    samples = {info.name: _sample_requests(info, row) for info, row in rows if row}
     return {
         "openapi": "3.1.0",
         "info": {"title": "plyfleet", "version": metadata.version("plyfleet")},
@@ -132,3 +139,41 @@ def _for_any_model(names: list[str]) -> Schema:
 
 def _in_path(name: str, examples: list[str]) -> Schema:
     return {"name": name, "in": "path", "required": True, "schema": TEXT | {"examples": examples}}
+
+
+def _sample_row(transport: Transport, info: ModelInfo) -> dict[str, Any] | None:
+    """One row of each input, or all of a whole one, as JSON values; None if too large to show."""
+    if declared := registered_sample(transport, info.name):
+        return {
+            name: to_json(from_json(declared[name], spec.dtype, name), spec.dtype)
+            for name, spec in info.inputs.items()
+        }
+    if sum(math.prod(_shape(spec)) for spec in info.inputs.values()) > _MAX_VALUES:
+        return None
+    return {
+        name: np.full(_shape(spec), _FILLERS.get(spec.dtype, 0)).tolist()
+        for name, spec in info.inputs.items()
+    }
+
+
+def _shape(spec: TensorSpec) -> list[int]:
+    return [_VARYING_LENGTH if size == -1 else size for size in spec.shape]
+
+
+def _sample_requests(info: ModelInfo, row: dict[str, Any]) -> dict[str, Any]:
+    """The row as a body for each of the routes that run a model."""
+    return {
+        "infer": {"inputs": [_tensor(name, spec, row[name]) for name, spec in info.inputs.items()]},
+        "predict": {"model": info.name, **row},
+        "batch_predict": {
+            "model": info.name,
+            "dataset": {"columns": list(row), "data": [list(row.values())]},
+        },
+    }
+
+
+def _tensor(name: str, spec: TensorSpec, value: Any) -> dict[str, Any]:
+    rows = np.array(value if spec.whole else [value], object)
+    tensor = {"name": name, "datatype": DATATYPES[spec.dtype], "shape": rows.shape}
+    coding = {"parameters": {"content_type": "base64"}} if spec.dtype == "bytes" else {}
+    return {**tensor, **coding, "data": rows.ravel().tolist()}

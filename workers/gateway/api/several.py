@@ -14,12 +14,11 @@ from broker.wire.errors import brief
 from broker.wire.messages import check_version
 from broker.wire.tensors import Array
 from workers.gateway.answers import answer, describe, status_of
-from workers.gateway.api.datasets import read_dataset
 from workers.gateway.api.fields import Field, as_input, as_text, is_blank
 from workers.gateway.api.forms import read_fields
 from workers.gateway.api.kserve import refuse_sequences
 from workers.gateway.api.outputs import ReplySize, as_json
-from workers.gateway.api.tables import Table
+from workers.gateway.api.tables import Table, read_dataset
 from workers.gateway.context import Context
 from workers.gateway.memory import compute, hold, size_of
 from workers.gateway.model_cache import unknown
