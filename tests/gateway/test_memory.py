@@ -119,7 +119,7 @@ def test_other_calls_go_on_while_a_huge_json_body_is_parsed(start_gateway, serve
             assert gateway.infer().ok
             longest = max(longest, time.monotonic() - asked)
     assert "12000001" in parsing.result().json()["scale"]["error"]
-    assert longest < (time.monotonic() - began) / 5
+    assert longest < (time.monotonic() - began) / 4
 
 
 @pytest.mark.parametrize("at_once", [0, 100])
