@@ -26,8 +26,8 @@ from tests.support.storm_client import HASTY
 from tests.support.storm_models import MIXER, NETWORK, PICKY
 from tests.support.topologies import Replicated
 from tests.support.waiting import wait_until
-from workers.models.formats.graphs import build_graph
 from workers.models.formats.weights import set_weights
+from workers.models.networks import network_of
 from workers.runs.folder import ModelFolder
 
 SEED = int(os.environ.get("PLYFLEET_TEST_SEED", 0))
@@ -75,7 +75,7 @@ def wrong_of_the_network(calls, archive):
     by_version, wrong, fingerprints = defaultdict(list), 0, []
     for call in calls:
         by_version[call.served].append(call)
-    network = build_graph(archive[calls[0].served][0], None)
+    network = network_of(archive[calls[0].served][0]).build()
 
     def joined(outputs):
         return np.hstack([outputs["policy"], outputs["value"]])

@@ -76,8 +76,8 @@ def publish(
     namespace: options.Namespace = options.DEFAULT_NAMESPACE,
 ) -> None:
     """Add a file as a model's next version, and pin `current` to it."""
-    from workers.models.formats import graphs
     from workers.models.formats.files import read_model_file
+    from workers.models.networks import needs_graph_file
     from workers.models.sources.specs import KERAS_SUFFIXES
     from workers.runs.library import open_library
     from workers.runs.listing import describe_label
@@ -85,7 +85,7 @@ def publish(
     with open_library(model, data_dir, redis, namespace) as library, library.editing() as registry:
         manifest, weights = read_model_file(file, registry.find(), outputs)
         catalog = registry.publish(manifest, weights, label=label, notes={"file": file.name})
-        has_graph = manifest.architecture["kind"] == graphs.KIND and file.suffix in KERAS_SUFFIXES
+        has_graph = needs_graph_file(manifest) and file.suffix in KERAS_SUFFIXES
         if has_graph and library.is_mirrored():
             library.folder.graphs.keep(manifest, file.expanduser().read_bytes())
         typer.echo(describe_label(catalog, label))

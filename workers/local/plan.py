@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from broker.registry.catalog import Catalog
 from broker.wire.errors import BadRequest
 from workers.games import BUILT_IN, load_game
-from workers.models.formats import graphs
-from workers.models.resnet import residual
+from workers.models.networks import is_built_in, is_trainable
 from workers.models.sources.specs import ModelSpec, may_be_a_saved_model, parse_specs
 from workers.players.remote import outputs_for
 from workers.process.cores import available_cores, usual_threads
@@ -152,7 +151,7 @@ class FleetPlan:
         }
 
     def _why_untrainable(self, catalog: Catalog) -> str | None:
-        if catalog.line[0].manifest.architecture.get("kind") not in (residual.KIND, graphs.KIND):
+        if not is_trainable(catalog.line[0].manifest):
             return "only Keras models can be trained"
         algorithm = self._given["algorithm"] or catalog.algorithm
         if catalog.signature.policy_output is None and algorithm is None:
@@ -187,7 +186,7 @@ def _why_no_play(spec: ModelSpec, catalog: Catalog) -> str | None:
     game = spec.game or (catalog.game if catalog.game in BUILT_IN else None)
     if game is None:
         return "it plays no built-in game, and no --game is given"
-    if manifest.architecture.get("kind") == residual.KIND:
+    if is_built_in(manifest):
         return None  # it was made for its game, whose rules take seconds to load
     try:
         outputs_for(load_game(game), spec.name, catalog.signature)

@@ -75,6 +75,14 @@ class ModelFolder:
         log.warning("%s is damaged: it does not match the digest of its version", path)
         return None
 
+    def fetch(self, version: Version, registry: Registry | None) -> bytes:
+        """A version's weights: from here, or else from Redis, if that has the run."""
+        if (weights := self.weights(version)) is not None:
+            return weights
+        if registry is None:
+            raise ModelError(f"{self.path} lacks the weights of version {version.number}")
+        return registry.weights(version)
+
     def restore(self, registry: Registry) -> Catalog | None:
         """Give Redis back what it lacks, and return the catalog as it then stands there."""
         known = self.catalog()

@@ -76,11 +76,7 @@ class Library:
         return catalog
 
     def weights(self, version: Version) -> bytes:
-        if (weights := self.folder.weights(version)) is not None:
-            return weights
-        if self.why_offline:
-            raise ModelError(f"{self.folder.path} lacks the weights of version {version.number}")
-        return self.registry.weights(version)
+        return self.folder.fetch(version, None if self.why_offline else self.registry)
 
     def is_served(self) -> bool:
         """Whether a worker is there to answer for it, or is about to."""

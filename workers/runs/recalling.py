@@ -7,15 +7,14 @@ from broker.registry.catalog import Version
 from broker.wire.errors import BadRequest
 from workers.games import BUILT_IN
 from workers.models.model import Model
+from workers.models.networks import (
+    network_of,
+)
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.opening import open_source
 from workers.models.sources.specs import ModelSpec, may_be_a_saved_model
 from workers.models.sources.stored import NetworkSource
 from workers.runs.folder import ModelFolder
-
-
-def is_code(version: Version) -> bool:
-    return "code" in version.manifest.architecture
 
 
 def with_stored_game(spec: ModelSpec, folder: ModelFolder) -> ModelSpec:
@@ -27,7 +26,7 @@ def with_stored_game(spec: ModelSpec, folder: ModelFolder) -> ModelSpec:
 def with_stored_source(spec: ModelSpec, folder: ModelFolder) -> ModelSpec:
     """Only code needs its source again: all other versions are whole in the folder."""
     catalog, record = folder.catalog(), folder.local.read()
-    if not catalog or not is_code(catalog.resolve()):
+    if not catalog or not network_of(catalog.resolve().manifest).code:
         return spec
     if spec.source is None:
         spec = replace(spec, source=folder.local.recall("source"))
@@ -47,7 +46,7 @@ def remember(spec: ModelSpec, folder: ModelFolder, has_trainer: bool) -> None:
 
 def load_saved(folder: ModelFolder, version: Version, weights: bytes, threads: int) -> Model:
     options, spec = RuntimeOptions(device="cpu", threads=threads), ModelSpec(folder.model)
-    if is_code(version) and (reference := folder.local.recall("source")):
+    if network_of(version.manifest).code and (reference := folder.local.recall("source")):
         signature = folder.local.read().get("signature")
         source = open_source(ModelSpec(folder.model, reference, signature=signature), options)
     else:

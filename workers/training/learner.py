@@ -12,7 +12,10 @@ from broker.wire.tensors import Array
 from workers.models.failures import blaming
 from workers.models.formats import graphs
 from workers.models.formats.weights import pack, variables_of
-from workers.models.resnet import residual
+from workers.models.networks import (
+    BuiltInNetwork,
+    network_of,
+)
 from workers.models.runtimes.backend import load_keras, load_tensorflow
 from workers.models.samples import sample_batch
 from workers.models.softmax import LEAST_PROBABILITY, PROBED_ROWS, ends_in_softmax
@@ -32,8 +35,9 @@ class Learner:
         self.network = network
         self._tf = load_tensorflow()
         self._signature = manifest.signature
-        built_in = manifest.architecture.get("kind") == residual.KIND
-        self._residual = residual.Residual.from_json(manifest.architecture) if built_in else None
+        kind = network_of(manifest)
+        self._residual = kind.residual if isinstance(kind, BuiltInNetwork) else None
+        built_in = self._residual is not None
         self.probe = Probe(network, self._signature, built_in)
         self._algorithm = algorithm
         self._blame = f"algorithm {algorithm.name!r} failed"

@@ -9,8 +9,10 @@ from broker.registry.directory import Directory
 from broker.registry.lease import Lease
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, ModelError, UnknownVersion
-from workers.models.formats import graphs
-from workers.models.resnet import residual
+from workers.models.networks import (
+    is_trainable,
+    needs_graph_file,
+)
 from workers.models.sources.claim import SCRATCH
 from workers.models.sources.source import Source
 from workers.models.sources.specs import FILE_SUFFIXES, KERAS_SUFFIXES
@@ -79,15 +81,14 @@ class Lineage:
         raise ModelError(f"no version of {self._registry.model!r} can be trained")
 
     def can_train(self, version: Version) -> bool:
-        is_keras = version.manifest.architecture.get("kind") in (residual.KIND, graphs.KIND)
-        return is_keras and self._source.can_load(version)
+        return is_trainable(version.manifest) and self._source.can_load(version)
 
     def refuse(self, version: Version, error: ModelError) -> None:
         log.warning("training passes over version %d: %s", version.number, error)
         self._refused.add(version.digest)
 
     def weights(self, version: Version) -> bytes:
-        return self._folder.weights(version) or self._registry.weights(version)
+        return self._folder.fetch(version, self._registry)
 
     def publish(self, head: Checkpoint, parent: Version, lease: Lease) -> Version | None:
         """None if another head has come since `newest`, which must not be buried under ours."""
@@ -138,7 +139,7 @@ class Lineage:
         game = self._game if new_rules else {}
         manifest = replace(manifest, game=game.get("game", manifest.game))
         started = self._registry.start_from(manifest, weights, origin, game)
-        if file and manifest.architecture["kind"] == graphs.KIND:
+        if file and needs_graph_file(manifest):
             self._folder.graphs.keep(manifest, file.read_bytes())
         log_changes(self._folder.model, catalog, started)
         log.info("--from %s is now version %d", wanted, started.head)

@@ -1,14 +1,15 @@
-"""Running a file with no Redis. A .tflite file needs only LiteRT."""
+"""LiteRT's files, and running any exported file with no Redis. A .tflite needs only LiteRT."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 
-from broker.registry.catalog import Version
+from broker.registry.catalog import Manifest, Version
 from broker.wire.errors import BadRequest
 from workers.models.failures import blaming
-from workers.models.formats.stamps import read_stamp
+from workers.models.formats.stamps import read_stamp, write_stamp
 from workers.models.model import Model
 from workers.models.runtimes.litert import LiteRTModel
 from workers.models.runtimes.options import RuntimeOptions
@@ -19,6 +20,13 @@ class Exported(NamedTuple):
 
     model: Model
     game: str | None
+
+
+def with_stamp(content: bytes, manifest: Manifest) -> bytes:
+    """A LiteRT model as the .tflite file that `load_exported` takes."""
+    converted = schema.ModelT.InitFromPackedBuf(content)
+    converted.description = write_stamp(manifest)
+    return serialize(converted)
 
 
 def load_exported(path: str | Path, threads: int = 1) -> Exported:
@@ -51,3 +59,11 @@ def _load_publishable(path: Path, threads: int) -> Exported:
     finally:
         source.close()
     return Exported(model, manifest.game)
+
+
+def serialize(model: Any) -> bytes:
+    builder = flatbuffers.Builder(
+        1024 + sum(len(b.data) for b in model.buffers if b.data is not None)
+    )
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())

@@ -11,13 +11,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from broker.registry.catalog import Manifest
 from broker.wire.errors import ModelError
 from broker.wire.signature import Signature, TensorSpec
-from broker.wire.tensors import Array
-from workers.models.formats.weights import layout_of, unpack
-from workers.models.resnet import residual
-from workers.models.resnet.residual_keras import build_keras
 from workers.models.runtimes.backend import load_keras, load_tensorflow
 from workers.models.sources.specs import name_outputs
 
@@ -30,25 +25,6 @@ _DTYPES = ("float16", "bfloat16", "float32", "float64", "mixed_float16", "mixed_
 _INCIDENTAL = re.compile(
     r"shared_object_id|compile_config|build_config|module|trainable|seed|.*_(initializer|regularizer)"
 )
-
-
-def build_graph(manifest: Manifest, file: bytes | None) -> Any:
-    """The Keras model that a version's weights fit. `file` is a user's .keras file."""
-    if manifest.architecture["kind"] == residual.KIND:
-        return build_keras(residual.Residual.from_json(manifest.architecture))
-    if file is None:
-        raise ModelError("its graph comes from a .keras file: give it as --model NAME=FILE.keras")
-    return load_graph(file)
-
-
-def fitting_arrays(manifest: Manifest, weights: bytes) -> dict[str, Array]:
-    """The arrays in `weights`, if they fit the manifest's graph. This needs no TensorFlow."""
-    if manifest.architecture["kind"] == residual.KIND:
-        return unpack(weights, residual.Residual.from_json(manifest.architecture).shapes())
-    arrays = unpack(weights)
-    if layout_of(arrays) != manifest.architecture["layout"]:
-        raise ModelError("the weights do not fit the network: their names or shapes differ")
-    return arrays
 
 
 def load_graph(file: bytes) -> Any:

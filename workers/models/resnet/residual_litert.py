@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from broker.wire.tensors import Array
 from workers.models.failures import blaming
+from workers.models.formats.exported import serialize
 from workers.models.resnet.residual import NORM_EPSILON, Residual, Shape
 from workers.models.resnet.residual_numpy import forward
 from workers.models.runtimes.litert import LiteRTModel, Tuning, verify
@@ -46,14 +46,6 @@ def build_litert(network: Residual, weights: Mapping[str, Array]) -> bytes:
     with np.errstate(all="ignore"):  # weights that give NaN fail the check, which says so
         folded = {name: array.astype(np.float32).tobytes() for name, array in _fold(weights)}
     return b"".join(folded[p] if isinstance(p, str) else p for p in _template(network))
-
-
-def serialize(model: Any) -> bytes:
-    builder = flatbuffers.Builder(
-        1024 + sum(len(b.data) for b in model.buffers if b.data is not None)
-    )
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
 
 
 def _fold(weights: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:

@@ -22,7 +22,7 @@ class Conversions:
         self._graphs: dict[str, tuple[Any, TracedGraph]] = {}
 
     def convert(
-        self, manifest: Manifest, weights: bytes, file: bytes | None, proven: bool = False
+        self, manifest: Manifest, weights: bytes, file: bytes, proven: bool = False
     ) -> bytes:
         """A LiteRT model that has given the same outputs as Keras.
 
@@ -42,12 +42,12 @@ class Conversions:
         verify(converted, traced.with_weights(weights).predict, "Keras")
         return content
 
-    def _graph(self, manifest: Manifest, file: bytes | None) -> tuple[Any, TracedGraph]:
+    def _graph(self, manifest: Manifest, file: bytes) -> tuple[Any, TracedGraph]:
         key = manifest.digest(b"")
         if key not in self._graphs:
             if len(self._graphs) == _GRAPHS_KEPT:
                 del self._graphs[next(iter(self._graphs))]
-            model = graphs.build_graph(manifest, file)
+            model = graphs.load_graph(file)
             self._graphs[key] = model, TracedGraph(model, manifest.signature)
         return self._graphs[key]
 

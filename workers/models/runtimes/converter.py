@@ -56,9 +56,7 @@ class Converter:
         manifest, weights = self._ask("read", file, outputs)
         return read_stamp(manifest), weights
 
-    def convert(
-        self, manifest: Manifest, weights: bytes, file: bytes | None, proven: bool
-    ) -> bytes:
+    def convert(self, manifest: Manifest, weights: bytes, file: bytes, proven: bool) -> bytes:
         return bytes(self._ask("convert", write_stamp(manifest), weights, file, proven))
 
     def _ask(self, *job: Any) -> Any:

@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
 
 from broker.wire.errors import ModelError
 from broker.wire.signature import Signature
@@ -119,6 +118,8 @@ class _Runner:
     def __init__(
         self, content: bytes, signature: Signature, sample: dict[str, Array], threads: int
     ) -> None:
+        from ai_edge_litert.interpreter import Interpreter  # other runtimes' workers may lack it
+
         self._sample, self._places = sample, np.arange(len(next(iter(sample.values()))))
         with nullcontext() if _announced.is_set() else without_chatter():
             interpreter = Interpreter(model_content=content, num_threads=threads)

@@ -14,11 +14,13 @@ from broker.registry.catalog import Manifest
 from broker.wire.errors import BadRequest, ModelError
 from broker.wire.tensors import NUMERIC, Array
 from workers.models.formats.onnx_file import locations, signature_of
+from workers.models.networks import (
+    OnnxNetwork,
+)
 from workers.models.rows.onnx_graph import analyse, shape_of
 from workers.models.runtimes.graph import GraphModel
 from workers.models.runtimes.options import RuntimeOptions
 
-KIND = "onnx"
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _ONLY_FATAL = 4  # its errors reach us as exceptions too
 
@@ -26,7 +28,7 @@ _ONLY_FATAL = 4  # its errors reach us as exceptions too
 def read_onnx(content: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, bytes]:
     """A file's manifest and weights, once it is known to load."""
     model = OnnxModel(content, outputs, RuntimeOptions(device="cpu"))
-    return Manifest(model.signature, {"kind": KIND}), content
+    return Manifest(model.signature, {"kind": OnnxNetwork.kind}), content
 
 
 class OnnxModel(GraphModel):

@@ -20,8 +20,11 @@ from broker.registry.catalog import Catalog, Manifest, Version
 from broker.registry.directory import Directory
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest
-from workers.models.formats import graphs
-from workers.models.resnet import residual
+from workers.models.networks import (
+    BuiltInNetwork,
+    is_trainable,
+    network_of,
+)
 from workers.models.sources.specs import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -156,9 +159,9 @@ class Claim:
 
 
 def _size(version: Version) -> str:
-    network = version.manifest.architecture
-    is_sized = "blocks" in network
-    return " (--blocks {blocks} --filters {filters})".format_map(network) if is_sized else ""
+    if not isinstance(network := network_of(version.manifest), BuiltInNetwork):
+        return ""
+    return f" (--blocks {network.residual.blocks} --filters {network.residual.filters})"
 
 
 def _outranks(catalog: Catalog, offer: _Offer) -> bool:
@@ -167,5 +170,4 @@ def _outranks(catalog: Catalog, offer: _Offer) -> bool:
     if offer.seed:  # random weights replace neither what was published, nor their own size
         return not catalog.started or offer.is_met_by(catalog.line[0])
     # Weights that are pinned by hand may have been trained elsewhere, and training goes on there.
-    is_trainable = offer.manifest.architecture.get("kind") in (graphs.KIND, residual.KIND)
-    return is_trainable and catalog.pinned and not catalog.started
+    return is_trainable(offer.manifest) and catalog.pinned and not catalog.started

@@ -20,6 +20,9 @@ from broker.wire.signature import Signature
 from workers.games.loading import load_class
 from workers.models.failures import blaming
 from workers.models.model import Model
+from workers.models.networks import (
+    network_of,
+)
 from workers.models.runtimes.checked import CheckedModel, declared_sample, declared_signature
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.runtimes.saved_model import DEFAULT_SIGNATURE, SavedModel
@@ -67,9 +70,9 @@ class CodeSource(Source):
         return version if self.can_load(version) else self._own or version
 
     def can_load(self, version: Version) -> bool:
-        other = version.manifest.architecture
+        code = network_of(version.manifest).code
         with blaming(f"{self.spec.source} cannot be loaded"):
-            return other.get("kind") == self.kind and other["code"] == self._architecture()["code"]
+            return bool(code) and code == self._architecture()["code"]
 
     def load(self, version: Version, weights: bytes) -> Model:
         self._require_loadable(version)

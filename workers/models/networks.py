@@ -1,0 +1,155 @@
+"""The kinds of network that a manifest describes. Each can build, convert and export itself."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from broker.registry.catalog import Manifest
+from broker.wire.errors import ModelError
+from broker.wire.tensors import Array
+from workers.models.formats import graphs
+from workers.models.formats.keras_file import write_keras
+from workers.models.formats.stamps import STAMP_NAME, write_stamp
+from workers.models.formats.weights import layout_of, pack, set_weights, unpack
+from workers.models.resnet import residual
+from workers.models.resnet.residual_keras import build_keras
+from workers.models.runtimes.converter import CONVERTER
+from workers.models.runtimes.litert import LiteRTModel, Tuning
+from workers.models.runtimes.options import RuntimeOptions
+
+FindGraph = Callable[[Manifest], bytes | None]
+
+
+class Network:
+    """Of no kind below, it is code that comes with its worker, or a later release's."""
+
+    is_whole = False
+    """Whether its manifest and its weights are all that it takes to run it."""
+    suffixes: tuple[str, ...] = ()
+    """Of the files that it exports."""
+
+    def __init__(self, manifest: Manifest, weights: bytes, find_graph: FindGraph) -> None:
+        self.manifest, self.weights, self._find_graph = manifest, weights, find_graph
+        self.code: str | None = manifest.architecture.get("code")
+        """The digest of the code, if it is that."""
+
+    @cached_property
+    def graph(self) -> str:
+        """The same for all versions that differ only in their weights."""
+        return self.manifest.digest(b"")
+
+    def check(self) -> None:
+        """Raise ModelError for weights that no runtime could use."""
+
+    def export(self, suffix: str) -> bytes:
+        return self.weights
+
+
+class OnnxNetwork(Network):
+    """Its weights are the whole file."""
+
+    kind = "onnx"
+    is_whole = True
+    suffixes = (".onnx",)
+
+
+class KerasNetwork(Network):
+    """What the trainer can train. Its weights are safetensors."""
+
+    suffixes = (".keras", ".safetensors", ".tflite")
+
+    def build(self) -> Any:
+        """A new Keras model that the weights fit."""
+        raise NotImplementedError
+
+    def on_litert(self, options: RuntimeOptions, plan: Tuning | None = None) -> LiteRTModel:
+        """Converted, and checked against a reference."""
+        raise NotImplementedError
+
+    def keras_model(self) -> Any:
+        model = self.build()
+        set_weights(model, self.weights)
+        return model
+
+    def export(self, suffix: str) -> bytes:
+        if suffix == ".safetensors":
+            return pack(unpack(self.weights), {STAMP_NAME: write_stamp(self.manifest)})
+        if suffix == ".keras":
+            return write_keras(self.keras_model(), self.manifest)
+        from workers.models.formats.exported import with_stamp
+
+        converted = self.on_litert(RuntimeOptions(threads=1, max_batch=2, batching="on"))
+        return with_stamp(converted.content, self.manifest)
+
+
+class BuiltInNetwork(KerasNetwork):
+    """It reaches LiteRT with no TensorFlow."""
+
+    is_whole = True
+
+    @cached_property
+    def residual(self) -> residual.Residual:
+        return residual.Residual.from_json(self.manifest.architecture)
+
+    @cached_property
+    def _arrays(self) -> dict[str, Array]:
+        return unpack(self.weights, self.residual.shapes())
+
+    def check(self) -> None:
+        self._arrays  # noqa: B018
+
+    def build(self) -> Any:
+        return build_keras(self.residual)
+
+    def on_litert(self, options: RuntimeOptions, plan: Tuning | None = None) -> LiteRTModel:
+        from workers.models.resnet.residual_litert import load_residual
+
+        threads, max_batch = options.thread_count, options.max_batch
+        return load_residual(self.residual, self._arrays, threads, max_batch, plan)
+
+
+class UserGraph(KerasNetwork):
+    """Its layers come from a .keras file, which never passes through Redis."""
+
+    def check(self) -> None:
+        if layout_of(unpack(self.weights)) != self.manifest.architecture["layout"]:
+            raise ModelError("the weights do not fit the network: their names or shapes differ")
+
+    def build(self) -> Any:
+        return graphs.load_graph(self._file())
+
+    def on_litert(self, options: RuntimeOptions, plan: Tuning | None = None) -> LiteRTModel:
+        proven, signature = options.batching != "on", self.manifest.signature
+        content = CONVERTER.convert(self.manifest, self.weights, self._file(), proven)
+        return LiteRTModel(content, signature, options.thread_count, options.max_batch, plan=plan)
+
+    def _file(self) -> bytes:
+        if file := self._find_graph(self.manifest):
+            return file
+        raise ModelError("its graph comes from a .keras file: give it as --model NAME=FILE.keras")
+
+
+_KINDS: dict[object, type[Network]] = {
+    residual.KIND: BuiltInNetwork,
+    graphs.KIND: UserGraph,
+    OnnxNetwork.kind: OnnxNetwork,
+}
+
+
+def network_of(
+    manifest: Manifest, weights: bytes = b"", find_graph: FindGraph = lambda _: None
+) -> Network:
+    """The manifest alone tells its kind; running or exporting it takes the rest."""
+    return _KINDS.get(manifest.architecture.get("kind"), Network)(manifest, weights, find_graph)
+
+
+def is_trainable(manifest: Manifest) -> bool:
+    return isinstance(network_of(manifest), KerasNetwork)
+
+
+def is_built_in(manifest: Manifest) -> bool:
+    return isinstance(network_of(manifest), BuiltInNetwork)
+
+
+def needs_graph_file(manifest: Manifest) -> bool:
+    return isinstance(network_of(manifest), UserGraph)
