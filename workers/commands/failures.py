@@ -8,23 +8,9 @@ from typing import Any, NoReturn
 
 import typer
 
-log = logging.getLogger(__name__)
+from workers.extras import what_to_install
 
-_EXTRAS = {
-    "player": ("ai_edge_litert", "flatbuffers", "numba", "prometheus_client"),
-    "workers": (
-        "fakeredis",
-        "huggingface_hub",
-        "keras",
-        "posix_ipc",
-        "safetensors",
-        "tensorflow",
-        "orjson",
-        "starlette",
-        "uvicorn",
-    ),
-    "onnx": ("onnx", "onnxruntime"),
-}
+log = logging.getLogger(__name__)
 
 
 def explaining(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,11 +31,8 @@ def explaining(command: Callable[..., Any]) -> Callable[..., Any]:
         except (FleetError, FileNotFoundError, PermissionError) as error:
             _fail(str(error), as_json)
         except ModuleNotFoundError as error:
-            package = (error.name or "").partition(".")[0]
-            for extra, packages in _EXTRAS.items():
-                if package in packages:
-                    remedy = f"install the {extra} extra: plyfleet[{extra}]"
-                    _fail(f"{package} is missing; {remedy}", as_json)
+            if advice := what_to_install(error, command.__name__):
+                _fail(advice, as_json)
             raise
 
     return run

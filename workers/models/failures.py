@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from broker.wire.errors import FleetError, ModelError
+from workers.extras import what_to_install
 
 _COLOUR = re.compile(r"\x1b\[\d+m")
 _LONGEST = 400
 
 
 def one_line(error: BaseException) -> str:
+    if advice := what_to_install(error):
+        return advice
     text = " ".join(_COLOUR.sub("", str(error)).split())
     if not isinstance(error, FleetError):
         text = f"{type(error).__name__}: {text}"

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -43,10 +44,10 @@ def tensorflow_is_loaded() -> bool:
 
 
 def uses_gpu(options: RuntimeOptions) -> bool:
-    """Whether networks run on a GPU. On a machine with none, `auto` imports nothing."""
+    """Whether networks run on a GPU. With none, or with no TensorFlow, `auto` imports nothing."""
     if options.device == "cpu" or options.runtime == "litert":
         return False
-    if options.device == "auto" and not _machine_has_gpu():
+    if options.device == "auto" and not (_machine_has_gpu() and find_spec("tensorflow")):
         return False
     return bool(load_tensorflow(options.threads, options.device).config.get_visible_devices("GPU"))
 
