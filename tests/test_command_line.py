@@ -1,16 +1,20 @@
+import inspect
 import json
 import subprocess
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
 import typer
 
-from cli import app
+from cli import COMMANDS, app
 from tests.support.processes import Process
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
+from workers.options.roles import RoleOptions
+from workers.process.monitor import Monitor
 
 ROOT = Path(__file__).parents[1]
 FRAGILE = f"fragile={ROOT}/tests/inference/fragile.py:Fragile"
@@ -35,6 +39,13 @@ def test_every_option_has_a_variable_named_for_it_alone():
         for option in (p for p in command.params if p.param_type_name == "option"):
             flag = option.opts[0].removeprefix("--")
             assert option.envvar == f"PLYFLEET_{flag.upper().replace('-', '_')}", command.name
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_s_function_takes_its_options(name):
+    declared, function = COMMANDS[name]
+    taken = [p.annotation for p in inspect.signature(resolve_name(function)).parameters.values()]
+    assert taken == ([declared, Monitor] if issubclass(declared, RoleOptions) else [declared])
 
 
 def test_typer_cli_worker_serves(server, fleet, tmp_path):

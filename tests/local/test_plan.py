@@ -10,6 +10,7 @@ from broker.registry.catalog import Catalog, Manifest, Version
 from broker.wire.signature import Signature
 from workers.local import fleet as local
 from workers.local.plan import FleetPlan, share_cores
+from workers.options.roles import UpOptions
 
 COMMANDS = typer.main.get_group(cli.app).commands
 
@@ -19,7 +20,7 @@ def parse(command, *words):
 
 
 def plan(words):
-    return FleetPlan(parse("up", *words.split()))
+    return FleetPlan(UpOptions(**parse("up", *words.split())))
 
 
 def understood(program):
@@ -65,9 +66,10 @@ def test_the_log_options_reach_every_role_and_the_metrics_port_none():
 
 def test_no_two_roles_are_given_one_port(monkeypatch, tmp_path):
     given, supervisor = plan("--model tablut --gateway --gateway-port 0 --metrics-port 0"), Mock()
+    given.options = replace(given.options, data_dir=tmp_path)
     offered = iter([given.gateway_port, 1, 1, 2])
     monkeypatch.setattr(local, "choose_port", lambda _: next(offered))
-    fleet = local.LocalFleet(given, tmp_path, Mock(), supervisor, Mock(), Mock())
+    fleet = local.LocalFleet(given, Mock(), supervisor, Mock(), Mock())
     fleet._start(given.worker())
     fleet._start(given.gateway())
     started = [call.args[0].environment for call in supervisor.start.call_args_list]

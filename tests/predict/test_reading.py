@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from broker import BadRequest, TensorSpec
 from broker.wire.signature import Signature
 from workers.predict import json_rows
-from workers.predict.hints import Hints
 from workers.predict.reading import read_rows
+from workers.predict.text import Hints
 
 X = {"x": TensorSpec("float32", (4,))}
 BOARD = {"board": TensorSpec("uint8", (2, 1, 3))}

@@ -13,7 +13,7 @@ from tests.models.builders import scaling_onnx
 from tests.runs.pile import FLAT, PILE
 from tests.support.serving import Scale, manifest_of
 from tests.support.waiting import wait_until
-from workers.predict.pinning import with_pin
+from workers.predict.command import with_pin
 from workers.predict.sending import AnsweredRows
 from workers.runs.folder import ModelFolder
 from workers.runs.keeping import Keeper

@@ -18,14 +18,18 @@ from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
 from broker.wire.errors import AccessDenied
 from workers.arena import schedule
-from workers.arena.fleet_matches import FleetMatches, Interrupted
+from workers.arena.fleet_matches import FleetMatches, Interrupted, warm_up
 from workers.arena.ledger import Entrant, Ledger
 from workers.arena.score import Gate, Score
 from workers.games import Game
 from workers.games.fingerprint import fingerprint
+from workers.options.roles import ArenaOptions
+from workers.players.joining import join_run
 from workers.process.cores import available_cores
 from workers.process.durable import using_disk
+from workers.process.monitor import Monitor
 from workers.process.pulse import Pulse, beat, find_hang
+from workers.report import metrics
 from workers.report.ratings import RatedPlayer, parse_ratings, rated_versions
 from workers.runs.folder import ModelFolder
 from workers.runs.rules import OtherRules
@@ -215,3 +219,17 @@ class Arena:
 
 def _digests(catalog: Catalog) -> set[str]:
     return {version.digest for version in catalog.versions.values()}
+
+
+def run(options: ArenaOptions, monitor: Monitor) -> None:
+    model, place = options.model, (options.redis, options.namespace)
+    gate = Gate(options.threshold, options.games)
+    settings = ArenaSettings(options.gate, gate, options.simulations, options.share, options.seed)
+    with Client(*place) as fleet, Transport(*place) as transport:
+        if not (joined := join_run(transport, options, monitor, warm_up)):
+            return
+        arena = Arena(fleet, transport, model, joined[1], options.data_dir, settings, monitor.stop)
+        monitor.exports.append(
+            lambda scrape: metrics.arena(scrape, model, arena.stats(), arena.newest)
+        )
+        arena.run()

@@ -1,13 +1,58 @@
-"""A person against a player, in the terminal."""
+"""Games in the terminal: a match between two players, or a person against one."""
 
+import json
+import signal
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from broker import BadRequest
+from workers.arena.match import Match
 from workers.games import Game, IllegalMove
+from workers.options.tools import MatchOptions, PlayOptions
+from workers.players.loading import PlayerLoader
 from workers.players.players import Player
+
+
+def match(options: MatchOptions) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its pins are removed
+    names, seed = [options.player, options.opponent], options.seed
+    with _loader(options, options.threads or 1) as loader:
+        game = loader.game(options.game, names)
+        first, second = (loader.player(name, game, options.simulations) for name in names)
+        limits = (options.opening_moves, options.max_moves)
+        contest = Match(game, first, second, options.games, seed, *limits)
+        _play_with_progress(contest)
+    report = {"simulations": options.simulations, "seed": seed, **contest.report()}
+    print(json.dumps(report) if options.as_json else contest.summary())
+
+
+def play(options: PlayOptions) -> None:
+    with _loader(options, 1) as loader:
+        game = loader.game(options.game, [options.player])
+        side = find_side(game, options.side)
+        opponent = loader.player(options.player, game, options.simulations, follow=True)
+        play_person(game, opponent, side, np.random.default_rng(options.seed))
+
+
+def _loader(options: MatchOptions | PlayOptions, threads: int) -> PlayerLoader:
+    place = (options.redis, options.namespace)
+    return PlayerLoader(options.model, *place, threads, data_dir=options.data_dir)
+
+
+def _play_with_progress(contest: Match) -> None:
+    console = Console(stderr=True)
+    columns = (BarColumn(), MofNCompleteColumn(), "games {task.description}", TimeElapsedColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as progress:
+        bar = progress.add_task("", total=contest.games)
+        while contest.advance():
+            total = contest.score.total
+            progress.update(bar, completed=total.games, description=str(total))
 
 
 def find_side(game: Game[Any], text: str) -> int:

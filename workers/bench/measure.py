@@ -1,19 +1,49 @@
 """The fleet beside the bare runtime, in alternating rounds, with every reply checked afterwards."""
 
+import json
+from contextlib import closing
 from statistics import median
 from typing import Any
 
-from broker import BadRequest
+from broker import BadRequest, Unavailable
 from broker.client.baseline import time_set_and_get
+from broker.connection.transport import Transport
+from broker.registry.directory import Directory
 from broker.registry.store import Registry
+from broker.wire.errors import Disconnected
 from broker.wire.tensors import NUMERIC
 from workers.bench.client import FleetLine
 from workers.bench.client_pool import ClientPool
 from workers.bench.load import Load, summarise
+from workers.bench.private import private_worker
 from workers.bench.reference import Verifier, bare_rate, best_batch, check_repeats, enough_requests
 from workers.models.model import Model
+from workers.models.runtimes.options import RuntimeOptions
 from workers.models.samples import is_plain
+from workers.models.sources.opening import open_source
 from workers.models.sources.source import Source
+from workers.models.sources.specs import parse_specs
+from workers.options.tools import BenchOptions
+
+
+def bench(options: BenchOptions) -> None:
+    [spec] = parse_specs([options.model], signature=options.signature)
+    source = open_source(spec, RuntimeOptions(options.runtime, options.device, options.threads))
+    shared = ("model", "runtime", "device", "threads", "signature")
+    same = [f"--{name}={value}" for name in shared if (value := getattr(options, name))]
+    place = (options.redis, options.namespace)
+    fleet = private_worker(spec.name, same) if options.private else Transport(*place)
+    with closing(source), fleet as transport:
+        advice = "start a fleet with `plyfleet up`, or add --private"
+        try:
+            info = Directory(transport).find(spec.name)
+        except Disconnected as error:
+            raise Unavailable(f"{error}; {advice}") from None
+        if not (info and info.workers):
+            raise Unavailable(f"no worker is serving {spec.name!r}; {advice}")
+        load = {n: getattr(options, n) for n in ("clients", "rows", "select", "seconds", "rounds")}
+        figures = measure(Registry(transport, spec.name), source, **load)
+    print(json.dumps(figures) if options.as_json else _describe(figures))
 
 
 def measure(
@@ -80,3 +110,20 @@ def _lone(registry: Registry, model: Model, seconds: float, latency_ms: float) -
     plain_ms = median(times) * 1000
     overhead = (latency_ms - model_ms) / plain_ms
     return {"model_ms": model_ms, "set_get_ms": plain_ms, "overhead_in_set_gets": overhead}
+
+
+def _describe(figures: dict[str, Any]) -> str:
+    lines = [
+        "{model} version {version}: {clients} client(s), {rows} row(s) a request"
+        + (", with select" if figures["select"] else ""),
+        "fleet     {rows_per_second:,.0f} rows/s, p50 {p50_ms:.3f} ms, p99 {p99_ms:.3f} ms",
+        "bare      {bare_rows_per_second:,.0f} rows/s on {runtime}, in batches of {bare_batch}",
+        "ratio     {share_of_bare:.2f}",
+        "verified  {verified_requests:,} replies, at most {largest_difference:.1e} away",
+    ]
+    if "set_get_ms" in figures:
+        lines.append(
+            "overhead  {overhead_in_set_gets:.2f} times a redis-py SET and GET ({set_get_ms:.3f} "
+            "ms), less the model's {model_ms:.3f} ms"
+        )
+    return "\n".join(lines).format(**figures)

@@ -5,18 +5,23 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from broker import Overloaded, Timeout, Unavailable, UnknownModel
-from workers.bridges.referee import Announcement, Referee
+from broker import BadRequest, Overloaded, Timeout, Unavailable, UnknownModel
+from workers.arena.terminal import find_side
+from workers.bridges.referee import PORTS, Announcement, Referee
 from workers.games.compiled import Position
 from workers.games.tablut import Tablut
+from workers.options.tools import CompeteOptions
 from workers.players.alphabeta import deepen
+from workers.players.loading import PlayerLoader
 from workers.players.players import NetworkPlayer, Player
+from workers.process.cores import available_cores
 from workers.search.search import TIMED, search_until
 
 log = logging.getLogger(__name__)
@@ -25,6 +30,9 @@ T = TypeVar("T")
 _WARM_UP_SECONDS = 20  # after that, the player goes on loading while the game starts
 _LEAST_WAIT_SECONDS = 3  # enough to hear of a bad name
 _FEWEST_SIMULATIONS = 32  # a search cut shorter than this is worse than alpha-beta
+_LONGEST_CLOCK = 86_400
+_CONNECT_SECONDS = 30
+_MOST_USEFUL_THREADS = 4  # for the few dozen leaves that one tree gives at a time
 
 
 class Competitor:
@@ -132,3 +140,26 @@ class Competitor:
 
 def _pieces(state: Position) -> int:
     return int(np.count_nonzero(state.array()[:81]))
+
+
+def compete(options: CompeteOptions) -> None:
+    game, seconds = Tablut(), options.seconds
+    side = find_side(game, options.role)
+    if not 0 < seconds <= _LONGEST_CLOCK:
+        raise BadRequest(f"SECONDS must be above 0 and at most {_LONGEST_CLOCK}, not {seconds}")
+    threads = options.threads or min(available_cores(), _MOST_USEFUL_THREADS)
+    timeout = min(seconds / 3, 3.0)  # so alpha-beta has most of the clock if the fleet is silent
+    with PlayerLoader(
+        options.model, options.redis, options.namespace, threads, timeout, options.data_dir
+    ) as loader:
+        find_player = partial(loader.player, options.player, game, 32, follow=True)
+        competitor = Competitor(find_player, seconds, options.simulations)
+        competitor.warm_up()  # the referee waits minutes for a connection, but not for a move
+        port = options.port or PORTS[side]
+        with closing(Referee(options.host, port, _CONNECT_SECONDS)) as referee:
+            referee.introduce(options.name)
+            outcome = competitor.play(referee, side)
+    if outcome is None:
+        print("The referee hung up with no result, as it does when a side runs out of time.")
+    else:
+        print(f"{game.sides[outcome < 0].capitalize()} wins." if outcome else "It is a draw.")

@@ -15,6 +15,7 @@ import numpy as np
 
 from broker import Client
 from broker.connection.backoff import UntilStopped
+from broker.connection.transport import Transport
 from broker.wire.errors import (
     AccessDenied,
     BadRequest,
@@ -23,10 +24,15 @@ from broker.wire.errors import (
     Unavailable,
     UnknownModel,
 )
+from broker.wire.keys import check_name
+from broker.wire.messages import check_version
 from broker.wire.signature import Signature, TensorSpec
 from broker.wire.tensors import NUMERIC, Array
-from workers.bridges.shared_objects import Engine
-from workers.process.pulse import beat
+from workers.bridges.shared_objects import Engine, attach
+from workers.options.roles import ShmOptions
+from workers.process.monitor import Monitor
+from workers.process.pulse import Pulse, beat
+from workers.report import metrics
 
 log = logging.getLogger(__name__)
 
@@ -181,3 +187,19 @@ class Bridge:
             if self._engine.is_gone():
                 self._ending = "the engine's objects are gone"
         return self._ending is not None
+
+
+def run(options: ShmOptions, monitor: Monitor) -> None:
+    model, version = check_name(options.model), check_version(options.version)
+    with Transport(options.redis, options.namespace) as transport:
+        transport.check_login(model)
+    with Client(options.redis, options.namespace, options.timeout) as fleet:
+        if not (engine := attach(options.semaphore, options.segment, options.wait, monitor.stop)):
+            return
+        with engine, Pulse("the bridge"):
+            bridge = Bridge(engine, fleet, model, version, monitor.stop)
+            monitor.exports.append(
+                lambda scrape: metrics.shm(scrape, model, bridge.requests, bridge.fleet_seconds)
+            )
+            monitor.set_ready()
+            bridge.run()

@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import logging
 import math
+import os
 import socket
 import time
 from collections import Counter
@@ -19,7 +20,9 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from broker.connection.transport import Transport
 from broker.wire.errors import BadRequest, FleetError
+from workers.games import load_game
 from workers.gateway.access import RefuseOtherSites, RequireToken
 from workers.gateway.answers import on_error
 from workers.gateway.api.episodes import Episodes
@@ -31,11 +34,12 @@ from workers.gateway.connections import (
     Connections,
     most_connections,
 )
-from workers.gateway.context import Context
+from workers.gateway.context import Context, GatewaySettings
 from workers.gateway.dashboard.board import Board
 from workers.gateway.dashboard.overview import Overview
 from workers.gateway.dashboard.pages import FILES, BrowsersToDashboard, Pages
 from workers.gateway.memory import BoundedMemory
+from workers.options.roles import GatewayOptions
 from workers.process.listening import open_port, resolve, url_of
 from workers.process.monitor import Monitor
 from workers.process.pulse import Pulse, beat
@@ -81,6 +85,27 @@ def build_app(context: Context) -> Starlette:
             expose_headers=["Retry-After", JSON_LENGTH],
         )
     return app
+
+
+def run(options: GatewayOptions, monitor: Monitor) -> None:
+    token = os.environ.get("PLYFLEET_TOKEN", "").strip() or None  # no option: `ps` would show it
+    origins = tuple(site.rstrip("/") for site in _listed(options.allowed_origins))
+    hosts = (options.host, *_listed(options.allowed_hosts))
+    max_body = (options.max_message_mb or 0) << 20 or GatewaySettings.max_body
+    games = tuple(map(load_game, options.game or ()))
+    with Transport(options.redis, options.namespace) as transport:
+        transport.check_login()
+        loopback_only = not (token or options.no_auth)
+        with listen(options.host, options.port, loopback_only=loopback_only) as listener:
+            on_network = not is_loopback(listener.getsockname())
+            settings = GatewaySettings(
+                options.timeout, max_body, token, origins, games, hosts, on_network
+            )
+            Server(Context(transport, settings), monitor, options.access_log).run([listener])
+
+
+def _listed(given: list[str] | None) -> list[str]:
+    return list(filter(None, map(str.strip, ",".join(given or ()).split(","))))
 
 
 def listen(host: str, port: int, *, loopback_only: bool) -> socket.socket:

@@ -1,10 +1,10 @@
 """The life of `up`: start Redis, restore, start the roles, watch them, and stop in order."""
 
 import logging
+import threading
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from broker.connection.addresses import forget_address, record_address
 from broker.connection.backoff import UntilStopped
@@ -12,6 +12,7 @@ from broker.connection.transport import Transport
 from broker.wire.errors import FleetError
 from workers.local.plan import SERVICES, FleetPlan
 from workers.models.sources.specs import ModelSpec
+from workers.options.roles import UpOptions
 from workers.process.durable import lock_folder
 from workers.process.monitor import Monitor
 from workers.process.probes import Family
@@ -35,20 +36,18 @@ class LocalFleet:
     def __init__(
         self,
         plan: FleetPlan,
-        data_dir: Path,
         transport: Transport,
         supervisor: Supervisor,
         screen: PlainScreen,
         monitor: Monitor,
-        private: bool = False,
     ) -> None:
-        self._plan, self._data_dir = plan, data_dir
+        self._plan, self._data_dir = plan, plan.options.data_dir
         self._monitor, self._family = monitor, Family()
         self._supervisor = supervisor
         self._screen = screen
         self._environment = plan.environment(transport.url)
         self._observer = Observer(transport, _RATE_SECONDS)
-        self._keeper = Keeper(transport, data_dir, private)
+        self._keeper = Keeper(transport, self._data_dir, not plan.options.redis)
         self._served: set[str] = set()
         self._settling: dict[str, Child] = {}  # the trainers that the players wait for
         self._failures: dict[str, str] = {}
@@ -176,7 +175,7 @@ class LocalFleet:
 
     def _start(self, program: Program) -> Child:
         environment = dict(self._environment)
-        if self._plan.is_monitored:
+        if self._plan.options.metrics_port is not None:
             self._family.ports[program.name] = port = self._unpromised_port()
             environment["PLYFLEET_METRICS_PORT"] = str(port)
         program = replace(program, environment=environment)
@@ -193,33 +192,31 @@ class LocalFleet:
         self._supervisor.step()
         for request in removal_requests(self._data_dir).values():  # of a `remove` that was killed
             request.unlink(missing_ok=True)
-        self._keeper.restore(self._models, self._plan.is_fresh)
+        self._keeper.restore(self._models, self._plan.options.fresh)
 
 
-def run_fleet(
-    plan: FleetPlan,
-    data_dir: Path,
-    port: int | None,
-    url: str | None,
-    interval: float,
-    monitor: Monitor,
-) -> None:
-    """Run until told to stop, on the Redis at `url`, or with none on a private one at `port`."""
+def run(options: UpOptions, monitor: Monitor) -> None:
+    """Run until told to stop, on the Redis that is named, or else on a private one."""
+    if options.minutes is not None:
+        alarm = threading.Timer(60 * options.minutes, monitor.stop.set)
+        alarm.daemon = True
+        alarm.start()
+    plan, data_dir, url = FleetPlan(options), options.data_dir, options.redis
     with ExitStack() as stack:
         lock = stack.enter_context(lock_folder(data_dir))
-        plan.recall(data_dir)
-        screen = stack.enter_context(open_screen(interval, plan.logs_json))
+        plan.recall()
+        screen = stack.enter_context(open_screen(options.interval, options.log_format == "json"))
         supervisor = stack.enter_context(Supervisor(holding=[lock]))
-        private = not url
         if not url:
-            server = PrivateServer(data_dir / SERVER_FOLDER, port, plan.redis_memory)
+            memory = options.redis_memory_mb and options.redis_memory_mb << 20
+            server = PrivateServer(data_dir / SERVER_FOLDER, options.port, memory)
             server.start(supervisor, monitor.stop)
             url = server.url
-        transport = stack.enter_context(Transport(url, plan.namespace))
+        transport = stack.enter_context(Transport(url, options.namespace))
         transport.check_login()
         record_address(data_dir, url)
         stack.callback(forget_address, data_dir)
         screen.announce(f"Redis: {transport.where}")
         if plan.gateway_port:
             screen.announce(f"dashboard and gateway: http://127.0.0.1:{plan.gateway_port}")
-        LocalFleet(plan, data_dir, transport, supervisor, screen, monitor, private).run()
+        LocalFleet(plan, transport, supervisor, screen, monitor).run()

@@ -2,8 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from inspect import get_annotations
 from typing import Any, NamedTuple
 
 from broker.registry.catalog import Catalog
@@ -11,13 +11,14 @@ from broker.wire.errors import BadRequest
 from workers.games import BUILT_IN, load_game
 from workers.models.networks import is_built_in, is_trainable
 from workers.models.sources.specs import ModelSpec, may_be_a_saved_model, parse_specs
+from workers.options.roles import NetworkOptions, ServingOptions, TrainingOptions, UpOptions
 from workers.players.remote import outputs_for
 from workers.process.cores import available_cores, usual_threads
 from workers.process.server import choose_port
 from workers.process.supervisor import Program
 from workers.runs.folder import ModelFolder
 from workers.runs.recalling import with_stored_game, with_stored_source
-from workers.runs.settings import PLAYING, SERVING, TRAINING, flag, given_among, in_force
+from workers.runs.settings import PLAYING, SERVING, flag, given_among, in_force
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,7 @@ _PLYFLEET = (sys.executable, "-P", "-m", "cli")  # -P: never a cli.py of the use
 _USUAL_GATEWAY_PORT = 8000
 _EVERY_ROLE = ("namespace", "log_format", "log_level", "hang_seconds")
 _SERVER = ("port", "redis_memory_mb")
-_NETWORK = ("model", "game", "outputs", "blocks", "filters", "signature")
-_RUNTIME = ("runtime", "device", "mixed_precision", "data_dir", "unset")
+_OF_THE_RUN = ("device", "data_dir", "unset")
 _GATING = ("gate", "threshold", "gate_games")
 _PLAYING = ("actors", "simulations", "games_at_once", *_GATING)
 
@@ -46,59 +46,50 @@ def share_cores(cores: int) -> Shares:
 
 
 class FleetPlan:
-    """`given` holds the options of `up`, by their parameters' names; None where one is left out."""
-
-    def __init__(self, given: Mapping[str, Any]) -> None:
-        self._given = given
+    def __init__(self, given: UpOptions) -> None:
+        self.options = given
         self._shares = share_cores(available_cores())
-        self.specs = parse_specs(*self._pick(*_NETWORK).values())
-        self.playing = given_among(PLAYING, given)
-        self.is_fresh: bool = given["fresh"]
-        self.namespace: str = given["namespace"]
-        self.logs_json: bool = given["log_format"] == "json"
-        self.is_monitored: bool = given["metrics_port"] is not None
-        self.redis_memory: int | None = given["redis_memory_mb"] and given["redis_memory_mb"] << 20
+        self.specs = parse_specs(given.model, *given.network, given.signature)
+        self.playing = given_among(PLAYING, vars(given))
         self._refuse_idle_options()
         for spec in self.specs:
-            if self.is_fresh and not (spec.source or spec.game):
+            if given.fresh and not (spec.source or spec.game):
                 raise BadRequest(f"--fresh keeps nothing, so give {spec.name}'s source or --game")
         self.gateway_port = (
-            choose_port(given["gateway_port"], _USUAL_GATEWAY_PORT) if given["gateway"] else None
+            choose_port(given.gateway_port, _USUAL_GATEWAY_PORT) if given.gateway else None
         )
 
-    def recall(self, data_dir: Path) -> None:
+    def recall(self) -> None:
         """Fill in each model's source and game, where they are left out, from its folder."""
-        given = self._given
-        for place, spec in enumerate([] if self.is_fresh else self.specs):
-            folder = ModelFolder(data_dir, spec.name)
+        given = self.options
+        for place, spec in enumerate([] if given.fresh else self.specs):
+            folder = ModelFolder(given.data_dir, spec.name)
             spec = with_stored_source(spec, folder)
-            plays = given["selfplay"] or not given["no_trainer"] or spec.name in BUILT_IN
-            self.specs[place] = (
-                with_stored_game(spec, folder) if plays and not given["game"] else spec
-            )
+            plays = given.selfplay or not given.no_trainer or spec.name in BUILT_IN
+            self.specs[place] = with_stored_game(spec, folder) if plays and not given.game else spec
 
     def environment(self, url: str) -> dict[str, str]:
         """The variables that `up` has read are blanked: it alone decides which role gets what."""
-        blank = {f"PLYFLEET_{name.upper()}": "" for name in self._given}
+        blank = {f"PLYFLEET_{name.upper()}": "" for name in vars(self.options)}
         shared = {"redis": url, **self._pick(*_EVERY_ROLE)}
         fleet = {f"PLYFLEET_{name.upper()}": str(value) for name, value in shared.items()}
         return {**blank, **fleet, "TYPER_USE_RICH": "0"}  # so that a usage error is one line
 
     def worker(self) -> Program:
-        usual = self._shares.threads if self._given["selfplay"] else usual_threads(alone=False)
-        threads = self._given["threads"] or usual
-        serving = self._pick(*_RUNTIME, *SERVING) | self._networks()
+        usual = self._shares.threads if self.options.selfplay else usual_threads(alone=False)
+        threads = self.options.threads or usual
+        serving = self._handed_on(ServingOptions) | self._networks()
         return _role("worker", "worker", SERVICES, **serving, threads=threads)
 
     def gateway(self, catalogs: Iterable[Catalog | None] = ()) -> Program:
-        given = given_among(SERVING, self._given)
+        given = given_among(SERVING, vars(self.options))
         sizes = [in_force(catalog, given).get("max_message_mb") for catalog in (*catalogs, None)]
         limit = {"max_message_mb": max(filter(None, sizes), default=None)}
         own = sorted({s.game for s in self.specs if s.game and s.game not in BUILT_IN})
         return _role("gateway", "gateway", CLIENTS, port=self.gateway_port, game=own, **limit)
 
     def trainer(self, spec: ModelSpec, catalog: Catalog) -> Program | None:
-        if self._given["no_trainer"]:
+        if self.options.no_trainer:
             return None
         if reason := self._why_untrainable(catalog):
             log.info("%s gets no trainer: %s", spec.name, reason)
@@ -111,31 +102,29 @@ class FleetPlan:
             model=_typed(spec),
             game=spec.game,
             **self._pick(*(("outputs",) if is_file else ("blocks", "filters"))),
-            **self._pick(*(name for name in TRAINING if name in self._given)),
-            **self._pick("algorithm", "device", "data_dir", "unset"),
-            **{"from": self._given["start_from"]},
-            threads=self._given["trainer_threads"] or self._shares.threads,
+            **self._handed_on(TrainingOptions),
+            threads=self.options.trainer_threads or self._shares.threads,
         )
 
     def players(self, spec: ModelSpec, catalog: Catalog) -> Iterator[Program]:
         """The actors and the arena. Among several models, one that cannot play gets none."""
-        given = self._given
-        if not given["selfplay"]:
+        given = self.options
+        if not given.selfplay:
             return
         if len(self.specs) > 1 and (reason := _why_no_play(spec, catalog)):
             log.info("%s gets no self-play: %s", spec.name, reason)
             return
         stored = in_force(catalog, self.playing)
         common = {"model": spec.name, "game": spec.game, "simulations": stored.get("simulations")}
-        actors = given["actors"] or self._shares.actors
+        actors = given.actors or self._shares.actors
         for number in range(1, actors + 1):
             name = self._name(f"actor {number}" if actors > 1 else "actor", spec)
-            playing = self._pick("games_at_once", *(("algorithm",) if given["no_trainer"] else ()))
+            playing = self._pick("games_at_once", *(("algorithm",) if given.no_trainer else ()))
             yield _role("selfplay", name, CLIENTS, **common, **playing)
-        if not given["no_arena"]:
+        if not given.no_arena:
             gating = self._pick("gate", "data_dir")
             gating |= {"threshold": stored.get("threshold"), "games": stored.get("gate_games")}
-            gating["no_gate"] = given["gate"] is False
+            gating["no_gate"] = given.gate is False
             yield _role("arena", self._name("arena", spec), CLIENTS, **common, **gating)
 
     def _networks(self) -> dict[str, Any]:
@@ -144,7 +133,7 @@ class FleetPlan:
         files = [spec for spec in specs if spec.source not in (None, *BUILT_IN)]
         return {
             "model": list(map(_typed, specs)),
-            "game": specs[0].game if len(specs) == 1 else self._given["game"],
+            "game": specs[0].game if len(specs) == 1 else self.options.game,
             "outputs": next((",".join(spec.outputs) for spec in files if spec.outputs), None),
             "signature": next((s.signature for s in files if may_be_a_saved_model(s)), None),
             **(self._pick("blocks", "filters") if len(files) < len(specs) else {}),
@@ -153,25 +142,29 @@ class FleetPlan:
     def _why_untrainable(self, catalog: Catalog) -> str | None:
         if not is_trainable(catalog.line[0].manifest):
             return "only Keras models can be trained"
-        algorithm = self._given["algorithm"] or catalog.algorithm
+        algorithm = self.options.algorithm or catalog.algorithm
         if catalog.signature.policy_output is None and algorithm is None:
             return "it has no policy output; name one with --outputs, or bring an --algorithm"
         return None
 
     def _refuse_idle_options(self) -> None:
-        given = self._given
+        given = self.options
         for idle, names, why in (
-            (not given["selfplay"], _PLAYING, "needs --selfplay"),
-            (given["no_arena"], _GATING, "needs the arena; drop --no-arena"),
-            (not given["gateway"], ("gateway_port",), "needs --gateway"),
-            (given["redis"], _SERVER, "is for the private server, which --redis replaces"),
+            (not given.selfplay, _PLAYING, "needs --selfplay"),
+            (given.no_arena, _GATING, "needs the arena; drop --no-arena"),
+            (not given.gateway, ("gateway_port",), "needs --gateway"),
+            (given.redis, _SERVER, "is for the private server, which --redis replaces"),
         ):
             for name in names:
-                if idle and given[name] is not None:
+                if idle and getattr(given, name) is not None:
                     raise BadRequest(f"{flag(name)} {why}")
 
     def _pick(self, *names: str) -> dict[str, Any]:
-        return {name: self._given[name] for name in names}
+        return {name: getattr(self.options, name) for name in names}
+
+    def _handed_on(self, group: type[NetworkOptions]) -> dict[str, Any]:
+        """The options that a group declares itself, and those that both worker and trainer need."""
+        return self._pick(*get_annotations(group), *_OF_THE_RUN)
 
     def _name(self, role: str, spec: ModelSpec) -> str:
         return f"{spec.name} {role}" if len(self.specs) > 1 else role
@@ -198,9 +191,10 @@ def _why_no_play(spec: ModelSpec, catalog: Catalog) -> str | None:
 def _role(command: str, name: str, layer: int, **options: Any) -> Program:
     words = [*_PLYFLEET, command]
     for option, given in options.items():
+        spelt = "--from" if option == "start_from" else flag(option)
         for value in given if isinstance(given, list | tuple) else [given]:
             if value is True:
-                words.append(flag(option))
+                words.append(spelt)
             elif value is not None and value is not False:
-                words.append(f"{flag(option)}={value}")
+                words.append(f"{spelt}={value}")
     return Program(name, words, layer=layer)

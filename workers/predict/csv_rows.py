@@ -12,11 +12,9 @@ from workers.predict.asides import is_aside, refuse_total, with_last
 from workers.predict.cells import read_cells
 from workers.predict.columns import Columns, find_columns, report_unsent
 from workers.predict.csv_head import CsvLine, find_delimiter, find_start
-from workers.predict.gaps import settle_gaps
-from workers.predict.hints import Hints
 from workers.predict.numbers import Numbers, looks_numeric
 from workers.predict.records import Rows, as_rows, is_textual, located, size_of
-from workers.predict.text import LONGEST, LineEnds, Text
+from workers.predict.text import LONGEST, Hints, LineEnds, Text, settle_gaps
 
 _HEAD = 50  # lines
 _is_hint_for_excel = re.compile(r'"?sep=.[\s,;"]*').fullmatch

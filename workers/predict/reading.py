@@ -15,13 +15,11 @@ from typing import IO
 from broker.wire.errors import BadRequest, brief
 from broker.wire.signature import Signature
 from workers.predict.csv_rows import read_csv
-from workers.predict.gaps import settle_gaps
 from workers.predict.grouping import as_whole, stacked
-from workers.predict.hints import Hints
 from workers.predict.json_rows import read_json
 from workers.predict.numpy_rows import read_npy, read_npz
 from workers.predict.records import Rows, as_rows, located, size_of
-from workers.predict.text import LineEnds, Text
+from workers.predict.text import Hints, LineEnds, Text, settle_gaps
 
 _MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"PK\x05\x06": "npz"}
 _SUFFIXES = {

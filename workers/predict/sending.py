@@ -24,9 +24,8 @@ from broker.wire.errors import (
     UnknownVersion,
 )
 from broker.wire.tensors import Array
-from workers.predict.grouping import as_whole, fixed_batch, in_batches
+from workers.predict.grouping import MOST_ROWS, RowGroup, as_whole, fixed_batch, gather, in_batches
 from workers.predict.records import Rows, is_textual
-from workers.predict.requests import MOST_ROWS, RowGroup, gather
 
 log = logging.getLogger(__name__)
 

@@ -1,14 +1,35 @@
-"""A file of text, with whichever line ends it was saved."""
+"""A file of text, with whichever line ends and empty lines it was saved."""
 
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 from broker.wire.errors import BadRequest
 
+log = logging.getLogger(__name__)
+
+Numbered = TypeVar("Numbered", bound=tuple[Any, ...])
 LONGEST = 64 << 20
 """The most characters in a line, a cell or a JSON document: each is held in memory whole."""
 _find_undecoded = re.compile("[\udc80-\udcff]").search
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user says of a file. None leaves it to be found out.
+
+    whole: each table, array or JSON value is one request.
+    """
+
+    format: str | None = None
+    encoding: str = "utf-8"
+    header: bool | None = None
+    decimal: str | None = None
+    keep_empty: bool | None = None
+    whole: bool = False
 
 
 class Text:
@@ -64,3 +85,25 @@ class LineEnds:
                 f"line {number}: a lone carriage return may end this row or be part of its text; "
                 "end all lines alike, or put the text in quotes in a CSV file"
             )
+
+
+def settle_gaps(
+    lines: Iterable[Numbered], is_empty: Callable[[Numbered], bool], keep: bool | None
+) -> Iterator[Numbered]:
+    """The lines that are rows. Each begins with its number.
+
+    An empty one may hold missing values or only make room, and a guess would shift the answers.
+    """
+    gap = 0
+    for line in lines:
+        if not keep and is_empty(line):
+            gap = gap or line[0]
+        elif gap and keep is None:
+            raise BadRequest(
+                f"line {gap}: this empty row may hold missing values, or be a gap between rows; "
+                "say --empty-rows keep or --empty-rows skip"
+            )
+        else:
+            yield line
+    if gap and keep is None:
+        log.info("the empty rows at the end, from line %d, are not sent (see --empty-rows)", gap)

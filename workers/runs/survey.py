@@ -6,15 +6,36 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from rich.console import Console
+
 from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
 from broker.wire.errors import AccessDenied, Disconnected, UnknownModel
+from workers.options.tools import StatusOptions
 from workers.report.observer import Observer, Report
 from workers.report.ratings import parse_ratings
+from workers.report.screens import draw
 from workers.report.snapshot import Snapshot
 from workers.runs.folder import ModelFolder, models_in
 from workers.runs.library import is_default, is_stopped_up, open_library
+
+_VERSIONS_SHOWN = 8
+
+
+def status(options: StatusOptions) -> None:
+    data_dir, namespace = options.data_dir, options.namespace
+    where, reports = survey(options.model, data_dir, options.redis, namespace, options.window)
+    if options.as_json:
+        models = {report.snapshot.model: report.to_json() for report in reports}
+        print(json.dumps({"redis": where, "namespace": namespace, "models": models}))
+        return
+    print(f"{where}, namespace {namespace}" if where else f"{data_dir}, with no Redis")
+    if not reports:
+        print("no model is registered; start one with `plyfleet worker --model NAME`")
+    console = Console()
+    for report in reports:
+        console.print("", draw(report, _VERSIONS_SHOWN))
 
 
 def survey(

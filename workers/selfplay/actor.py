@@ -8,7 +8,7 @@ from typing import Any
 
 from broker import BadRequest, Client, Episode, FleetError, ModelInfo, Overloaded
 from broker.connection.backoff import UntilStopped
-from broker.wire.errors import AccessDenied, Disconnected, Unavailable, UnknownModel
+from broker.wire.errors import AccessDenied, Disconnected
 from broker.wire.signature import Signature
 from workers.games import Game
 from workers.games.fingerprint import fingerprint
@@ -28,12 +28,6 @@ _FIRST_PUSH_SECONDS, _LONGEST_PUSH_SECONDS = 2, 64  # a stop signal waits for a 
 _SEARCHES = {"alphazero": True, "reinforce": False}
 _FATAL = (BadRequest, AccessDenied)
 _OPPONENT_STRIDE, _OPPONENT_AGE = 4, 2
-
-
-def await_model(fleet: Client, model: str, stop: threading.Event) -> ModelInfo | None:
-    """The model, as soon as Redis is there and a worker has registered it; None if stopped."""
-    absent = (Overloaded, Unavailable, UnknownModel)
-    return UntilStopped(stop).retry(lambda: None if stop.is_set() else fleet.info(model), absent)
 
 
 class Actor:

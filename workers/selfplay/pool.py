@@ -9,6 +9,7 @@ import numpy as np
 
 from broker import BadRequest, FleetError, ModelError, UnknownVersion
 from workers.games import Game
+from workers.options.roles import ActorOptions
 from workers.players.remote import RemoteEvaluation
 from workers.search.evaluation import Leaves
 from workers.search.search import Search, SearchSettings
@@ -22,27 +23,12 @@ _LONGEST_OPENING = 8
 _LEAVES = 64  # the last few roots of a search take several each, rather than many tiny requests
 
 
-@dataclass(frozen=True)
-class ActorSettings:
-    """What an actor plays.
+@dataclass(frozen=True, kw_only=True)
+class ActorSettings(ActorOptions):
+    """The games are split among `in_flight` searches, each with a request unanswered.
 
-    in_flight: the games are split among this many searches, each with a request unanswered.
-    quick_share: of the moves, given a quarter of the simulations and left out of the episode.
-    past_share: of the games, played against a past version.
-    opening_moves: half of the games begin with up to this many random moves.
-    games: how many to play in all; None for no end.
-    algorithm: the one to play for, in place of the one that the model's trainer has announced.
+    A quick move gets a quarter of the simulations, and is left out of the episode.
     """
-
-    simulations: int = 32
-    games_at_once: int = 128
-    in_flight: int = 2
-    quick_share: float = 0.5
-    past_share: float = 0.1
-    opening_moves: int | None = None
-    games: int | None = None
-    algorithm: str | None = None
-    seed: int | None = None
 
     def __post_init__(self) -> None:
         if min(self.simulations, self.games_at_once, self.in_flight) < 1:

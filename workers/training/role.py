@@ -1,22 +1,30 @@
 """The trainer as a process: its folder's lock, its heartbeat, and its two threads."""
 
 import logging
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from broker.connection.backoff import PASSING, UntilStopped
+from broker.connection.transport import Transport
 from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
+from workers.models.runtimes.options import RuntimeOptions
+from workers.models.sources.opening import open_source
 from workers.models.sources.source import Source
+from workers.models.sources.specs import parse_specs
+from workers.options.roles import TrainerOptions
 from workers.process.durable import using_disk
 from workers.process.keepalive import kept_alive
 from workers.process.monitor import Monitor
 from workers.process.pulse import Pulse, find_hang
 from workers.report import metrics
 from workers.runs.folder import ModelFolder
+from workers.runs.recalling import with_stored_game
+from workers.runs.settings import TRAINING, given_among
 from workers.training.settings import Choices
 from workers.training.trainer import Trainer
 
@@ -27,12 +35,24 @@ _STANDBY_SECONDS = 0.5
 _STANDBY = {"state": "standby", "episodes": 0, "positions": 0, "steps": 0, "untrained": 0}
 
 
-def run_trainer(
-    source: Source,
-    registry: Registry,
-    folder: ModelFolder,
-    choices: Choices,
-    monitor: Monitor,
+def run(options: TrainerOptions, monitor: Monitor) -> None:
+    # TensorFlow turns oneDNN on only for recent Intel CPUs, yet its convolutions win on others.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    (spec,) = parse_specs([options.model], *options.network)
+    folder = ModelFolder(options.data_dir, spec.name)
+    spec = spec if options.game else with_stored_game(spec, folder)
+    runtime = RuntimeOptions("tensorflow", options.device, options.threads)
+    given = given_among(TRAINING, vars(options))
+    choices = Choices(given, options.algorithm, options.start_from, runtime)
+    with (
+        Transport(options.redis, options.namespace) as transport,
+        closing(open_source(spec, runtime)) as source,
+    ):
+        _train(source, Registry(transport, spec.name), folder, choices, monitor)
+
+
+def _train(
+    source: Source, registry: Registry, folder: ModelFolder, choices: Choices, monitor: Monitor
 ) -> None:
     """Train until told to stop. One on standby is ready, or no rollout could replace a trainer."""
     trainer, started, stop = None, time.monotonic(), monitor.stop

@@ -1,0 +1,228 @@
+"""The options of the commands that do one job and end."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from workers.options.shared import (
+    MAX_SIMULATIONS,
+    AsJson,
+    Device,
+    FleetOptions,
+    GameName,
+    ModelName,
+    ModelSource,
+    OutputNames,
+    Runtime,
+    Seed,
+    SignatureName,
+    Threads,
+    VersionName,
+    model_name,
+    option,
+)
+
+_PLAYER = "A label, a version, MODEL@VERSION, an exported file, random or alphabeta:DEPTH."
+_VERSION = "A number, a label, or current~N."
+
+AnyModel = Annotated[str | None, model_name("The model whose labels and versions are meant.")]
+PlayerName = Annotated[str, option("--player", _PLAYER)]
+Simulations = Annotated[
+    int,
+    option("--simulations", "For each move; 0 plays the bare policy.", min=0, max=MAX_SIMULATIONS),
+]
+OutputFormat = Literal["text", "json", "jsonl", "csv", "npy", "npz"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatusOptions(FleetOptions):
+    """Show each model's roles, rates and ratings, and say what is wrong."""
+
+    model: Annotated[list[str] | None, model_name("Only this model. Repeatable.")] = None
+    window: Annotated[
+        float, option("--window", "Seconds over which rates are measured.", min=0, max=3600)
+    ] = 2.0
+    as_json: AsJson = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class VersionsOptions(FleetOptions):
+    """List a model's kept versions and their labels."""
+
+    model: ModelName
+    as_json: AsJson = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromoteOptions(FleetOptions):
+    """Move a label to a version. Moving `current` pins it there until --release."""
+
+    model: ModelName
+    version: Annotated[str | None, typer.Argument(help=_VERSION)] = None
+    label: Annotated[str, option("--label", "The label to move.")] = "current"
+    release: Annotated[
+        bool, option("--release", "Let the trainer or the arena move `current` again.")
+    ] = False
+    unlabel: Annotated[
+        str | None, option("--unlabel", "Remove a label of your own.", metavar="LABEL")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishOptions(FleetOptions):
+    """Add a file as a model's next version, and pin `current` to it."""
+
+    model: ModelName
+    file: Annotated[Path, typer.Argument(help="A .keras, .safetensors or .onnx file.")]
+    label: Annotated[
+        str, option("--label", "Publish under this label, and leave `current` where it is.")
+    ] = "current"
+    outputs: OutputNames = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(FleetOptions):
+    """Write a version to a file, in the format of its suffix."""
+
+    model: ModelSource
+    file: Annotated[Path, typer.Argument(help="A .tflite, .keras, .safetensors or .onnx file.")]
+    version: Annotated[str, option("--version", _VERSION)] = "current"
+    outputs: OutputNames = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoveOptions(FleetOptions):
+    """Delete a model from Redis, and set its folder aside so that it does not come back."""
+
+    model: ModelName
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(FleetOptions):
+    """Send the rows of a file to a model, and print or save its answers."""
+
+    model: ModelName
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[FILE]...",
+            help="Rows as .npy, .npz, JSON, JSON Lines or CSV; - is standard input. With no file "
+            "and nothing piped in, a sample row is sent.",
+        ),
+    ] = None
+    version: VersionName = None
+    as_json: AsJson = False
+    output: Annotated[
+        Path | None, option("--output", "Write to a .json, .jsonl, .csv, .npy or .npz file.")
+    ] = None
+    output_format: Annotated[
+        OutputFormat | None, option("--output-format", "By default that of --output, else text.")
+    ] = None
+    input_format: Annotated[
+        Literal["npy", "npz", "json", "jsonl", "csv", "lines", "raw"] | None,
+        option("--input-format", "By default it is detected."),
+    ] = None
+    header: Annotated[
+        bool | None, option("--header/--no-header", "Whether a CSV file has one, if in doubt.")
+    ] = None
+    decimal: Annotated[
+        Literal["point", "comma"] | None, option("--decimal", "The decimal mark, if in doubt.")
+    ] = None
+    empty_rows: Annotated[
+        Literal["keep", "skip"] | None,
+        option("--empty-rows", "Whether they hold missing values, or are gaps."),
+    ] = None
+    encoding: Annotated[
+        str, option("--encoding", "That of a text file, such as cp1251 or utf-16.")
+    ] = "utf-8"
+    whole: Annotated[
+        bool,
+        option("--whole", "Send each file or JSON line as one request, and not each row alone."),
+    ] = False
+    priority: Annotated[
+        Literal["normal", "low"], option("--priority", "With low, other callers go first.")
+    ] = "normal"
+    timeout: Annotated[float, option("--timeout", "Seconds to wait for each request.")] = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchOptions(FleetOptions):
+    """Measure the fleet beside the bare runtime, and check every reply."""
+
+    model: ModelSource
+    private: Annotated[
+        bool, option("--private", "Start a server and a worker for the run, and measure those.")
+    ] = False
+    clients: Annotated[int, option("--clients", "Client processes.", min=1, max=256)] = 4
+    rows: Annotated[
+        int | None,
+        option("--rows", "Rows in each request: 64, or 1 if it is not batched.", min=1, max=65_536),
+    ] = None
+    select: Annotated[
+        bool | None,
+        option(
+            "--select/--no-select", "Ask for 64 policy entries a row. By default if it is wide."
+        ),
+    ] = None
+    seconds: Annotated[float, option("--seconds", "The length of a round.", min=0.1, max=60)] = 2
+    rounds: Annotated[int, option("--rounds", "Rounds to take the median of.", min=1)] = 5
+    signature: SignatureName = None
+    runtime: Runtime = "auto"
+    device: Device = "auto"
+    threads: Threads = 1
+    as_json: AsJson = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchOptions(FleetOptions):
+    """Play two players against each other, and print the first one's results."""
+
+    player: Annotated[str, typer.Argument(help=_PLAYER)]
+    opponent: Annotated[str, typer.Argument(help="Another player.")]
+    model: AnyModel = None
+    game: GameName = None
+    games: Annotated[int, option("--games", "Half with each colour.", min=1)] = 100
+    simulations: Simulations = 128
+    opening_moves: Annotated[
+        int | None, option("--opening-moves", "Random moves that start a game (up to 4).", min=0)
+    ] = None
+    max_moves: Annotated[
+        int | None, option("--max-moves", "A longer game is a draw (the game's cap).", min=1)
+    ] = None
+    seed: Seed = 0
+    threads: Threads = None
+    as_json: AsJson = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlayOptions(FleetOptions):
+    """Play a game in the terminal."""
+
+    model: AnyModel = None
+    player: PlayerName = "current"
+    side: Annotated[str, option("--side", "Yours: first, second, or a colour.")] = "first"
+    game: GameName = None
+    simulations: Simulations = 800
+    seed: Seed = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompeteOptions(FleetOptions):
+    """Play one game of Tablut at the Bologna tournament's referee."""
+
+    role: Annotated[str, typer.Argument(help="White or Black.")]
+    seconds: Annotated[float, typer.Argument(help="The time for a move.")]
+    host: Annotated[str, typer.Argument(help="The referee's address.")]
+    player: PlayerName = "current"
+    model: ModelName = "tablut"
+    port: Annotated[
+        int | None, option("--port", "By default 5800 for White, 5801 for Black.", min=1, max=65535)
+    ] = None
+    name: Annotated[str, option("--name", "What the referee calls this player.")] = "plyfleet"
+    simulations: Annotated[
+        int,
+        option("--simulations", "The most for a move; bounds memory.", min=0, max=MAX_SIMULATIONS),
+    ] = 500_000
+    threads: Threads = None
