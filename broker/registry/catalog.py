@@ -22,6 +22,8 @@ KEEP_NEWEST = 8
 MAX_LABELS = 32
 MAX_NOTES = 100
 FROM = "from:"  # what the origin of a `--from` starts with
+SEARCHES = {"alphazero": True, "reinforce": False}
+"""Whether self-play searches, where only an algorithm's name is known. A run stores its own."""
 
 Mode = Literal["auto", "gated", "pinned"]
 
@@ -43,6 +45,8 @@ class Manifest:
     architecture: Mapping[str, Any]
     game: str | None = None
     algorithm: str | None = None
+    softmax: bool | None = field(default=None, compare=False)  # the first release would drop it
+    """Whether its policy is probabilities rather than logits, if that is known."""
 
     @property
     def deterministic(self) -> bool:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import msgspec
@@ -11,7 +11,7 @@ import msgspec
 from broker.connection.commands import pairs
 from broker.connection.memory import DEFAULT_MESSAGE_BYTES
 from broker.connection.transport import Transport
-from broker.registry.catalog import check_format
+from broker.registry.catalog import SEARCHES, check_format
 from broker.registry.presence import Member, live_members, why_not_served
 from broker.wire.errors import Unavailable, UnknownModel
 from broker.wire.keys import is_name, models_key
@@ -19,7 +19,10 @@ from broker.wire.signature import Signature, TensorSpec
 
 # How the fields of a model's summary in Redis are written.
 _TEXTS = ("game", "algorithm", "mode", "rules")
-_DOCUMENTS = {"versions", "labels", "deterministic", "batched", "search", "optional", "binary"}
+_DOCUMENTS = {
+    *("versions", "labels", "deterministic", "softmax", "search"),
+    *("batched", "optional", "binary"),  # which workers post
+}
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class ModelInfo:
     """The fingerprint of its game, once a role has stored one."""
     search: bool | None = None
     """Whether self-play searches for its algorithm, once that is known."""
+    softmax: Mapping[int, bool] = field(default_factory=dict)
+    """Whether the policy is probabilities, for the versions of which that is known."""
 
     @property
     def inputs(self) -> Mapping[str, TensorSpec]:
@@ -171,7 +176,7 @@ def _describe(
     facts: dict[str, Any] = {name: text.get(name) or None for name in _TEXTS}
     facts |= {name: json.loads(text[name]) for name in text.keys() & _DOCUMENTS}
     if facts.get("search") is None and facts["algorithm"]:  # as the first release stored it
-        facts["search"] = facts["algorithm"] != "reinforce"
+        facts["search"] = SEARCHES.get(facts["algorithm"], True)
     facts |= {
         "name": model,
         "signature": Signature.from_json(json.loads(text["signature"])).allowing(facts),
@@ -180,4 +185,4 @@ def _describe(
         "episode_backlog": lengths[2],
         "members": members,
     }
-    return msgspec.convert(facts, ModelInfo)
+    return msgspec.convert(facts, ModelInfo, str_keys=True)

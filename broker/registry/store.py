@@ -175,12 +175,14 @@ def _summary(catalog: Catalog) -> list[str]:
     """What game clients may read of the catalog: fields and their values, in turn."""
     manifest, settings = catalog.line[0].manifest, catalog.settings
     deterministic = [n for n, version in catalog.versions.items() if version.manifest.deterministic]
+    softmax = {n: version.manifest.softmax for n, version in catalog.versions.items()}
     summary = {
         "format": str(STORE_FORMAT),
         "signature": json.dumps(catalog.signature.to_json()),
         "labels": json.dumps(catalog.labels),
         "versions": json.dumps(sorted(catalog.versions)),
         "deterministic": json.dumps(sorted(deterministic)),
+        "softmax": json.dumps({n: known for n, known in softmax.items() if known is not None}),
         "mode": catalog.mode,
         "game": catalog.game or "",
         "rules": settings.get("rules", ""),

@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import onnx.parser
 import pytest
 
 from broker.wire.errors import BadRequest
@@ -36,8 +37,37 @@ def test_an_exported_network_is_the_same_version_again(tablut, tmp_path, suffix)
     path = tmp_path / f"best{suffix}"
     export(*tablut, path)
     assert read_model_file(path) == (tablut[0].manifest, tablut[1])
-    assert load_exported(path).game == "tablut"
+    assert load_exported(path).manifest.game == "tablut"
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("activation", [None, "softmax"])
+def test_a_file_is_stored_with_whether_it_ends_in_a_softmax(
+    source, registry, fleet, tmp_path, activation
+):
+    keras = load_keras()
+    board = keras.Input((18,))
+    heads = [keras.layers.Dense(9, activation)(board), keras.layers.Dense(1)(board)]
+    opened = source("net", saved(keras.Model(board, heads), tmp_path / "net.keras"))
+    opened.register(registry())
+    version = registry().catalog().latest
+    weights = registry().weights(version)
+    export(version, weights, tmp_path / "out.safetensors")
+    assert version.manifest.softmax is bool(activation)
+    assert read_model_file(tmp_path / "out.safetensors")[0].softmax is bool(activation)
+    assert fleet.info("net").softmax == {0: bool(activation)}
+    assert replace(version.manifest, softmax=None).digest(weights) == version.digest
+
+
+@pytest.mark.parametrize("last", ["Identity", "Softmax"])
+def test_so_is_an_onnx_file(tmp_path, last):
+    text = f"""<ir_version: 9, opset_import: ["" : 17]>
+    net (float[N, 9] x) => (float[N, 9] policy, float[N, 1] value) {{
+        policy = {last}(x)
+        value = ReduceMean<axes = [1]>(x)
+    }}"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "net.onnx")
+    assert read_model_file(tmp_path / "net.onnx")[0].softmax is (last == "Softmax")
 
 
 def test_a_network_saved_again_by_keras_is_still_built_in(tablut, tmp_path):
@@ -54,8 +84,8 @@ def test_a_tflite_file_runs_with_only_litert(source, tablut, tmp_path):
 import sys
 sys.modules.update(dict.fromkeys(["tensorflow", "keras", "safetensors"]))
 from workers.models.formats.exported import load_exported
-model, game = load_exported({str(path)!r})
-print(game, model.inputs["board"].shape)
+model, manifest = load_exported({str(path)!r})
+print(manifest.game, model.inputs["board"].shape)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("tablut (4, 9, 9)\n", "")

@@ -1,6 +1,7 @@
 """Actors against a real server and a real worker, with a network that needs no TensorFlow."""
 
 import threading
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
 from broker.wire.episodes import decode_episode
 from tests.support.games import TwoRoads
-from tests.support.serving import manifest_of
+from tests.support.serving import FactorySource, manifest_of
 from tests.support.waiting import wait_until
 from workers import Model
 from workers.games import load_game
@@ -293,6 +294,18 @@ def test_a_softmax_is_searched_as_its_logits(fleet, serve, transport):
     answers += [LocalNetwork(Network(weights), "m", TICTACTOE)(leaves) for weights in (b"1", b"2")]
     for answer in answers:
         np.testing.assert_allclose(np.diff(answer.logits), [0.3, 0.4], atol=1e-5)
+
+
+def test_a_version_that_says_whether_it_ends_in_a_softmax_is_not_probed(fleet, serve):
+    network = network_for(TICTACTOE)
+    source = FactorySource("m", lambda _: network(b"10"))
+    source.manifest = replace(source.manifest, softmax=True)
+    serve([source])
+    leaves = Leaves(np.zeros((1, 2, 3, 3), np.uint8), np.int32([0, 2]), np.int32([4, 8]))
+    remote = RemoteNetwork(fleet, fleet.info("m"), TICTACTOE)
+    local = LocalNetwork(network(b"10"), "m", TICTACTOE, softmax=True)
+    for answer in (remote(leaves).result(), local(leaves)):  # a probe would have said logits
+        np.testing.assert_allclose(np.exp(answer.logits), network(b"10").logits[[4, 8]], atol=1e-5)
 
 
 def test_the_command_waits_for_its_model_and_stops_on_a_signal(server, fleet, serve, plyfleet):

@@ -1,13 +1,25 @@
-"""A policy may be logits or probabilities. The trainer and the search tell them apart alike."""
+"""Whether a policy is logits or probabilities.
+
+That is decided when a network is made or its file is read, and kept in its manifest. Only code,
+and what the first release stored, are judged when they are used.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
+from broker.wire.signature import Signature
 from broker.wire.tensors import Array
+from workers.models.samples import is_plain, sample_batch
 
 LEAST_PROBABILITY = 1e-30
 """Added before taking a logarithm."""
 PROBED_ROWS = 4
 _TOLERANCE = 1e-2
+
+Predict = Callable[[dict[str, Array]], Mapping[str, Any]]
 
 
 def could_be_probabilities(entries: Array) -> bool:
@@ -15,13 +27,29 @@ def could_be_probabilities(entries: Array) -> bool:
     return bool(entries.min() >= 0 and entries.max() <= 1 + _TOLERANCE)
 
 
-def ends_in_softmax(policy: Array) -> bool:
-    """Judged by some whole rows of what comes out, since a softmax can be written in many ways."""
+def ends_in_softmax(policy: Array) -> bool | None:
+    """Judged by some whole rows, since a softmax can be written in many ways. NaN tells nothing."""
     rows = np.asarray(policy, np.float32)
     if not could_be_probabilities(rows):
-        return False
+        return None if np.isnan(rows).any() else False
     totals = (rows.reshape(len(rows), -1).sum(axis=1), rows.sum(axis=-1))
     return any(np.allclose(total, 1, atol=_TOLERANCE) for total in totals)
+
+
+def probe_softmax(signature: Signature, predict: Predict) -> bool | None:
+    """On made-up rows."""
+    policy = signature.policy_output
+    if policy is None:
+        return None
+    return ends_in_softmax(predict(sample_batch(signature.inputs, PROBED_ROWS))[policy])
+
+
+def softmax_to_store(signature: Signature, predict: Predict) -> bool | None:
+    """For a file, if it could play a game. It may fairly refuse made-up rows."""
+    with suppress(Exception):
+        if signature.value_output and is_plain(signature.inputs):
+            return probe_softmax(signature, predict)
+    return None
 
 
 def as_logits(probabilities: Array) -> Array:

@@ -46,7 +46,7 @@ class PlayerLoader(ExitStack):
         if wanted:
             return load_game(wanted)
         for name in names:
-            if _is_file(name) and (carried := self._file(name).game) in BUILT_IN:
+            if _is_file(name) and (carried := self._file(name).manifest.game) in BUILT_IN:
                 return load_game(str(carried))
             if not _is_file(name) and not find_anchor(name):
                 return self._game_of(self._split(name)[0])
@@ -59,7 +59,8 @@ class PlayerLoader(ExitStack):
     def player(self, name: str, game: Game[Any], simulations: int, follow: bool = False) -> Player:
         """With `follow` a player moves on with its label. Otherwise it stays one version."""
         if _is_file(name):
-            local = LocalNetwork(self._file(name).model, name, game)
+            file = self._file(name)
+            local = LocalNetwork(file.model, name, game, file.manifest.softmax)
             return NetworkPlayer(name, local, simulations)
         if anchor := find_anchor(name):
             return anchor
@@ -71,7 +72,7 @@ class PlayerLoader(ExitStack):
 
             saved = load_saved(library.folder, version, library.weights(version), self._threads)
             self.callback(saved.close)
-            local = LocalNetwork(saved, model, game)
+            local = LocalNetwork(saved, model, game, version.manifest.softmax)
             return NetworkPlayer(f"{model}@{version.number}", local, simulations)
         asked, transport = wanted if follow else version.number, library.registry.transport
         fleet = self.enter_context(Client(transport.url, self._namespace, self._timeout))

@@ -7,21 +7,24 @@ import numpy as np
 from broker.wire.signature import Signature
 from workers.games import Game
 from workers.models.model import Model
-from workers.models.samples import sample_batch
-from workers.models.softmax import PROBED_ROWS, as_logits, ends_in_softmax
+from workers.models.softmax import (
+    as_logits,
+    probe_softmax,
+)
 from workers.players.remote import outputs_for
 from workers.search.evaluation import Evaluation, Leaves
 
 
 class LocalNetwork:
-    """Raises `BadRequest` if the model cannot play `game`."""
+    """Raises `BadRequest` if the model cannot play `game`. `softmax` is as its manifest has it."""
 
-    def __init__(self, model: Model, name: str, game: Game[Any]) -> None:
-        self._model = model
-        self._policy, self._value = outputs_for(game, name, Signature(model.inputs, model.outputs))
+    def __init__(
+        self, model: Model, name: str, game: Game[Any], softmax: bool | None = None
+    ) -> None:
+        self._model, signature = model, Signature(model.inputs, model.outputs)
+        self._policy, self._value = outputs_for(game, name, signature)
         ((self._input, self._spec),) = model.inputs.items()
-        probe = model.predict(sample_batch(model.inputs, PROBED_ROWS))
-        self._softmax = ends_in_softmax(probe[self._policy])
+        self._softmax = probe_softmax(signature, model.predict) if softmax is None else softmax
 
     def __call__(self, leaves: Leaves) -> Evaluation:
         boards = leaves.planes.reshape(-1, *self._spec.shape).astype(self._spec.dtype, copy=False)

@@ -43,8 +43,9 @@ class RemoteNetwork:
         (board,) = info.signature.inputs.values()
         self.board_shape = board.shape
         """The game's planes, as this model takes them: it may want them flat."""
-        self._probed: str | None = None  # the digest of which `_softmax` is known
-        self._softmax = False
+        self.softmax = info.softmax
+        """As `ModelInfo.softmax`. Any other version is probed."""
+        self._probed: dict[str, bool | None] = {}  # of the last such digest
 
     def __call__(self, leaves: Leaves) -> RemoteEvaluation:
         boards = leaves.planes.reshape(-1, *self.board_shape)
@@ -54,15 +55,15 @@ class RemoteNetwork:
 
     def read(self, prediction: Prediction, boards: Array, timeout: float | None) -> Evaluation:
         """The legal moves' entries cannot prove a softmax, so in doubt it asks for whole rows."""
-        entries = prediction[self._policy].values
-        if could_be_probabilities(entries):
-            if self._probed != prediction.digest:
+        entries, softmax = prediction[self._policy].values, self.softmax.get(prediction.version)
+        if softmax is None and could_be_probabilities(entries):
+            if prediction.digest not in self._probed:
                 probe = self._fleet.submit(self._model, boards[:PROBED_ROWS], **self._request)
-                self._softmax = ends_in_softmax(probe.result(timeout)[self._policy])
-                self._probed = prediction.digest
-            if self._softmax:
-                entries = as_logits(entries)
-        return Evaluation(entries, prediction[self._value], prediction.version)
+                policy = probe.result(timeout)[self._policy]
+                self._probed = {prediction.digest: ends_in_softmax(policy)}
+            softmax = self._probed[prediction.digest]
+        logits = as_logits(entries) if softmax else entries
+        return Evaluation(logits, prediction[self._value], prediction.version)
 
 
 def built_in_game(model: str, game: str | None) -> Game[Any]:

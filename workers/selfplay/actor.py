@@ -8,6 +8,7 @@ from typing import Any
 
 from broker import BadRequest, Client, Episode, FleetError, ModelInfo, Overloaded
 from broker.connection.backoff import UntilStopped
+from broker.registry.catalog import SEARCHES
 from broker.wire.errors import AccessDenied, Disconnected
 from broker.wire.signature import Signature
 from workers.games import Game
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 _LOOK_SECONDS = 0.2  # between looks at the fleet's state, and at the stop signal
 _LOG_SECONDS = 30
 _FIRST_PUSH_SECONDS, _LONGEST_PUSH_SECONDS = 2, 64  # a stop signal waits for a push
-_SEARCHES = {"alphazero": True, "reinforce": False}
 _FATAL = (BadRequest, AccessDenied)
 _OPPONENT_STRIDE, _OPPONENT_AGE = 4, 2
 
@@ -43,7 +43,7 @@ class Actor:
         self._fleet, self._model, self._game = fleet, info.name, game
         self._plan, self._stop, self._backoff = plan, stop, UntilStopped(stop)
         self._rules = fingerprint(game)
-        self._told = _SEARCHES.get(plan.algorithm or "")  # any other algorithm is the run's own
+        self._told = SEARCHES.get(plan.algorithm or "")  # any other algorithm is the run's own
         self._pool = GamePool(game, plan, self.totals)
         self._unsent: deque[tuple[str, Episode]] = deque()  # an id makes a resend count once
         self._next_look, self._next_log = 0.0, time.monotonic() + _LOG_SECONDS
@@ -131,7 +131,7 @@ class Actor:
             self._current = network(None)
             self._past = None if opponent is None else network(opponent)
         for cache in filter(None, (self._current, self._past)):
-            cache.deterministic = info.deterministic
+            cache.deterministic, cache.network.softmax = info.deterministic, info.softmax
         # A model names no algorithm before its trainer starts, and for a moment after a wipe.
         algorithm = self._plan.algorithm or info.algorithm
         searching = info.search if self._told is None else self._told

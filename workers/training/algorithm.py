@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from broker.registry.catalog import SEARCHES
 from broker.wire.errors import BadRequest
 from workers.games.loading import load_class
 from workers.models.runtimes.backend import load_tensorflow
@@ -77,8 +78,8 @@ class Algorithm(ABC):
         super().__init_subclass__(**options)
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
-        if cls.name == "reinforce" and "search" not in vars(cls):
-            cls.search = False
+        if "search" not in vars(cls):
+            cls.search = SEARCHES.get(cls.name, cls.search)
 
     @abstractmethod
     def loss(self, batch: Batch, outputs: Outputs) -> Mapping[str, Tensor]:

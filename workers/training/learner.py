@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from workers.models.networks import (
     BuiltInNetwork,
     network_of,
 )
-from workers.models.runtimes.backend import load_keras, load_tensorflow
-from workers.models.samples import sample_batch
-from workers.models.softmax import LEAST_PROBABILITY, PROBED_ROWS, ends_in_softmax
+from workers.models.runtimes.backend import load_tensorflow
+from workers.models.softmax import (
+    LEAST_PROBABILITY,
+    probe_softmax,
+)
 from workers.process.pulse import excused
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 from workers.training.optimizer import WeightAverage
@@ -37,8 +40,7 @@ class Learner:
         self._signature = manifest.signature
         kind = network_of(manifest)
         self._residual = kind.residual if isinstance(kind, BuiltInNetwork) else None
-        built_in = self._residual is not None
-        self.probe = Probe(network, self._signature, built_in)
+        self.probe = Probe(network, self._signature, built_in=self._residual is not None)
         self._algorithm = algorithm
         self._blame = f"algorithm {algorithm.name!r} failed"
         self._traced: Any = None
@@ -51,7 +53,10 @@ class Learner:
         if algorithm.average_steps > 1:
             self._average = WeightAverage(network, algorithm.average_steps)
             self._state += self._average.state
-        self._ends_in_softmax = not built_in and self._gives_probabilities()
+        self._call = partial(graphs.call_by_name, network, self._signature)
+        self._ends_in_softmax = manifest.softmax
+        if manifest.softmax is None and not self._residual:
+            self._ends_in_softmax = probe_softmax(self._signature, self._call)
 
     def step(self, batch: Batch) -> dict[str, float] | None:
         """Learn from a batch and give its losses; or, if they overflow, learn nothing from it."""
@@ -134,15 +139,3 @@ class Learner:
             logits = tf.math.log(logits + LEAST_PROBABILITY)
         log_policy = tf.nn.log_softmax(tf.where(batch.legal, logits, _ILLEGAL_LOGIT))
         return tf.where(batch.legal, log_policy, 0.0)
-
-    def _gives_probabilities(self) -> bool:
-        if self._signature.policy_output is None:
-            return False
-        outputs = self._call(sample_batch(self._signature.inputs, PROBED_ROWS), training=False)
-        return ends_in_softmax(np.asarray(outputs[self._signature.policy_output]))
-
-    def _call(self, observations: Mapping[str, Tensor], training: bool) -> dict[str, Tensor]:
-        tensor = load_keras().ops.convert_to_tensor
-        inputs = [tensor(observations[name]) for name in self._signature.inputs]
-        outputs = graphs.call(self.network, inputs, training)
-        return dict(zip(self._signature.outputs, outputs, strict=True))

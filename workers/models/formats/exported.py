@@ -16,10 +16,10 @@ from workers.models.runtimes.options import RuntimeOptions
 
 
 class Exported(NamedTuple):
-    """A file's model, ready to predict, and the name of the game that the file says it plays."""
+    """A file's model, ready to predict, and what the file says of it."""
 
     model: Model
-    game: str | None
+    manifest: Manifest
 
 
 def with_stamp(content: bytes, manifest: Manifest) -> bytes:
@@ -43,7 +43,7 @@ def load_exported(path: str | Path, threads: int = 1) -> Exported:
             raise BadRequest("it was not written by `plyfleet export`")
         manifest = read_stamp(stamp)
         model = LiteRTModel(content, manifest.signature, threads)
-    return Exported(model, manifest.game)
+    return Exported(model, manifest)
 
 
 def _load_publishable(path: Path, threads: int) -> Exported:
@@ -58,7 +58,7 @@ def _load_publishable(path: Path, threads: int) -> Exported:
         model = source.load(Version(0, "", manifest, len(weights), 0), weights)
     finally:
         source.close()
-    return Exported(model, manifest.game)
+    return Exported(model, manifest)
 
 
 def serialize(model: Any) -> bytes:

@@ -75,6 +75,13 @@ def call(model: Any, inputs: Sequence[Any], training: bool = False) -> list[Any]
     return list(flat)
 
 
+def call_by_name(
+    model: Any, signature: Signature, batch: Mapping[str, Any], training: bool = False
+) -> dict[str, Any]:
+    inputs = [load_keras().ops.convert_to_tensor(batch[name]) for name in signature.inputs]
+    return dict(zip(signature.outputs, call(model, inputs, training), strict=True))
+
+
 def signature_of(model: Any, outputs: Sequence[str] | None) -> Signature:
     graph = getattr(model, "_functional", model)
     input_names = _names(graph.input, model.inputs, "input")

@@ -4,6 +4,7 @@ import io
 import tempfile
 import zipfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from workers.models.formats.stamps import STAMP_NAME, read_stamp, write_stamp
 from workers.models.formats.weights import layout_of, unpack, weights_of
 from workers.models.resnet.residual import Residual
 from workers.models.resnet.residual_keras import build_keras, measure
+from workers.models.softmax import softmax_to_store
 
 UNZIPPED = ("model.weights.h5", "config.json", "metadata.json", "assets/*/**/*")
 """The parts of a Keras folder. The Hub's picture of it lies straight in `assets`."""
@@ -35,7 +37,8 @@ def read_keras(file: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, by
         "graph": graphs.graph_digest(model, file),
         "layout": layout,
     }
-    return Manifest(signature, architecture, game), weights
+    softmax = softmax_to_store(signature, partial(graphs.call_by_name, model, signature))
+    return Manifest(signature, architecture, game, softmax=softmax), weights
 
 
 def _stamp_of(file: bytes) -> Manifest | None:

@@ -2,6 +2,8 @@
 
 import json
 
+import msgspec
+
 from broker.registry.catalog import Manifest, check_format
 from broker.wire.signature import Signature
 
@@ -17,5 +19,4 @@ def write_stamp(manifest: Manifest) -> str:
 def read_stamp(text: str | bytes) -> Manifest:
     stamp = json.loads(text)
     check_format(stamp["format"], "it", _FORMAT)
-    signature = Signature.from_json(stamp["signature"])
-    return Manifest(signature, stamp["architecture"], stamp["game"], stamp["algorithm"])
+    return msgspec.convert(stamp | {"signature": Signature.from_json(stamp["signature"])}, Manifest)

@@ -97,7 +97,7 @@ class Residual:
         )
 
     def manifest(self, game: str | None) -> Manifest:
-        return Manifest(self.signature, self.to_json(), game)
+        return Manifest(self.signature, self.to_json(), game, softmax=False)
 
     def wire(self, b: Builder[T]) -> tuple[T, T]:
         """The policy and the value."""

@@ -20,6 +20,7 @@ from workers.models.networks import (
 from workers.models.rows.onnx_graph import analyse, shape_of
 from workers.models.runtimes.graph import GraphModel
 from workers.models.runtimes.options import RuntimeOptions
+from workers.models.softmax import softmax_to_store
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _ONLY_FATAL = 4  # its errors reach us as exceptions too
@@ -28,7 +29,8 @@ _ONLY_FATAL = 4  # its errors reach us as exceptions too
 def read_onnx(content: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, bytes]:
     """A file's manifest and weights, once it is known to load."""
     model = OnnxModel(content, outputs, RuntimeOptions(device="cpu"))
-    return Manifest(model.signature, {"kind": OnnxNetwork.kind}), content
+    softmax = softmax_to_store(model.signature, model.predict)
+    return Manifest(model.signature, {"kind": OnnxNetwork.kind}, softmax=softmax), content
 
 
 class OnnxModel(GraphModel):
