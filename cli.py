@@ -3,7 +3,7 @@
 import typer
 from typer.core import TyperGroup
 
-from workers.commands.dispatch import command
+from workers.commands import command
 from workers.options import roles, tools
 
 COMMANDS = {

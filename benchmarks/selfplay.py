@@ -2,62 +2,29 @@
 
     python benchmarks/selfplay.py [--seconds 30] [--game tablut] [options for plyfleet selfplay]
 
-It runs a private redis-server, a one-thread worker and one actor, with no trainer. The bare
+It runs `up`'s server, a one-thread worker and one actor, with no trainer. The bare
 runtime is timed in this process, before and after, while nothing else is at work.
 """
 
 import argparse
-import subprocess
 import sys
-import tempfile
-import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import Any
-
-import numpy as np
+from contextlib import closing
 
 from broker import Client
-from broker.connection.backoff import UntilStopped
-from broker.connection.transport import Transport
 from broker.registry.store import Registry
-from workers.games import BUILT_IN, load_game
-from workers.models.model import Model
+from workers.bench.private import PrivateFleet, private_fleet
+from workers.bench.reference import bare_rate
+from workers.games import BUILT_IN
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.opening import open_source
 from workers.models.sources.specs import parse_specs
-from workers.process.server import choose_port
 
-PLYFLEET = (sys.executable, "-m", "cli")
 START_SECONDS = 300
 WARM_UP = 10_000  # simulations
 
-Stats = Mapping[str, Any]
 
-
-@contextmanager
-def running(*command: str) -> Iterator[None]:
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    try:
-        yield
-    finally:
-        process.terminate()
-        process.wait()
-
-
-def bare_rate(model: Model, game: str, seconds: float) -> float:
-    """Rows a second in full batches."""
-    rules = load_game(game)
-    batch = {"board": np.array([rules.planes(rules.initial())] * model.max_batch)}
-    rows, started = 0, time.monotonic()
-    while (elapsed := time.monotonic() - started) < seconds:
-        model.predict(batch)
-        rows += model.max_batch
-    return rows / elapsed
-
-
-def heartbeats(fleet: Client, game: str) -> dict[str, Stats]:
+def heartbeats(fleet: Client, game: str) -> dict[str, dict]:
     """Each role's stats, as soon as the actor is under way."""
     deadline = time.monotonic() + START_SECONDS
     while time.monotonic() < deadline:
@@ -68,25 +35,20 @@ def heartbeats(fleet: Client, game: str) -> dict[str, Stats]:
     sys.exit("the worker and the actor are not both running")
 
 
-def measure(url: str, game: str, seconds: float, actor_options: list[str]) -> None:
-    with ExitStack() as stack:
-        registry = Registry(stack.enter_context(Transport(url)), game)
-        source = open_source(parse_specs([game])[0], RuntimeOptions(device="cpu", threads=1))
-        stack.callback(source.close)
-        UntilStopped(threading.Event()).retry(lambda: source.register(registry))
-        version = registry.catalog().resolve()
+def measure(fleet: PrivateFleet, game: str, seconds: float, actor_options: list[str]) -> None:
+    registry = Registry(fleet.transport, game)
+    source = open_source(parse_specs([game])[0], RuntimeOptions(device="cpu", threads=1))
+    with closing(source), Client(fleet.transport.url) as client:
+        version = source.register(registry).resolve()
         model = source.load(version, registry.weights(version))
-        bare_before = bare_rate(model, game, seconds / 6)
-        place = ("--redis", url, "--model", game)
-        with (
-            Client(url) as fleet,
-            running(*PLYFLEET, "worker", *place, "--device", "cpu", "--threads", "1"),
-            running(*PLYFLEET, "selfplay", *place, *actor_options),
-        ):
-            first = heartbeats(fleet, game)
-            time.sleep(seconds)
-            last = heartbeats(fleet, game)
-        bare_after = bare_rate(model, game, seconds / 6)
+        bare_before = bare_rate(model, model.max_batch, seconds / 6)
+        fleet.start("worker", "--model", game, "--device", "cpu", "--threads", "1")
+        fleet.start("selfplay", "--model", game, *actor_options)
+        first = heartbeats(client, game)
+        time.sleep(seconds)
+        last = heartbeats(client, game)
+        fleet.supervisor.stop(down_to=1)
+        bare_after = bare_rate(model, model.max_batch, seconds / 6)
 
     def rate(role: str, counter: str) -> float:
         before, after = first[role], last[role]
@@ -112,10 +74,8 @@ def main() -> None:
     parser.add_argument("--game", choices=BUILT_IN, default="tablut")
     parser.add_argument("--seconds", type=float, default=30)
     options, actor_options = parser.parse_known_args()
-    port = str(choose_port(0))
-    server = ("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "")
-    with tempfile.TemporaryDirectory() as folder, running(*server, "--dir", folder):
-        measure(f"redis://127.0.0.1:{port}", options.game, options.seconds, actor_options)
+    with private_fleet() as fleet:
+        measure(fleet, options.game, options.seconds, actor_options)
 
 
 if __name__ == "__main__":

@@ -65,12 +65,12 @@ def _rate(checkout: Checkout, kind: Kind, seconds: float) -> float:
     count = math.ceil(_MOST_A_SECOND * seconds / len(seeds))
     runs = checkout.run(call, (kind, count, seconds), seeds)
     for run, seed in zip(runs, seeds, strict=True):
-        _verify(run, kind, *invent(kind, count, seed))
+        verify(run, kind, *invent(kind, count, seed))
     elapsed = max(run.ended for run in runs) - min(run.began for run in runs)
     return sum(run.count for run in runs) / elapsed
 
 
-def _verify(run: Timed, kind: Kind, rows, bounds, moves) -> None:
+def verify(run: Timed, kind: Kind, rows, bounds, moves) -> None:
     sent = slice(bounds[run.count])
     policy, value = Reference().predict({"board": rows[sent]}).values()
     if kind.select:

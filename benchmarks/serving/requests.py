@@ -21,7 +21,7 @@ from benchmarks.serving.runs import Figures, check_close, in_turn, medians, rati
 from benchmarks.serving.usage import cpu_seconds, family
 from broker import Unavailable
 
-_REQUESTS_A_SECOND = 150  # of --seconds, in a run
+_REQUESTS_A_SECOND = 100  # of --seconds, in a run
 
 
 def requests(pool, options) -> dict:

@@ -7,7 +7,8 @@ import psutil
 import pytest
 
 from benchmarks.serving import tables
-from benchmarks.serving.compare import LOADS, MODELS
+from benchmarks.serving.calls import KINDS
+from benchmarks.serving.compare import BLOCKING, LOADS, MODELS
 from benchmarks.serving.runs import ratios
 from benchmarks.serving.targets import judge
 from benchmarks.serving.usage import check_loopback
@@ -35,6 +36,22 @@ def test_mosec_is_judged_at_its_better_setting_in_each_case():
 
 def test_a_target_is_not_met_on_some_of_its_cases():
     assert verdicts([case("tablut", "1x1", 2, 9)]) == [(2, None), (2, None)]
+
+
+def test_the_slowest_kind_of_call_is_judged_and_the_baseline_apart_from_it():
+    kinds = {name: {"share": 0.9} for name in KINDS} | {"baseline": {"share": 0.5}}
+    results = {"calls": {"baseline": "abc", "kinds": kinds}}
+    assert [(t["figure"], t["met"]) for t in judge(results)] == [(2, True), (0.9, True)]
+    kinds["rows"]["share"] = 0.8
+    assert judge(results)[1]["met"] is False
+    del kinds["lists"]
+    assert judge(results)[1]["met"] is None
+
+
+def test_each_dtype_is_judged_alone():
+    cases = [case(dtype, load, 1.2, 9) for dtype in ("float32", "uint8") for load in BLOCKING]
+    cases[-1] = case("uint8", "4x64", 9, 0.8)
+    assert [target["met"] for target in judge({"dtypes": cases})] == [True, True, False, False]
 
 
 def test_ratios_pair_the_rounds_that_both_ran():

@@ -16,7 +16,7 @@ from tests.support.waiting import wait_until
 from workers.models.model import Model
 from workers.models.sources.opening import open_source
 from workers.models.sources.specs import parse_specs
-from workers.predict import progress
+from workers.predict import command
 from workers.predict.records import Rows
 from workers.predict.sending import Sender
 
@@ -180,7 +180,7 @@ def test_it_keeps_within_a_small_fleet_s_limits(serve, fleet):
 
 def test_progress_is_logged_where_there_is_no_terminal(serve, predict, monkeypatch, caplog):
     serve()
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(command, "QUIET_SECONDS", 0)
     assert (
         len(predict("-", "--output-format", "jsonl", input="1,2,3,4\n" * 128).splitlines()) == 128
     )
@@ -190,13 +190,13 @@ def test_progress_is_logged_where_there_is_no_terminal(serve, predict, monkeypat
 
 def test_progress_is_a_bar_in_a_terminal(serve, fleet, monkeypatch):
     serve()
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(command, "QUIET_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
     answers = Sender(fleet, fleet.info("scale"), None, "normal").answers([Rows({"x": X[:9]}, 0.5)])
     screen, terminal = pty.openpty()
     with open(screen, "rb", 0) as shown, open(terminal, "w") as stderr:
         monkeypatch.setattr("sys.stderr", stderr)
-        assert len(list(progress.with_progress(answers, to_stdout=False))) == 1
+        assert len(list(command.with_progress(answers, to_stdout=False))) == 1
         monkeypatch.undo()
         wait_until(lambda: b"9 rows" in shown.read(1 << 16))
 

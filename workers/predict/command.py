@@ -5,10 +5,14 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import get_args
+
+from rich.console import Console
+from rich.progress import Progress
 
 from broker import BadRequest, Client, FleetError, ModelInfo
 from broker.connection.transport import Transport
@@ -18,7 +22,6 @@ from broker.wire.tensors import NUMERIC
 from workers.models.samples import registered_sample, sample_batch
 from workers.options.tools import OutputFormat, PredictOptions
 from workers.predict.grouping import fixed_batch, stacked
-from workers.predict.progress import with_progress
 from workers.predict.reading import read_files
 from workers.predict.records import Rows, as_rows, size_of
 from workers.predict.sending import AnsweredRows, Sender, await_model
@@ -26,6 +29,10 @@ from workers.predict.text import Hints
 from workers.predict.writing import write_answers
 
 log = logging.getLogger(__name__)
+
+QUIET_SECONDS = 2.0
+"""A run shorter than this shows nothing. Lines then come at twice the distance each time."""
+_LONGEST_SILENCE = 30.0
 
 
 def predict(options: PredictOptions) -> None:
@@ -92,3 +99,28 @@ def with_pin(
             if answer.first == 1:
                 stack.enter_context(Pin(transport, model, answer.prediction.version))
             yield answer
+
+
+def with_progress(answers: Iterable[AnsweredRows], to_stdout: bool) -> Iterator[AnsweredRows]:
+    """Show how far a long run has come: a bar in a terminal, and else a few lines."""
+    # Results that scroll by are progress enough, and would tear a bar.
+    can_draw = sys.stderr.isatty() and not (to_stdout and sys.stdout.isatty())
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task, began, due = bar.add_task("", total=1.0), time.monotonic(), QUIET_SECONDS
+    answer, seconds = None, 0.0
+    try:
+        for answer in answers:
+            count, seconds = answer.first + answer.count - 1, time.monotonic() - began
+            if seconds >= due and can_draw:
+                bar.update(task, completed=answer.done, description=f"{count:,} rows")
+                bar.start()
+            elif seconds >= due:
+                log.info("%s row(s), %.0f%%", f"{count:,}", answer.done * 100)
+                due = seconds + min(seconds, _LONGEST_SILENCE)
+            yield answer
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+    if answer and (seconds >= QUIET_SECONDS or not to_stdout):
+        version = answer.prediction.version
+        log.info("%s row(s) answered by version %d in %.1f s", f"{count:,}", version, seconds)

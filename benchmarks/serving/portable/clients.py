@@ -41,6 +41,7 @@ class Timed:
     """A client's run. replies: (policy, value), in the order of its requests."""
 
     replies: list = field(default_factory=list)
+    count: int = 0
     began: float = 0.0
     ended: float = 0.0
     cpu_seconds: float = 0.0

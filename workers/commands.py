@@ -1,27 +1,30 @@
 """A command is a class of options, and a function that takes them and is imported when needed."""
 
 import inspect
+import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NoReturn
 
-from workers.commands.failures import explaining
+import typer
+
+from workers.extras import what_to_install
 from workers.models.runtimes.noise import quieten_tensorflow
 from workers.options.roles import RoleOptions
 from workers.options.shared import FleetOptions
+from workers.process.cores import fit_thread_pools
 from workers.process.monitor import Monitor, exiting_at_once, stop_on_signals
 from workers.process.pulse import watch_pulses
+
+log = logging.getLogger(__name__)
 
 
 def command(name: str, declared: type[FleetOptions], function: str) -> Callable[..., None]:
     """What typer calls. function: as module:name. A role's takes its `Monitor` too."""
 
     def run(**given: Any) -> None:
-        options = declared(**given)
-        if isinstance(options, RoleOptions):
-            _run_role(name, options, function)
-        else:
-            resolve_name(function)(options)
+        _run(name, declared(**given), function)
 
     # --help lists what is required, then the command's own, and the most widely shared last.
     known = inspect.signature(declared).parameters
@@ -29,8 +32,35 @@ def command(name: str, declared: type[FleetOptions], function: str) -> Callable[
     parameters = sorted((known[n] for n in names), key=lambda p: p.default is not p.empty)
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    run.__name__, run.__doc__ = name, declared.__doc__
-    return explaining(run)
+    run.__doc__ = declared.__doc__
+    return run
+
+
+def _run(name: str, options: FleetOptions, function: str) -> None:
+    """An expected failure is one line, and no traceback."""
+    fit_thread_pools()  # before numpy is imported
+    from broker import FleetError
+    from broker.connection.addresses import recorded_url, resolve_url
+    from workers.process.logs import configure_logging
+
+    as_json = getattr(options, "log_format", "text") == "json"
+    configure_logging(getattr(options, "log_level", "info"), as_json)
+    try:
+        if name != "up":  # the Redis that is named, or else that of the `up` on the folder
+            url, folder = options.redis, options.data_dir
+            options = replace(
+                options, redis=resolve_url(url, folder) if url else recorded_url(folder)
+            )
+        if isinstance(options, RoleOptions):
+            _run_role(name, options, function)
+        else:
+            resolve_name(function)(options)
+    except (FleetError, FileNotFoundError, PermissionError) as error:
+        _fail(str(error), as_json)
+    except ModuleNotFoundError as error:
+        if advice := what_to_install(error, name):
+            _fail(advice, as_json)
+        raise
 
 
 def _run_role(name: str, options: RoleOptions, function: str) -> None:
@@ -46,3 +76,11 @@ def _run_role(name: str, options: RoleOptions, function: str) -> None:
     with exiting_at_once(monitor.stop):
         run = resolve_name(function)
     run(options, monitor)
+
+
+def _fail(message: str, as_json: bool) -> NoReturn:
+    if as_json:
+        log.critical("error: %s", message)
+    else:
+        typer.echo(f"error: {message}", err=True)
+    raise typer.Exit(1)

@@ -1,1 +1,0 @@
-"""The command line: a file for each family of commands. Heavy imports wait for their use."""
