@@ -42,15 +42,13 @@ class Client(Producer):
         select: for an output, the flat indices wanted from each row, or a mask of them.
         """
         alone, seconds = self._alone, self.timeout if timeout is None else timeout
+        call = Call(model, inputs, version, seconds, priority, select)
         if not alone.acquire(False):
-            return self._start(Call(model, inputs, version, seconds, priority, select)).result()
+            return self._start(call).result()
         try:
-            line = self._lines.get(model) if type(model) is str else None
-            is_plain = select is None and priority == "normal"
-            if line and is_plain and (out := line.repeat(inputs, version, seconds)) is not None:
-                return out
-            call = Call(model, inputs, version, seconds, priority, select)
-            line = line or self._lines.setdefault(model, DirectLine(self._lookup, model))
+            line = self._lines.get(model) or self._lines.setdefault(
+                model, DirectLine(self._lookup, model)
+            )
             return line.predict(call)
         finally:
             alone.release()

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-from broker.client.calls import REQUEST_LIMIT, SUBMIT, Call, backlog_full, new_id, open_reply
+from broker.client.calls import REQUEST_LIMIT, SUBMIT, Call, backlog_full, new_id
 from broker.client.lookup import WORTH_WAITING, Lookup, pauses
 from broker.client.merging import MOST_CALLS, Waiting, merge
 from broker.client.prediction import Future, Prediction, settle
@@ -14,6 +14,7 @@ from broker.client.session import Session, in_thread
 from broker.connection.link import BLOCK_SECONDS, NOTHING
 from broker.registry.directory import ModelInfo
 from broker.wire.errors import BadRequest, FleetError, Overloaded, Unavailable
+from broker.wire.messages import open_reply
 
 CLOSED = "the client was closed before the answer came"
 _CALLS_AT_ONCE, _BYTES_AT_ONCE = 256, 4 << 20  # in one script, which holds up all of Redis
@@ -160,8 +161,8 @@ class Channel:
             session.pops -= 1
             for body in (popped or [])[session.pops :]:  # BLPOP puts the key first
                 reply = open_reply(body)
-                if waiting := self._calls.get(reply["id"]):
-                    self._finish(reply["id"], waiting[0].outcome(reply))
+                if waiting := self._calls.get(reply.id):
+                    self._finish(reply.id, waiting[0].outcome(reply))
         self._listen(session)
 
     def _finish(self, id: str, outcome: Prediction | FleetError) -> None:

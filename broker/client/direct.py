@@ -2,21 +2,19 @@
 
 import math
 import time
-from typing import Any
 
-from broker.client.calls import REQUEST_LIMIT, SUBMIT, Call, backlog_full, open_reply
+from broker.client.calls import REQUEST_LIMIT, SUBMIT, Call, backlog_full
 from broker.client.lookup import WORTH_WAITING, Lookup, pauses, time_left
 from broker.client.prediction import Prediction
-from broker.client.routine import Routine
 from broker.connection.commands import Command
 from broker.connection.link import BLOCK_SECONDS, Link
-from broker.wire.errors import BadRequest, Disconnected, FleetError, Overloaded
+from broker.wire.errors import BadRequest, FleetError, Overloaded
 from broker.wire.keys import Keys
+from broker.wire.messages import open_reply
 
 _MOMENT = 0.05
 """For this long, a call takes the place in the backlog that the last one left, without a script."""
 _DOZE = 0.5
-_SMALL = 1 << 16
 
 
 class DirectLine:
@@ -27,57 +25,23 @@ class DirectLine:
         self._keys: Keys = lookup.transport.keys(model)
         self._link: Link | None = None
         self._was_refused = False
-        self._last_served = -math.inf
-        self._routine: Routine | None = None
-        self._routine_kind: tuple[object, ...] = ()
-        self._last_kind: tuple[object, ...] = ()
+        self._last_served = [-math.inf, -math.inf]  # by priority
 
     def close(self) -> None:
         if self._link:
             self._link.close()
         self._link = None
 
-    def repeat(self, inputs: Any, version: Any, timeout: float) -> Prediction | None:
-        """Make a call that is like the last ones. For any other, send nothing and return None."""
-        routine, link, began = self._routine, self._link, time.monotonic()
-        if not (routine and link and began - self._last_served < _MOMENT):
-            return None
-        if (commands := routine.commands(inputs, version, timeout)) is None:
-            return None
+    def predict(self, call: Call) -> Prediction:
         try:
-            try:
-                heard = link.exchange(commands, timeout if timeout < _DOZE else _DOZE)
-            except Disconnected:
-                self.close()
-                return self.predict(routine.as_call(began))
-            if (prediction := routine.prediction(heard)) is not None:
-                self._last_served = time.monotonic()
-                return prediction
-            link.feed(heard)
-            return self.predict(routine.as_call(began), sent=True)
-        except BaseException:  # Ctrl-C too: a wait left on the link would block the next
-            self.close()
-            raise
-
-    def predict(self, call: Call, sent: bool = False) -> Prediction:
-        try:
-            if (outcome := self._attempt(call, sent)) is None:
+            if (outcome := self._attempt(call)) is None:
                 outcome = self._persist(call)
             if isinstance(outcome, FleetError):
                 raise outcome
         except BadRequest:
             self._lookup.forget(self._model)
             raise
-        if 0 < len(call.data) <= _SMALL and not call.priority:
-            self._learn(call, outcome)
         return outcome
-
-    def _learn(self, call: Call, answer: Prediction) -> None:
-        """A routine costs a few calls to make, so only a second call of a kind gets one."""
-        kind = (call.rows, call.one_row, call.version, call.timeout, answer.version, answer.digest)
-        if kind == self._last_kind and kind != self._routine_kind:
-            self._routine, self._routine_kind = Routine(call, answer, self._keys), kind
-        self._last_kind = kind
 
     def _persist(self, call: Call) -> Prediction | FleetError:
         """The reply may be lost with the connection, so the request goes again."""
@@ -89,29 +53,28 @@ class DirectLine:
                 return outcome
         return self._lookup.explain(self._model)
 
-    def _attempt(self, call: Call, sent: bool = False) -> Prediction | FleetError | None:
+    def _attempt(self, call: Call) -> Prediction | FleetError | None:
         try:
             if not call.body:
                 call.encode(self._lookup.fetch(self._model, time_left(call.deadline)))
             if self._link is None:
                 self._link = self._lookup.transport.connect(self._model, time_left(call.deadline))
             try:
-                return self._converse(self._link, call, sent)
-            except BaseException as error:
+                return self._converse(self._link, call)
+            except BaseException as error:  # Ctrl-C too: a wait left here would block the next
                 self._was_refused = isinstance(error, Overloaded)
                 self.close()
                 raise
         except WORTH_WAITING:
             return None
 
-    def _converse(self, link: Link, call: Call, sent: bool) -> Prediction | FleetError:
+    def _converse(self, link: Link, call: Call) -> Prediction | FleetError:
         cautious, deadline = self._was_refused, call.deadline
         stream = self._keys.requests[call.priority]
         wait: Command = ("BLPOP", self._keys.reply(call.id), BLOCK_SECONDS)
-        was_served, self._last_served = time.monotonic() - self._last_served < _MOMENT, -math.inf
-        if sent:
-            link.send([], deadline)  # whatever the socket did not take at once
-        elif was_served and not call.priority:
+        served = self._last_served
+        last_served, served[call.priority] = served[call.priority], -math.inf
+        if time.monotonic() - last_served < _MOMENT:
             link.send([("XADD", stream, "*", "body", call.body), wait], deadline)
             link.doze(min(call.timeout, _DOZE))
         else:
@@ -131,7 +94,7 @@ class DirectLine:
             if not waiting:
                 link.send([wait], deadline)
             popped, waiting = link.receive(deadline, BLOCK_SECONDS), False
-            if popped and (reply := open_reply(popped[1]))["id"] == call.id:
-                if "outputs" in reply:
-                    self._last_served = time.monotonic()
+            if popped and (reply := open_reply(popped[1])).id == call.id:
+                if reply.outputs:
+                    served[call.priority] = time.monotonic()
                 return call.outcome(reply)

@@ -2,13 +2,19 @@
 
 import concurrent.futures
 import copy
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
+
+import numpy as np
 
 from broker.client.calls import Call
 from broker.client.prediction import Future, Prediction, settle
 from broker.registry.directory import Limits
 from broker.wire.errors import BadRequest, FleetError, ModelError
+from broker.wire.selections import join_selections
+from broker.wire.tensors import Array, Selected, Sparse
 
 Waiting = tuple[Call, Future]
 
@@ -17,55 +23,82 @@ _MOST_BYTES = 64 << 10  # larger rows cost far more to carry than their requests
 _CLOSE_DEADLINES = 0.01
 
 
-def merge(
-    calls: Sequence[Waiting], limits: Limits, resend: Callable[[Call, Future], None]
-) -> Iterator[Waiting]:
+Resend = Callable[[Call, Future], None]
+
+
+def merge(calls: Sequence[Waiting], limits: Limits, resend: Resend) -> Iterator[Waiting]:
     """The calls, with each run of like ones replaced by one whose outcome settles them all.
 
     A merged call is never more than a worker would have put in one batch anyway.
     """
     run: list[Waiting] = []
-    room = 0
+    rows = room = 0
     for waiting in calls:
         call = waiting[0]
-        if run and not (0 < call.rows <= room and _alike(call, run[0][0])):
+        size = _size(call)
+        if run and not (size <= room and call.layout.rows <= rows and _alike(call, run[0][0])):
             yield _as_one(run, resend)
             run = []
-        if not call.rows:
+        if size > _MOST_BYTES:
             yield waiting
             continue
         if not run:
-            most_bytes = min(_MOST_BYTES, limits.max_message_bytes // 2)
-            room = min(limits.max_batch, most_bytes * call.rows // len(call.data))
+            rows, room = limits.max_batch, min(_MOST_BYTES, limits.max_message_bytes // 2)
         run.append(waiting)
-        room -= call.rows
+        rows, room = rows - call.layout.rows, room - size
     if run:
         yield _as_one(run, resend)
 
 
+def _size(call: Call) -> int:
+    """In bytes, at most; more than any limit if it cannot be merged."""
+    if call.request is None or call.layout.row_shapes is None:
+        return sys.maxsize
+    size = 0
+    for tensor in call.request.inputs.values():
+        data = tensor.data
+        size += len(data) if type(data) is bytes else sum(4 * len(item) + 5 for item in data)
+    for selection in call.selections.values():
+        size += 8 * (selection.offsets[-1] + len(selection.offsets))
+    return size
+
+
 def _alike(call: Call, other: Call) -> bool:
     return (
-        call.version == other.version
+        call.codec is other.codec
+        and call.version == other.version
         and call.priority == other.priority
+        and call.layout.row_shapes == other.layout.row_shapes
+        and call.selections.keys() == other.selections.keys()
         and -_CLOSE_DEADLINES < call.deadline - other.deadline < _CLOSE_DEADLINES
     )
 
 
-def _as_one(run: list[Waiting], resend: Callable[[Call, Future], None]) -> Waiting:
+def _as_one(run: list[Waiting], resend: Resend) -> Waiting:
     if len(run) == 1:
         return run[0]
+    calls, first = [call for call, _ in run], run[0][0]
+    parts = [(call.request.inputs, 0, call.layout.rows) for call in calls if call.request]
+    inputs, select = first.codec.join(parts, sum([rows for _, _, rows in parts])), {}
+    for name in first.selections:
+        counts, indices = join_selections([(c.selections[name], 0, c.layout.rows) for c in calls])
+        select[name] = Sparse(np.array([*accumulate(counts, initial=0)]), indices)
+    merged = Call(first.model, inputs, first.version, first.timeout, "normal", select, merged=True)
+    merged.priority, merged.deadline = first.priority, max([call.deadline for call in calls])
     future: concurrent.futures.Future[Prediction] = concurrent.futures.Future()
     future.add_done_callback(partial(_share_out, run, resend))
-    return Call.of_rows([call for call, _ in run]), future
+    return merged, future
+
+
+def _rows_of(output: Array | Selected) -> int:
+    return len(output) if isinstance(output, Selected) or output.ndim else 0
 
 
 def _share_out(
-    run: list[Waiting],
-    resend: Callable[[Call, Future], None],
-    merged: concurrent.futures.Future[Prediction],
+    run: list[Waiting], resend: Resend, merged: concurrent.futures.Future[Prediction]
 ) -> None:
-    error, rows = merged.exception(), sum([call.rows for call, _ in run])
-    if error is None and any(array.shape[:1] != (rows,) for array in merged.result().values()):
+    error, rows = merged.exception(), sum([call.layout.rows for call, _ in run])
+    if error is None and any(_rows_of(output) != rows for output in merged.result().values()):
         error = ModelError("the reply has other rows than the request")
     if isinstance(error, BadRequest | ModelError):  # `Split`, or one row is to blame
         for call, future in run:
@@ -74,11 +107,17 @@ def _share_out(
         for _, future in run:
             settle(future, copy.copy(error))
     else:
-        whole, at = merged.result(), 0
+        whole, start = merged.result(), 0
         outputs = list(whole.items())
         for call, future in run:
-            place = at if call.one_row else slice(at, at + call.rows)
-            # A view's base would hold the other callers' answers.
-            own = {name: array[place].copy() for name, array in outputs}
+            end, own = start + call.layout.rows, {}
+            # Copies, since a view's base would hold the other callers' answers.
+            for name, output in outputs:
+                if type(output) is Selected:
+                    values = output.values[output.offsets[start] : output.offsets[end]]
+                    own[name] = call.selected(name, values.copy())
+                else:
+                    mine = output[start] if call.layout.one_row else output[start:end]
+                    own[name] = mine.copy() if type(mine) is np.ndarray else mine
             settle(future, Prediction(own, whole.version, whole.digest))
-            at += call.rows
+            start = end

@@ -63,8 +63,7 @@ class Producer:
         )
         if info := self._lookup.known.get(call.model):
             try:
-                if not call.hold(info):
-                    call.encode(info, channel.reply_to)
+                call.prepare(info)
             except BadRequest:
                 self._lookup.forget(call.model)
                 raise

@@ -91,19 +91,6 @@ class Link:
         if self._outgoing:
             self._write_rest(deadline)
 
-    def exchange(self, framed: bytes, seconds: float) -> bytearray:
-        """Write, doze, and return what came, unparsed.
-
-        Unless that is all the answers, `feed` it back and go on with `send` and `receive`.
-        """
-        self._write_now(framed)
-        if self._outgoing or not self._wakes(seconds):
-            return bytearray()
-        return self._incoming[: self._read()]
-
-    def feed(self, heard: bytearray) -> None:
-        self._reader.feed(heard)  # type: ignore[arg-type]
-
     def doze(self, seconds: float) -> None:
         """Sleep through a short answer that a long one should soon follow, to wake only once."""
         if self._wakes(seconds):

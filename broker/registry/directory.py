@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from broker.connection.memory import DEFAULT_MESSAGE_BYTES
 from broker.connection.transport import Transport
 from broker.registry.catalog import SEARCHES, check_format
 from broker.registry.presence import Member, live_members, why_not_served
+from broker.wire.codec import Codec
 from broker.wire.errors import Unavailable, UnknownModel
 from broker.wire.keys import is_name, models_key
 from broker.wire.signature import Signature, TensorSpec
@@ -65,6 +67,10 @@ class ModelInfo:
     @property
     def inputs(self) -> Mapping[str, TensorSpec]:
         return self.signature.inputs
+
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec(self.signature)
 
     @property
     def optional(self) -> Mapping[str, TensorSpec]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -27,9 +29,16 @@ def as_dtype(value: Any, dtype: str, field: str) -> Array:
     array, target = as_array(value, field), NUMERIC[dtype]
     if array.dtype == target:
         return array
+    if _converts_exactly(array.dtype, target):
+        return array.astype(target)
     if array.dtype.kind not in "biuf":
         came = "text" if array.dtype.kind in "US" else array.dtype.name
         raise BadRequest(f"{field}: expected {dtype}, got {came}")
+    if target.kind == "f":
+        try:
+            return _rounded(array, target)
+        except FloatingPointError:
+            pass  # for the value to be named
     if target.kind in "iu" and array.dtype.kind == "f" and isinstance(value, list | tuple):
         # NumPy makes floats of a list that mixes huge integers with other numbers, and rounds them.
         with suppress(OverflowError, ValueError):
@@ -39,12 +48,22 @@ def as_dtype(value: Any, dtype: str, field: str) -> Array:
     with np.errstate(all="ignore"):
         converted = array.astype(target)
         lost = np.isinf(converted) > np.isinf(array) if target.kind == "f" else converted != array
-    if lost.any():
+    if np.count_nonzero(lost):
         raise BadRequest(
             f"{field}: expected {dtype}, got {dtype_name(array)} holding {array[lost].flat[0]}, "
             "which does not fit"
         )
     return converted
+
+
+@lru_cache(256)
+def _converts_exactly(dtype: np.dtype[Any], target: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" and np.can_cast(dtype, target)
+
+
+@np.errstate(all="ignore", over="raise")
+def _rounded(array: Array, target: np.dtype[Any]) -> Array:
+    return array.astype(target)
 
 
 def as_tensor(value: Any, spec: TensorSpec, field: str) -> Array:
@@ -64,14 +83,19 @@ def _as_objects(value: Any, kinds: tuple[type, ...], field: str) -> Array:
     return array
 
 
+def by_name(value: Any, signature: Signature, field: str) -> Mapping[str, Any]:
+    """Inputs come in a mapping or, where the model needs only one, bare."""
+    if type(value) is not np.ndarray and isinstance(value, Mapping):
+        return value
+    if len(signature.inputs) != 1:
+        names = ", ".join(map(repr, signature.inputs))
+        raise BadRequest(f"{field}: expected a dict with {names}, got {brief(value)}")
+    [name] = signature.inputs
+    return {name: value}
+
+
 def as_inputs(value: Any, signature: Signature, field: str) -> dict[str, Array]:
-    """An array for each input given: in a mapping or, where the model needs only one, bare."""
-    if type(value) is np.ndarray or not isinstance(value, Mapping):
-        if len(signature.inputs) != 1:
-            names = ", ".join(map(repr, signature.inputs))
-            raise BadRequest(f"{field}: expected a dict with {names}, got {brief(value)}")
-        [(name, spec)] = signature.inputs.items()
-        return {name: as_tensor(value, spec, f"{field}.{name}")}
+    value = by_name(value, signature, field)
     signature.check_names(value, field)
     return {
         name: as_tensor(value[name], spec, f"{field}.{name}")
@@ -86,11 +110,17 @@ def as_sparse(value: Any, field: str) -> Sparse:
         values = None if value.values is None else as_array(value.values, field)
         return Sparse(as_array(value.offsets, field), as_array(value.indices, field), values)
     try:
-        rows = [as_array(row, field) for row in value]
+        rows = [_as_indices(row, field) for row in value]
     except TypeError:
         raise BadRequest(f"{field}: expected indices for each row, got {brief(value)}") from None
-    if any(row.ndim != 1 and not (row.ndim and row.dtype == bool) for row in rows):
+    offsets = np.array([*accumulate(map(len, rows), initial=0)])
+    return Sparse(offsets, rows[0] if len(rows) == 1 else np.concatenate([offsets[:0], *rows]))
+
+
+def _as_indices(row: Any, field: str) -> Array:
+    array = as_array(row, field)
+    if array.ndim and array.dtype.kind == "b":
+        return array.ravel().nonzero()[0]
+    if array.ndim != 1:
         raise BadRequest(f"{field}: expected a flat list of indices, or a mask, for each row")
-    rows = [np.flatnonzero(r) if r.dtype == bool else as_dtype(r, "int64", field) for r in rows]
-    offsets = np.cumsum([0, *map(len, rows)])
-    return Sparse(offsets, np.concatenate(rows) if rows else offsets[:0])
+    return as_dtype(array, "int64", field)

@@ -1,23 +1,16 @@
-"""Wire format 1: the envelope of every message, and requests and replies as a worker sees them."""
+"""Wire format 1: the envelope of every message, and requests and replies."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 import msgpack
+import msgspec
 
 from broker.wire.errors import BadRequest, FleetError, TooLarge, brief
 from broker.wire.keys import is_id, is_name
+from broker.wire.selections import SparseTensors
 from broker.wire.signature import Signature
-from broker.wire.tensors import (
-    Array,
-    Sparse,
-    check_sparse,
-    decode_sparse,
-    decode_tensor,
-    encode_tensor,
-)
+from broker.wire.tensors import Array, Tensor, decode_tensor
 
 WIRE_FORMAT = 1
 DEFAULT_TTL_MS = 10_000
@@ -28,13 +21,52 @@ MAX_ITEMS = 1 << 17  # in all of a message's arrays and maps; a numeric tensor's
 _is_steps_back = re.compile(r"current~[0-9]{1,9}").fullmatch
 _ADDRESS = re.compile(rb"(\xa2id|\xa8reply_to)(?:([\xa1-\xbf])|\xd9([\x01-\x40]))")
 
+T = TypeVar("T")
+_Id = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
+_Names = Annotated[dict[str, T], msgspec.Meta(max_length=4096)]
 
-def pack(message: dict[str, Any]) -> bytes:
+
+class Request(msgspec.Struct, Generic[T], omit_defaults=True, gc=False):
+    """As docs/wire.md has it. A worker leaves each input raw until it knows the signature."""
+
+    v: int
+    id: _Id
+    inputs: _Names[T]
+    ttl_ms: Annotated[float, msgspec.Meta(gt=0, le=MAX_TTL_MS)] | None = None
+    reply_to: _Id | None = None
+    version: int | str | None = None
+    select: _Names[SparseTensors] | None = None
+    merged: bool | None = None
+
+
+class Refusal(msgspec.Struct, gc=False):
+    code: str
+    message: str
+
+
+class Reply(msgspec.Struct, Generic[T], omit_defaults=True, gc=False):
+    """whole: the outputs whose first axis is not the request's rows."""
+
+    v: int
+    id: str
+    version: int | None = None
+    digest: str | None = None
+    outputs: dict[str, Tensor[T]] | None = None
+    whole: list[str] | None = None
+    error: Refusal | None = None
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_request = msgspec.msgpack.Decoder(Request[msgspec.Raw]).decode
+# Writable, since callers mask logits in place.
+_decode_reply = msgspec.msgpack.Decoder(Reply[bytearray | list[Any]]).decode
+
+
+def pack(message: Any) -> bytes:
     try:
-        body: bytes = msgpack.Packer(buf_size=1024).pack(message)
+        return _encode(message)
     except UnicodeEncodeError as error:
         raise BadRequest(f"expected text that UTF-8 can hold: {error.reason}") from None
-    return body
 
 
 def check_size(body: bytes, limit: int) -> None:
@@ -48,18 +80,22 @@ def check_size(body: bytes, limit: int) -> None:
 def unpack(body: bytes, limit: int) -> dict[str, Any]:
     """A stranger's message, with a valid `v` and `id`, in bounded time and memory."""
     check_size(body, limit)
+    message = unpack_value(body)
+    if type(message) is not dict:
+        raise BadRequest(f"the body: expected a map, got {brief(message)}")
+    _check_format(message.get("v"))
+    if type(id := message.get("id")) is not str or not is_id(id):
+        raise BadRequest(f"id: expected 1 to 64 of A-Za-z0-9_-, got {brief(id)}")
+    return message
+
+
+def unpack_value(body: bytes) -> Any:
     try:
         # A body no longer than the item limit cannot pass it.
-        message = msgpack.unpackb(body) if len(body) <= MAX_ITEMS else _unpack_counting(body)
+        return msgpack.unpackb(body) if len(body) <= MAX_ITEMS else _unpack_counting(body)
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         cause = "it is nested too deeply" if isinstance(error, msgpack.StackError) else error
         raise BadRequest(f"the body cannot be read as msgpack: {str(cause)[:120]}") from None
-    if type(message) is not dict:
-        raise BadRequest(f"the body: expected a map, got {brief(message)}")
-    if type(message.get("v")) is not int or message["v"] != WIRE_FORMAT:
-        raise BadRequest(f"v: expected wire format {WIRE_FORMAT}, got {brief(message.get('v'))}")
-    _check_id(message.get("id"), "id")
-    return message
 
 
 def _unpack_counting(body: bytes) -> Any:
@@ -77,10 +113,9 @@ def _unpack_counting(body: bytes) -> Any:
     )
 
 
-def _check_id(value: Any, field: str) -> str:
-    if type(value) is not str or not is_id(value):
-        raise BadRequest(f"{field}: expected 1 to 64 of A-Za-z0-9_-, got {brief(value)}")
-    return value
+def _check_format(format: Any) -> None:
+    if type(format) is not int or format != WIRE_FORMAT:
+        raise BadRequest(f"v: expected wire format {WIRE_FORMAT}, got {brief(format)}")
 
 
 def check_version(version: Any) -> int | str | None:
@@ -103,55 +138,33 @@ class Address(NamedTuple):
     reply_to: str
 
 
-@dataclass(slots=True)
-class Request:
-    """
-    rows: as `Signature.rows_in` counts them.
-    select: flat indices into a row of the output, for each row.
-    merged: its rows come from separate calls.
-    """
-
-    address: Address
-    inputs: dict[str, Array]
-    rows: int
-    version: int | str | None
-    ttl_ms: float
-    select: dict[str, Sparse]
-    merged: bool = False
-
-
-class Envelope(NamedTuple):
-    """Enough of a request to refuse it, at a fraction of the cost of checking its tensors."""
-
-    address: Address
-    ttl_ms: float
-    fields: dict[str, Any]
+def open_request(body: bytes, limit: int) -> Request[msgspec.Raw]:
+    """Enough of a stranger's request to refuse it, or to choose the version that will read it."""
+    if len(body) > limit:
+        check_size(body, limit)
+    try:
+        request = _decode_request(body)
+    except msgspec.ValidationError as error:
+        fault, _, place = str(error).partition(" - at `$")
+        raise BadRequest(
+            f"{place.strip('.`') or 'the body'}: {fault[0].lower()}{fault[1:]}"
+        ) from None
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise BadRequest(f"the body cannot be read as msgpack: {str(error)[:120]}") from None
+    if request.v != WIRE_FORMAT:
+        _check_format(request.v)
+    if request.version is not None:
+        request.version = check_version(request.version)
+    return request
 
 
-def open_envelope(body: bytes, limit: int) -> Envelope:
-    message = unpack(body, limit)
-    reply_to = message.get("reply_to")
-    address = Address(
-        message["id"], message["id"] if reply_to is None else _check_id(reply_to, "reply_to")
-    )
-    ttl_ms = message.get("ttl_ms")
-    if ttl_ms is None:
-        ttl_ms = DEFAULT_TTL_MS
-    elif type(ttl_ms) not in (int, float) or not 0 < ttl_ms <= MAX_TTL_MS:
-        raise BadRequest(f"ttl_ms: expected 1 to {MAX_TTL_MS:,}, got {brief(ttl_ms)}")
-    return Envelope(address, ttl_ms, message)
-
-
-def read_request(envelope: Envelope, signature: Signature) -> Request:
-    address, ttl_ms, message = envelope
-    inputs = decode_inputs(message.get("inputs"), signature, "inputs")
-    signature.check_shapes(inputs)
-    rows = signature.rows_in(inputs)
-    select = _decode_select(message.get("select"), signature, rows)
-    if rows > 1:
-        _check_reply_size(signature, rows, select)
-    version, merged = check_version(message.get("version")), bool(message.get("merged"))
-    return Request(address, inputs, rows, version, ttl_ms, select, merged)
+def open_reply(body: bytes) -> Reply[Any]:
+    """One that cannot be read becomes an error, under its id if that can be found."""
+    try:
+        return _decode_reply(body)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        address, refusal = find_address(body), Refusal("", f"the reply cannot be read: {error}")
+        return Reply(WIRE_FORMAT, address.id if address else "", error=refusal)
 
 
 def decode_inputs(tensors: Any, signature: Signature, field: str) -> dict[str, Array]:
@@ -163,40 +176,6 @@ def decode_inputs(tensors: Any, signature: Signature, field: str) -> dict[str, A
         for name in signature.accepted
         if name in tensors
     }
-
-
-def _decode_select(select: Any, signature: Signature, rows: int) -> dict[str, Sparse]:
-    if select is None:
-        return {}
-    if type(select) is not dict:
-        raise BadRequest(f"select: expected a map from outputs to indices, got {brief(select)}")
-    checked = {}
-    for name, sparse in select.items():
-        field, width = f"select.{name}", selectable_width(signature, name)
-        checked[name] = check_sparse(decode_sparse(sparse, field), field, rows, width)
-    return checked
-
-
-def selectable_width(signature: Signature, name: Any) -> int:
-    spec = signature.outputs.get(name)
-    if spec is None or spec.size is None:
-        known = ", ".join(repr(n) for n, spec in signature.outputs.items() if spec.size)
-        raise BadRequest(f"select: expected an output of fixed shape ({known}), got {brief(name)}")
-    return spec.size
-
-
-def _check_reply_size(signature: Signature, rows: int, select: dict[str, Sparse]) -> None:
-    size = sum(
-        len(select[name].indices) * spec.row_bytes // (spec.size or 1)
-        if name in select
-        else rows * spec.row_bytes
-        for name, spec in signature.outputs.items()
-    )
-    if size > MAX_REPLY_BYTES:
-        raise TooLarge(
-            f"the reply to {rows:,} rows would have {size:,} bytes and the limit is "
-            f"{MAX_REPLY_BYTES:,}; send fewer rows at a time, or use select"
-        )
 
 
 def find_address(body: bytes) -> Address | None:
@@ -214,15 +193,6 @@ def find_address(body: bytes) -> Address | None:
     return Address(found[b"id"], found.get(b"reply_to", found[b"id"]))
 
 
-def encode_reply(
-    id: str, version: int, digest: str, outputs: dict[str, Array], whole: Sequence[str] = ()
-) -> bytes:
-    """whole: the outputs whose first axis is not the request's rows."""
-    tensors = {name: encode_tensor(array) for name, array in outputs.items()}
-    reply = {"v": WIRE_FORMAT, "id": id, "version": version, "digest": digest, "outputs": tensors}
-    return pack(reply | {"whole": whole} if whole else reply)
-
-
 def encode_error(id: str, error: FleetError) -> bytes:
     text = str(error)[:2000].encode(errors="replace").decode()
-    return pack({"v": WIRE_FORMAT, "id": id, "error": {"code": error.code, "message": text}})
+    return pack(Reply(WIRE_FORMAT, id, error=Refusal(error.code, text)))

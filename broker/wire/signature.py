@@ -113,13 +113,6 @@ class Signature:
         return {**self.inputs, **self.optional}
 
     @cached_property
-    def plain_input(self) -> tuple[str, TensorSpec] | None:
-        """The input, if there is only one, and all rows in and out have a fixed size in bytes."""
-        specs = (*self.inputs.values(), *self.outputs.values())
-        is_plain = len(self.inputs) == 1 and all(spec.row_bytes for spec in specs)
-        return next(iter(self.inputs.items())) if is_plain else None
-
-    @cached_property
     def policy_output(self) -> str | None:
         """The output called `policy`, or else the only one with several numbers a row."""
         return self._output("policy", [n for n, spec in self.outputs.items() if spec.size != 1])

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, overload
+from typing import Annotated, Any, Generic, TypeVar, overload
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,8 +15,9 @@ from broker.wire.errors import BadRequest, brief
 Array = NDArray[Any]
 
 _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
+# By their `str`, which gives the very objects that arrays have, so that `is` can compare them.
 NUMERIC: dict[str, np.dtype[Any]] = {
-    name: np.dtype(name).newbyteorder("<") for name in _NUMBERS.split()
+    name: np.dtype(np.dtype(name).newbyteorder("<").str) for name in _NUMBERS.split()
 }
 # Text and blobs live in arrays of Python objects.
 OBJECTS: dict[str, type] = {"str": str, "bytes": bytes}
@@ -32,13 +34,31 @@ def dtype_name(array: Array) -> str:
     return array.dtype.name
 
 
-def encode_tensor(array: Array) -> dict[str, Any]:
-    name = dtype_name(array)
-    if name == "bytes":  # a binary `str` tensor with any bytes in it travels as bytes throughout
-        data: Any = [item.encode() if isinstance(item, str) else item for item in array.flat]
-    else:
-        data = array.ravel().tolist() if name == "str" else array.tobytes()
-    return {"dtype": name, "shape": array.shape, "data": data}
+Data = TypeVar("Data")
+
+
+class Tensor(msgspec.Struct, Generic[Data], gc=False):
+    """An array on the wire. `data` is the bytes of its numbers, or a flat list of its items."""
+
+    dtype: str
+    shape: Annotated[tuple[int, ...], msgspec.Meta(max_length=MAX_AXES)]
+    data: Data
+
+    def to_array(self, field: str) -> Array:
+        return decode_tensor(
+            {"dtype": self.dtype, "shape": [*self.shape], "data": self.data}, field
+        )
+
+
+def encode_tensor(array: Array) -> Tensor[Any]:
+    if name := _NAMES.get(array.dtype):
+        return Tensor(name, array.shape, array.tobytes())
+    if array.dtype.kind != "O":
+        return encode_tensor(array.astype(NUMERIC[array.dtype.name]))  # it was big-endian
+    items = array.ravel().tolist()
+    if (name := dtype_name(array)) == "bytes":  # a binary `str` tensor may hold both
+        items = [item.encode() if isinstance(item, str) else item for item in items]
+    return Tensor(name, array.shape, items)
 
 
 def decode_tensor(tensor: Any, field: str) -> Array:

@@ -2,14 +2,17 @@
 
 import warnings
 from contextlib import suppress
+from types import SimpleNamespace
 
 import msgpack
 import numpy as np
+from msgspec.structs import asdict
 
 from broker import BadRequest, Episode, TensorSpec
-from broker.queues.plain import PlainCodec
+from broker.wire.codec import Codec
 from broker.wire.episodes import decode_episode, encode_episode
-from broker.wire.messages import encode_error, find_address, open_envelope, read_request
+from broker.wire.messages import encode_error, find_address, open_request
+from broker.wire.selections import places_in_batch
 from broker.wire.signature import Signature
 from tests.support.wire import tensor
 
@@ -84,30 +87,39 @@ def _places(node):
             yield from _places(node[key])
 
 
-def decode_request(body, signature, limit):
-    return read_request(open_envelope(body, limit), signature)
+def decode_request(body, signature, limit, codec=None):
+    """All that a worker reads of it, as arrays and lists."""
+    request = open_request(body, limit)
+    tensors, layout, select = (codec or Codec(signature)).decode(request)
+    inputs = {name: tensor.to_array(name) for name, tensor in tensors.items()}
+    places = {
+        name: places_in_batch(
+            [(wanted, 0, layout.rows)], range(layout.rows), name, signature.outputs[name].size
+        ).tolist()
+        for name, wanted in select.items()
+    }
+    return SimpleNamespace(
+        **{**asdict(request), "inputs": inputs, "select": places}, rows=layout.rows
+    )
 
 
-def decode_plainly(body):
-    """Raises unless the general decoder agrees with whatever the plain one accepts."""
-    codec = PlainCodec(PLAIN, 1 << 20)
-    if plain := codec.read(body):
-        id, reply_to, ttl_ms, version, rows, data = plain
-        request = decode_request(body, PLAIN, 1 << 20)
-        assert (request.address, request.ttl_ms, request.rows) == ((id, reply_to), ttl_ms, rows)
-        assert (request.version, request.select) == (version, {})
-        np.testing.assert_array_equal(codec.batch([data], rows)["x"], request.inputs["x"])
-    return plain
+def verdict(body, signature, codec=None):
+    try:
+        return repr(decode_request(body, signature, 1 << 20, codec))
+    except BadRequest as error:
+        if address := find_address(body):
+            encode_error(address.id, error)
+        return str(error)
+
+
+_USED = [(signature, Codec(signature)) for signature in (SIGNATURE, PLAIN)]
 
 
 def decode_either(body):
     """Raises if a decoder does anything but accept `body`, or refuse it with a BadRequest."""
     with warnings.catch_warnings(action="error"):
-        decode_plainly(body)
         with suppress(BadRequest):
             decode_episode(body, SIGNATURE, 1 << 20)
-        try:
-            decode_request(body, SIGNATURE, 1 << 20)
-        except BadRequest as error:
-            if address := find_address(body):
-                encode_error(address.id, error)
+        for (signature, used), seed in zip(_USED, SEEDS[::2], strict=True):
+            verdict(seed, signature, used)  # what it has seen before must change nothing
+            assert verdict(body, signature, used) == verdict(body, signature)

@@ -8,7 +8,7 @@ from hypothesis.extra import numpy as arrays
 from broker import BadRequest, Episode, Sparse, TensorSpec
 from broker.wire.convert import as_dtype
 from broker.wire.episodes import decode_episode, encode_episode
-from broker.wire.messages import MAX_ITEMS, find_address, unpack
+from broker.wire.messages import MAX_ITEMS, find_address, pack, unpack
 from broker.wire.signature import Signature
 from broker.wire.tensors import NUMERIC, decode_tensor, encode_tensor
 from tests.broker.hostile import SEEDS, SIGNATURE, decode_either, decode_request, mutate
@@ -19,7 +19,7 @@ any_arrays = arrays.arrays(
 
 
 def over_the_wire(array):
-    return decode_tensor(msgpack.unpackb(msgpack.packb(encode_tensor(array))), "x")
+    return decode_tensor(msgpack.unpackb(pack(encode_tensor(array))), "x")
 
 
 @given(any_arrays)

@@ -5,15 +5,17 @@ Clients in other languages send and expect these. If one must change, that is fo
 
 import time
 
+import msgpack
 import numpy as np
 import pytest
 
-from broker import Episode, TensorSpec, UnknownVersion
-from broker.client.calls import Call, open_reply
+from broker import Episode, Sparse, TensorSpec, UnknownVersion
+from broker.client.calls import Call
 from broker.registry.directory import Limits, ModelInfo
 from broker.wire.episodes import decode_episode, encode_episode
-from broker.wire.messages import Address, encode_error, encode_reply
+from broker.wire.messages import Reply, encode_error, open_reply, pack
 from broker.wire.signature import Signature
+from broker.wire.tensors import encode_tensor
 from tests.broker.hostile import decode_request
 
 LIMIT = 1 << 20
@@ -96,7 +98,12 @@ def make_call(monkeypatch):
 
 @pytest.fixture
 def full_call(make_call):
-    return make_call(GAME, BOARDS, "current~1", {"policy": [[0, 2], [1]]}, "box")
+    select = {"policy": Sparse(np.int32([0, 2, 3]), np.int32([0, 2, 1]))}
+    return make_call(GAME, BOARDS, "current~1", select, "box")
+
+
+def encode_reply(id, version, digest, outputs):
+    return pack(Reply(1, id, version, digest, {n: encode_tensor(a) for n, a in outputs.items()}))
 
 
 def lists(arrays):
@@ -109,8 +116,8 @@ def test_the_shortest_request_and_its_defaults():
         "a57368617065920202a464617461c404010000ff"
     )
     request = decode_request(SHORTEST_REQUEST, GAME, LIMIT)
-    assert (request.address, lists(request.inputs)) == (Address("r1", "r1"), {"board": BOARDS})
-    assert (request.version, request.ttl_ms, request.select) == (None, 10_000, {})
+    assert (request.id, request.reply_to, lists(request.inputs)) == ("r1", None, {"board": BOARDS})
+    assert (request.version, request.ttl_ms, request.select) == (None, None, {})
 
 
 def test_unknown_fields_and_nils_change_nothing():
@@ -120,12 +127,11 @@ def test_unknown_fields_and_nils_change_nothing():
 
 
 def test_a_request_with_every_field(full_call):
-    assert full_call.body == FULL_REQUEST
+    assert msgpack.unpackb(full_call.body) == msgpack.unpackb(FULL_REQUEST)
     request = decode_request(FULL_REQUEST, GAME, LIMIT)
-    assert (request.address, lists(request.inputs)) == (Address("r1", "box"), {"board": BOARDS})
+    assert (request.id, request.reply_to, lists(request.inputs)) == ("r1", "box", {"board": BOARDS})
     assert (request.version, request.ttl_ms) == ("current~1", 2000)
-    select = request.select["policy"]
-    assert (select.offsets.tolist(), select.indices.tolist()) == ([0, 2, 3], [0, 2, 1])
+    assert request.select == {"policy": [0, 2, 3 + 1]}
 
 
 def test_a_reply(full_call):
@@ -145,7 +151,7 @@ def test_an_error_reply(full_call):
 
 def test_str_and_bytes(make_call):
     call = make_call(TEXT, TEXTS)
-    assert call.body == TEXT_REQUEST
+    assert msgpack.unpackb(call.body) == msgpack.unpackb(TEXT_REQUEST)
     inputs = decode_request(TEXT_REQUEST, TEXT, LIMIT).inputs
     assert lists(inputs) == TEXTS
     assert encode_reply("r1", 7, DIGEST, inputs) == TEXT_REPLY

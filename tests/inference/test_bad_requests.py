@@ -18,7 +18,7 @@ def selecting(offsets, indices, output="y"):
 
 
 BAD = [
-    ({"v": 1, "id": "no-inputs"}, "inputs: expected a map of tensors, got None"),
+    ({"v": 1, "id": "no-inputs"}, "missing required field `inputs`"),
     (wire.request(v=2), "v: expected wire format 1, got 2"),
     (wire.request(inputs={"z": wire.tensor([[1]])}), "inputs: expected 'x'; got 'z'"),
     (wire.request([[1, 2, 3]]), "inputs.x: expected float32 (rows, 4), got float32 (1, 3)"),
@@ -32,6 +32,10 @@ BAD = [
     (selecting([0, 1], [4]), "select.y: expected indices from 0 to 3, got 4"),
     (selecting([0, 1], [-1]), "select.y: expected indices from 0 to 3, got -1"),
     (selecting([0, 2], [1]), "select.y: expected offsets"),
+    (
+        selecting([0, 2, 1], [1]) | {"inputs": {"x": wire.tensor(np.ones((2, 4)))}},
+        "offsets that rise",
+    ),
     (selecting([0, 1], [1], "z"), "select: expected an output"),
     (wire.request(ttl_ms=-5), "ttl_ms: expected"),
     (wire.request(version=1.5), "version: expected"),
@@ -85,9 +89,8 @@ def test_the_library_refuses_what_it_can_before_sending(serve, fleet):
     for call, said in [
         (lambda: fleet.predict("scale", np.ones((70_000, 4))), "raise --max-message-mb"),
         (lambda: fleet.push_episode("scale", Episode([[np.nan] * 4], [1], [1])), "finite"),
-        (lambda: fleet.predict("scale", row, select={"y": [9]}), "from 0 to 3, got 9"),
         (lambda: fleet.predict("scale", row, select={"y": [0, 1, 1, 0]}), "booleans"),
-        (lambda: fleet.submit("scale", row, select={"y": Sparse([0, 1], [9])}).result(), "got 9"),
+        (lambda: fleet.submit("scale", row, select={"y": Sparse([0, 2], [1])}).result(), "rise"),
         (lambda: fleet.submit("scale", (n for n in row)).result(), "got object"),
         (lambda: fleet.predict("scale", row, priority="high"), "priority"),
         (lambda: fleet.predict("scale", row, timeout=0), "timeout"),

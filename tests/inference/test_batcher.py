@@ -1,14 +1,13 @@
 from collections import defaultdict
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from broker.queues.replies import Delivery
 from broker.queues.requests import SUSPECT_DELIVERY
-from broker.wire.messages import Address, Request
+from broker.wire.codec import Layout
 from workers.inference.batcher import LONG_RUN, LOW_TURN, Batcher
 from workers.inference.jobs import Job
 from workers.inference.pace import Pace
@@ -18,8 +17,11 @@ VERSIONS = [SimpleNamespace(max_batch=MAX_BATCH) for _ in range(2)]
 
 
 def job(rows=1, priority=0, version=0, width=1, deliveries=1):
-    request = Request(Address("a", "a"), {"x": np.zeros((rows, width))}, rows, None, 1000, {})
-    return Job(Delivery(priority, b"1-0", b"", 0, deliveries), request, 0, VERSIONS[version])
+    delivery, layout = (
+        Delivery(priority, b"1-0", b"", 0, deliveries),
+        Layout(rows, (width,), False, {}),
+    )
+    return Job(delivery, None, 0, VERSIONS[version], {}, layout, {}, False, rows)
 
 
 jobs = st.builds(
@@ -34,17 +36,20 @@ jobs = st.builds(
 
 @given(st.lists(jobs | st.sampled_from(["take", "fail"]), max_size=60))
 def test_every_row_runs_once_and_in_order_among_its_own_kind(events):
-    batcher, spans, failed = Batcher(shapes_vary=True), defaultdict(list), set()
+    batcher, spans, failed = Batcher(), defaultdict(list), set()
 
     def take():
         parts = batcher.take()
         assert 0 < sum(end - start for _, start, end in parts) <= MAX_BATCH
-        assert len({(id(j.served), j.delivery.priority, *j.row_shapes()) for j, _, _ in parts}) == 1
+        assert (
+            len({(id(j.served), j.delivery.priority, j.layout.row_shapes) for j, _, _ in parts})
+            == 1
+        )
         assert len(parts) == 1 or not any(j.is_suspect for j, _, _ in parts)
         for part, start, end in parts:
             assert part not in failed
             spans[part] += range(start, end)
-            assert end - start == part.request.rows or part.request.rows > MAX_BATCH
+            assert end - start == part.rows or part.rows > MAX_BATCH
         return parts
 
     for event in events:
@@ -56,13 +61,13 @@ def test_every_row_runs_once_and_in_order_among_its_own_kind(events):
     while batcher:
         take()
     for added in {event for event in events if isinstance(event, Job)} - failed:
-        assert spans[added] == list(range(added.request.rows))
+        assert spans[added] == list(range(added.rows))
     assert batcher.room(MAX_BATCH) == (MAX_BATCH, MAX_BATCH)
     assert not batcher.is_full(1)
 
 
 def test_low_priority_gets_one_batch_in_a_few_while_both_wait():
-    batcher = Batcher(False)
+    batcher = Batcher()
     for _ in range(3 * LOW_TURN):
         batcher.add(job(MAX_BATCH, priority=1))
         batcher.add(job(MAX_BATCH))
@@ -71,7 +76,7 @@ def test_low_priority_gets_one_batch_in_a_few_while_both_wait():
 
 
 def test_a_huge_request_lets_others_be_read_and_served():
-    batcher, small = Batcher(False), job()
+    batcher, small = Batcher(), job()
     batcher.add(job(1000 * MAX_BATCH))
     for _ in range(LONG_RUN):
         assert batcher.room(MAX_BATCH)[0] == 0
@@ -82,7 +87,7 @@ def test_a_huge_request_lets_others_be_read_and_served():
 
 
 def test_huge_low_requests_do_not_keep_normal_ones_from_being_read():
-    batcher = Batcher(False)
+    batcher = Batcher()
     while batcher.room(MAX_BATCH)[1]:
         batcher.add(job(1000 * MAX_BATCH, priority=1))
         while not batcher.room(MAX_BATCH)[1] and len(batcher._long) < len(batcher):
@@ -102,7 +107,7 @@ def test_the_linger_follows_the_fixed_cost_of_a_batch():
 
 def test_a_crowd_is_computed_in_parts_only_where_a_batch_has_little_fixed_cost():
     def first_batch(fixed_seconds):
-        pace, batcher = Pace(), Batcher(False)
+        pace, batcher = Pace(), Batcher()
         for rows in [1, 30, 8, 16] * 10:
             pace.note_batch(rows, fixed_seconds + rows * 0.001)
         for _ in range(6):

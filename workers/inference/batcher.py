@@ -3,6 +3,7 @@
 import math
 from collections import deque
 
+from broker.queues.requests import SUSPECT_DELIVERY
 from workers.inference.jobs import Job, Part
 
 LOW_TURN = 8
@@ -15,8 +16,7 @@ _MAX_LONG_JOBS = 4
 class Batcher:
     """A batch has one priority, one version and one shape of row. Only large requests are split."""
 
-    def __init__(self, shapes_vary: bool) -> None:
-        self._shapes_vary = shapes_vary
+    def __init__(self) -> None:
         self._lines: tuple[deque[Job], deque[Job]] = (deque(), deque())
         self._suspects: deque[Job] = deque()
         self._long: set[Job] = set()
@@ -48,11 +48,12 @@ class Batcher:
         return (0, 0) if self._suspects else (normal, low)
 
     def add(self, job: Job) -> None:
-        if job.is_suspect:
+        delivery = job.delivery
+        if delivery.deliveries >= SUSPECT_DELIVERY:
             self._suspects.append(job)
         else:
-            self._lines[job.delivery.priority].append(job)
-            self._rows[job.delivery.priority] += job.rows
+            self._lines[delivery.priority].append(job)
+            self._rows[delivery.priority] += job.rows
 
     def drop(self, job: Job) -> None:
         """Forget the rest of a large request, a part of which has failed."""
@@ -76,21 +77,27 @@ class Batcher:
         first = line[0]
         if first.alone:
             return [self._cut(line.popleft(), 1)]
-        served, shapes = first.served, self._shapes_vary and first.row_shapes()
-        room, parts, staying = served.max_batch, [], []
+        served, shapes, most = first.served, first.layout.row_shapes, first.served.max_batch
+        room, parts, staying, whole_rows = most, [], [], 0
         yielding: list[Job] = []
-        while line and room and served.max_batch - room < enough:
+        while line and room and most - room < enough:
             job = line.popleft()
-            alike = job.served is served and (not shapes or job.row_shapes() == shapes)
-            if job.alone or not alike or room < job.rows <= served.max_batch:
+            rows = job.rows
+            if job.alone or job.served is not served or job.layout.row_shapes != shapes:
                 staying.append(job)
-                continue
-            run = LONG_RUN * served.max_batch
-            _, start, end = part = self._cut(job, room)
-            parts.append(part)
-            room -= end - start
-            if job.rows_left:
-                (yielding if end // run > start // run else staying).append(job)
+            elif rows <= room:
+                job.taken = rows
+                parts.append((job, 0, rows))
+                room, whole_rows = room - rows, whole_rows + rows
+            elif rows <= most:
+                staying.append(job)
+            else:
+                _, start, end = part = self._cut(job, room)
+                parts.append(part)
+                room, run = room - (end - start), LONG_RUN * most
+                if job.rows_left:
+                    (yielding if end // run > start // run else staying).append(job)
+        self._rows[first.delivery.priority] -= whole_rows
         line.extendleft(reversed(staying))
         for job in yielding:
             self._send_back(job, line)

@@ -1,15 +1,17 @@
 """A request while a worker holds it, and the version that will answer it."""
 
 import weakref
-from dataclasses import dataclass, field
+
+import msgspec
 
 from broker.queues.replies import Delivery
 from broker.queues.requests import SUSPECT_DELIVERY
 from broker.registry.catalog import Version
+from broker.wire.codec import Codec, Layout, Tensors
 from broker.wire.errors import ModelError
 from broker.wire.messages import Request
+from broker.wire.selections import Selection
 from broker.wire.signature import Signature
-from broker.wire.tensors import Array
 from workers.models.model import Model
 from workers.models.runtimes.graph import GraphModel
 from workers.models.runtimes.options import RuntimeOptions
@@ -24,6 +26,7 @@ class Served:
         weakref.finalize(self, model.close)
         graph = model if isinstance(model, GraphModel) else None
         self.signature = graph.signature if graph else version.manifest.signature
+        self.codec = Codec(self.signature)
         self.predict_batch = graph.predict_batch if graph else model.predict
         self.whole_outputs = graph.whole_outputs if graph else frozenset()
         self.why_alone = _why_alone(model, self.signature, options.batching)
@@ -46,26 +49,25 @@ def _why_alone(model: Model, signature: Signature, batching: str) -> str | None:
     return None if model.batched else "its class says `batched = False`"
 
 
-@dataclass(slots=True, eq=False)
-class Job:
+class Job(msgspec.Struct, eq=False, gc=False):
     """`served` is fixed on arrival, so that a swap never falls between a large request's rows.
 
     deadline: on `time.monotonic`'s clock.
-    alone: it runs whole, as a batch of its own, and counts as one row in the line.
+    alone: it runs whole, as a batch of its own. rows: its layout's, or 1 if it is alone.
     taken: the rows given to batches so far. pieces: their outputs, if it takes several batches.
     """
 
     delivery: Delivery
-    request: Request
+    request: Request[msgspec.Raw]
     deadline: float
     served: Served
-    alone: bool = False
+    inputs: Tensors
+    layout: Layout
+    select: dict[str, Selection]
+    alone: bool
+    rows: int
     taken: int = 0
-    pieces: list[dict[str, Array]] = field(default_factory=list)
-
-    @property
-    def rows(self) -> int:
-        return 1 if self.alone else self.request.rows
+    pieces: list[Tensors] | None = None
 
     @property
     def rows_left(self) -> int:
@@ -75,9 +77,6 @@ class Job:
     def is_suspect(self) -> bool:
         """Whether it may have killed the workers that held it before."""
         return self.delivery.deliveries >= SUSPECT_DELIVERY
-
-    def row_shapes(self) -> list[tuple[int, ...]]:
-        return [array.shape[1:] for array in self.request.inputs.values()]
 
 
 Part = tuple[Job, int, int]

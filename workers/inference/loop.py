@@ -31,9 +31,9 @@ class Loop:
             desk.unpark()
         # A crowd computed in parts overlaps: one part's callers think while the next part runs.
         ample = desk.pace.ample_rows if self._max_wait is None else math.inf
-        full, holding = min(ample, self._shelf.current.max_batch), bool(desk.line)
+        full, holding = min(ample, self._shelf.current.max_batch), bool(desk.batcher)
         # With a batch in hand, the read travels while the model runs.
-        overlapping = holding and desk.pace.prefetches and desk.line.is_full(full)
+        overlapping = holding and desk.pace.prefetches and desk.batcher.is_full(full)
         began = time.monotonic()
         self._ask(block=not holding)
         if not overlapping:
@@ -41,17 +41,17 @@ class Loop:
             is_lone = self._last_batch <= 1 and not any(self._queue.lengths)
             if not is_lone or self._max_wait or any(self._backlogged):
                 self._fill(full, idle=time.monotonic() - began)
-        self._last_batch = desk.run_batch(ample) if desk.line else 0
+        self._last_batch = desk.run_batch(ample) if desk.batcher else 0
         if overlapping:
             self._collect()
 
     def finish(self) -> None:
         """Answer all that is held, and read nothing more."""
         desk = self._desk
-        while desk.line or desk.parked or desk.answers:
+        while desk.batcher or desk.parked or desk.answers:
             beat()
             desk.unpark()
-            if desk.line:
+            if desk.batcher:
                 desk.run_batch()
             elif not desk.answers:
                 time.sleep(_PARKED_BLOCK)
@@ -61,7 +61,7 @@ class Loop:
 
     def _ask(self, block: bool = False, low_too: bool = True) -> None:
         desk, pace = self._desk, self._desk.pace
-        normal, low = desk.line.room(self._shelf.current.max_batch * (1 + pace.prefetches))
+        normal, low = desk.batcher.room(self._shelf.current.max_batch * (1 + pace.prefetches))
         self._asked = (pace.entries_for(normal), pace.entries_for(low) if low_too else 0)
         seconds = _PARKED_BLOCK if desk.parked else self._queue.longest_block
         answers, desk.answers = desk.answers, []
@@ -77,19 +77,19 @@ class Loop:
     def _fill(self, full: float, idle: float) -> None:
         """Read on while more requests are waiting, or are worth waiting for."""
         desk = self._desk
-        if not desk.line or desk.line.is_full(full):
+        if not desk.batcher or desk.batcher.is_full(full):
             return
         crowd, linger = self._linger(idle)
         if not linger and not any(self._backlogged):
             return
         began = time.monotonic()
-        while not desk.line.is_full(full):
+        while not desk.batcher.is_full(full):
             waited = time.monotonic() - began
-            if not self._backlogged[desk.line.next_priority] or waited > _LONGEST_FILL:
-                if waited >= linger or len(desk.line) >= crowd:
+            if not self._backlogged[desk.batcher.next_priority] or waited > _LONGEST_FILL:
+                if waited >= linger or len(desk.batcher) >= crowd:
                     return
                 time.sleep(min(linger - waited, _LINGER_POLL))
-            self._ask(low_too=bool(desk.line.next_priority))
+            self._ask(low_too=bool(desk.batcher.next_priority))
             self._collect()
 
     def _linger(self, idle: float) -> tuple[float, float]:
@@ -103,4 +103,4 @@ class Loop:
         crowd = self._last_batch + sum(queue.lengths) / max(queue.readers, 1)
         if idle > _CROWD_LASTS + pace.fixed_seconds:
             return 0.0, 0.0
-        return crowd, pace.linger(len(self._desk.line), crowd)
+        return crowd, pace.linger(len(self._desk.batcher), crowd)

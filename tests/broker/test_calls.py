@@ -1,13 +1,11 @@
-"""The short paths give what the general ones do."""
+"""Every kind of call gives the same, whether it is alone, repeated or merged."""
 
 import asyncio
 import itertools
 import signal
 import threading
 import time
-from types import SimpleNamespace
 
-import msgpack
 import numpy as np
 import pytest
 
@@ -16,43 +14,29 @@ from broker import (
     BadRequest,
     ModelError,
     Overloaded,
+    Sparse,
     TensorSpec,
     UnknownVersion,
 )
 from broker.client import direct, merging
-from broker.client.routine import Routine
-from broker.queues.plain import PlainCodec, request_form
 from broker.registry.directory import Limits
 from broker.registry.store import Registry
-from broker.wire.messages import encode_reply
-from broker.wire.signature import Signature
-from tests.broker.hostile import PLAIN, SEEDS, decode_plainly, mutate
+from tests.broker.hostile import decode_either, mutate
 from tests.support import wire
 from tests.support.serving import Scale, manifest_of
 from tests.support.waiting import wait_until
+from workers import Model
+from workers.models.runtimes.checked import CheckedModel
 
 X = np.arange(400, dtype=np.float32).reshape(100, 4)
 
 
-def test_no_single_odd_field_gets_past_the_plain_decoder():
-    assert decode_plainly(SEEDS[2])
-    changes = itertools.product(range(13), range(90))
-    accepted = [decode_plainly(mutate(bytes(change))) for change in changes]
-    assert 0 < sum(map(bool, accepted)) < 50
+def test_no_single_odd_field_gets_past_a_codec_that_knows_the_shapes():
+    for seed, change in itertools.product([0, 1], itertools.product(range(30), range(90))):
+        decode_either(mutate(bytes([*change, *[0] * seed])))
 
 
-@pytest.mark.parametrize(("start", "end"), [(0, 1), (2, 5), (0, 300)])
-def test_a_plain_reply_holds_what_a_general_one_does(start, end):
-    specs = {"ü" * 40: TensorSpec("float16", (3, 2)), "won": TensorSpec("bool")}
-    outputs = {"ü" * 40: np.ones((2, 3, 300), np.float16).cumsum(2).T, "won": np.arange(300) > 2}
-    codec = PlainCodec(Signature(Scale.inputs, specs), 1 << 20)
-    version = SimpleNamespace(number=300, digest="f" * 64)
-    plain = codec.write("i" * 64, version, codec.columns(outputs), start, end)
-    general = encode_reply("i" * 64, 300, "f" * 64, {n: a[start:end] for n, a in outputs.items()})
-    assert msgpack.unpackb(plain) == msgpack.unpackb(general)
-
-
-def test_a_plain_request_need_not_be_finite(serve, server):
+def test_a_request_need_not_be_finite(serve, server):
     serve()
     requests = [wire.request([[x, 0, 0, 0]]) for x in (1, np.inf, 3)]
     wire.send(server.redis, *requests)
@@ -137,15 +121,63 @@ def test_merged_calls_past_the_backlog_are_each_refused(serve):
     assert all(isinstance(out, Overloaded) for out in outs[20:])
 
 
-def test_a_remembered_form_accepts_only_what_the_general_decoder_does():
-    codec, random = PlainCodec(PLAIN, 1 << 20), np.random.default_rng(0)
-    body = b"some-id".join(request_form(PLAIN, 7, 2, 500, "best")) + bytes(range(8))
-    expected = ("some-id", "some-id", 500, "best", 2, bytes(range(8)))
-    assert codec.read(body) == codec.read(body) == expected
-    assert codec._seen
-    for place, byte in itertools.product(range(len(body)), random.integers(0, 256, 20)):
-        changed = body[:place] + bytes([byte]) + body[place + 1 :]
-        assert codec.read(changed) == decode_plainly(changed)
+class Pair(Model):
+    inputs = {"x": TensorSpec("float32", (-1,)), "word": TensorSpec("str")}
+    outputs = {"y": TensorSpec("float32", (2, 3)), "said": TensorSpec("str", (2,))}
+
+    def predict(self, batch):
+        y = batch["x"].sum(axis=1)[:, None, None] * np.arange(6).reshape(2, 3)
+        return {"y": y, "said": [[word, word * 2] for word in batch["word"]]}
+
+
+def any_call(random, like):
+    """Its arguments and its answers. Calls of equal `like` can be merged."""
+    rows, one_row = int(random.choice([1, 1, 2, 20])), random.random() < 0.4
+    x = random.integers(0, 99, (1 if one_row else rows, 2 + like % 2))
+    words = np.array([f"w{n}" for n in x[:, 0]], object)
+    whole = {"y": x.sum(axis=1)[:, None, None] * np.arange(6).reshape(2, 3)}
+    whole["said"] = np.stack([words, words * 2], axis=1)
+    wanted, select = {name: array.tolist() for name, array in whole.items()}, {}
+    for name in [[], ["y"], ["y", "said"]][like % 3]:
+        mask = random.random(whole[name].shape) < 0.5
+        wanted[name] = [row[picked].tolist() for row, picked in zip(whole[name], mask, strict=True)]
+        sparse, dtype = Sparse.from_dense(mask), random.choice(["uint8", "int32", "int64"])
+        indices = [np.flatnonzero(row).tolist() for row in mask]
+        forms = [mask, indices] if not one_row else [mask[0], indices[0]]
+        forms.append(Sparse(sparse.offsets.astype(dtype), sparse.indices.astype(dtype)))
+        select[name] = forms[random.integers(3)]
+    forms = [x.tolist(), x.astype("uint8"), x.astype("float64"), np.asfortranarray(x, ">f4")]
+    inputs = {"word": words.tolist(), "x": forms[random.integers(4)]}
+    if one_row:
+        inputs, wanted = ({name: rows[0] for name, rows in d.items()} for d in (inputs, wanted))
+    return {"inputs": inputs, "select": select, "priority": ["normal", "low"][like // 6]}, wanted
+
+
+def as_lists(out):
+    return {
+        name: value.tolist() if isinstance(value, np.ndarray) else [row.tolist() for row in value]
+        for name, value in out.items()
+    }
+
+
+def test_every_kind_of_call_is_right_alone_and_merged(serve, fleet):
+    worker = serve("pair", lambda _: CheckedModel(Pair()), max_batch=16)
+    random = np.random.default_rng(0)
+    calls = [any_call(random, like) for like in range(12) for _ in range(25)]
+    for arguments, wanted in calls:
+        assert as_lists(fleet.predict("pair", **arguments)) == wanted
+    bad = {"inputs": {"x": [1, 2], "word": "a"}, "select": {"y": [6]}}
+    calls.insert(110, (bad, None))
+
+    async def main():
+        async with AsyncClient(timeout=30) as client:
+            await client.predict("pair", **calls[0][0])
+            futures = [client.submit("pair", **arguments) for arguments, _ in calls]
+            return await asyncio.gather(*futures, return_exceptions=True)
+
+    for out, (_, wanted) in zip(asyncio.run(main()), calls, strict=True):
+        assert as_lists(out) == wanted if wanted else "from 0 to 5, got 6" in str(out)
+    assert worker.tally.requests < 300 + 200
 
 
 class Shapes(Scale):
@@ -155,25 +187,10 @@ class Shapes(Scale):
         return {"y": batch["x"] * self.factor, "100%d": batch["x"].sum(axis=1)}
 
 
-@pytest.fixture
-def routines(monkeypatch):
-    """The answers that a routine gave."""
-    answers, prediction = [], Routine.prediction
-
-    def noted(self, heard):
-        answer = prediction(self, heard)
-        answers.extend([answer] if answer else [])
-        return answer
-
-    monkeypatch.setattr(Routine, "prediction", noted)
-    return answers
-
-
 @pytest.mark.parametrize("rows", [0, slice(1), slice(3)])
-def test_a_repeated_call_gives_what_a_first_one_does(serve, fleet, routines, rows):
+def test_a_repeated_call_gives_what_a_first_one_does(serve, fleet, rows):
     serve(factory=Shapes)
     outs = [fleet.predict("scale", X[n:][rows]) for n in range(30)]
-    assert routines
     for n, out in enumerate(outs):
         np.testing.assert_array_equal(out["y"], X[n:][rows], strict=True)
         np.testing.assert_array_equal(out["100%d"], X[n:][rows].sum(axis=-1), strict=True)
@@ -181,12 +198,9 @@ def test_a_repeated_call_gives_what_a_first_one_does(serve, fleet, routines, row
         assert (out.version, out.digest, out["y"].flags.writeable) == (0, outs[0].digest, True)
 
 
-def test_a_repeated_call_meets_errors_swaps_and_lost_connections(
-    serve, fleet, routines, transport, server
-):
+def test_a_repeated_call_meets_errors_swaps_and_lost_connections(serve, fleet, transport, server):
     def settle():
-        routines.clear()
-        wait_until(lambda: fleet.predict("scale", X[1]) and routines)
+        fleet.predict("scale", X[1])
 
     serve(factory=Picky)
     for bad, error in [(X[5], ModelError), (X[1, :3], BadRequest)]:
@@ -207,7 +221,7 @@ def test_a_repeated_call_meets_errors_swaps_and_lost_connections(
 
 
 @pytest.mark.parametrize("interruption", [KeyboardInterrupt, TimeoutError])
-def test_a_repeated_call_can_be_interrupted(serve, fleet, routines, interruption):
+def test_a_repeated_call_can_be_interrupted(serve, fleet, interruption):
     release, caller = threading.Event(), threading.get_ident()
 
     class Interrupting(Scale):
@@ -222,7 +236,7 @@ def test_a_repeated_call_can_be_interrupted(serve, fleet, routines, interruption
         raise interruption
 
     serve(factory=Interrupting)
-    wait_until(lambda: fleet.predict("scale", X[1]) and routines)
+    fleet.predict("scale", X[1])
     before = signal.signal(signal.SIGUSR1, interrupt)
     try:
         with pytest.raises(interruption):

@@ -1,0 +1,89 @@
+"""`select`: the entries that a request wants of an output, taken a batch at a time."""
+
+from collections.abc import Sequence
+from operator import sub
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from broker.wire.errors import BadRequest
+from broker.wire.tensors import NUMERIC, Array, Sparse, Tensor, check_indices, encode_tensor
+
+_INTEGERS: dict[str, tuple[Any, int]] = {
+    name: (d.char, d.itemsize) for name, d in NUMERIC.items() if d.kind in "iu"
+}
+
+
+class SparseTensors(msgspec.Struct, gc=False):
+    """A `Sparse` on the wire."""
+
+    offsets: Tensor[bytes]
+    indices: Tensor[bytes]
+
+
+class Selection(msgspec.Struct, gc=False):
+    """Its offsets run from 0 to the count of its indices. What lies between is not yet checked."""
+
+    offsets: Sequence[int]
+    dtype: str
+    indices: bytes
+
+
+Part = tuple[Selection, int, int]
+"""From one row to another."""
+
+
+def encode_selection(sparse: Sparse, field: str) -> SparseTensors:
+    if sparse.offsets.dtype.kind not in "iu" or sparse.indices.dtype.kind not in "iu":
+        raise BadRequest(f"{field}: expected offsets and indices that are integers")
+    return SparseTensors(encode_tensor(sparse.offsets), encode_tensor(sparse.indices))
+
+
+def read_selection(sparse: SparseTensors, name: str, rows: int) -> Selection:
+    offsets, indices = sparse.offsets, sparse.indices
+    try:
+        (code, size), (_, index_size) = _INTEGERS[offsets.dtype], _INTEGERS[indices.dtype]
+        [bounds], [count] = offsets.shape, indices.shape
+    except (KeyError, ValueError):
+        raise BadRequest(f"select.{name}: expected one axis of integers for each part") from None
+    if bounds != rows + 1:
+        raise BadRequest(f"select.{name}: expected indices for {rows} rows, got {bounds - 1}")
+    if len(offsets.data) != bounds * size or len(indices.data) != count * index_size:
+        raise BadRequest(f"select.{name}: expected data as long as its shapes say")
+    view: Sequence[int] = memoryview(offsets.data).cast(code)
+    if view[0] or view[-1] != count:
+        raise BadRequest(f"select.{name}: expected offsets that rise from 0 to {count}")
+    return Selection(view, indices.dtype, indices.data)
+
+
+def join_selections(parts: Sequence[Part]) -> tuple[list[int], Array]:
+    """How many indices each row has, and all of them."""
+    counts: list[int] = []
+    pieces, dtypes = [], set()
+    for selection, start, end in parts:
+        offsets, size = selection.offsets[start : end + 1], _INTEGERS[selection.dtype][1]
+        counts += map(sub, offsets[1:], offsets)
+        pieces.append(selection.indices[offsets[0] * size : offsets[-1] * size])
+        dtypes.add(selection.dtype)
+    if len(dtypes) == 1:
+        return counts, np.frombuffer(b"".join(pieces), NUMERIC[dtypes.pop()])
+    arrays = [
+        np.frombuffer(p, NUMERIC[s.dtype]) for p, (s, _, _) in zip(pieces, parts, strict=True)
+    ]
+    return counts, np.concatenate(arrays, dtype=np.int64, casting="unsafe")
+
+
+def places_in_batch(parts: Sequence[Part], rows: Sequence[int], name: str, width: int) -> Array:
+    """Flat indices into a batch's output, of which the parts' rows are these."""
+    counts, indices = join_selections(parts)
+    if min(counts) < 0 or sum(counts) != len(indices):
+        raise BadRequest(f"select.{name}: expected offsets that rise from 0 to the indices' count")
+    try:  # one call that checks each index, and adds its row's start
+        return np.ravel_multi_index(
+            (np.array(rows).repeat(counts), indices.astype(np.int64, copy=False)),
+            (rows[-1] + 1, width),
+        )
+    except ValueError:
+        check_indices(indices, f"select.{name}", width)
+        raise
