@@ -2,8 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from operator import length_hint
 from pathlib import Path
 from typing import Any
+
+import hiredis
+
+_LARGE = 1 << 16
 
 Argument = str | bytes | int | float
 Command = tuple[Argument, ...]
@@ -21,12 +26,15 @@ class Script:
 def frame(commands: Iterable[Command | bytes]) -> list[bytes]:
     """Commands in Redis's protocol, as pieces to be joined. Bytes are taken to be framed already.
 
-    hiredis would copy each argument three times, and replies can be large.
+    hiredis is the faster, but copies each argument three times, so large ones go round it.
     """
     pieces: list[bytes] = []
     for command in commands:
         if isinstance(command, bytes):
             pieces.append(command)
+            continue
+        if sum(map(length_hint, command)) < _LARGE:
+            pieces.append(hiredis.pack_command(command))
             continue
         pieces.append(b"*%d" % len(command))
         for argument in command:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+import msgspec
 
 from broker.connection.memory import OVERDRAFT_BYTES
 from broker.wire.errors import FleetError, Overloaded, TooLarge
@@ -14,7 +15,7 @@ _SMALL = 512  # bytes: no refusal would be much smaller
 _NO_ROOM = Overloaded("Redis has no memory left for the reply; slow down, or raise its maxmemory")
 
 
-class Delivery(NamedTuple):
+class Delivery(msgspec.Struct, gc=False):
     """
     priority: 0, or 1 for low. entry: its id in the stream.
     sent: when Redis took it, on `time.monotonic`'s clock.
@@ -28,7 +29,7 @@ class Delivery(NamedTuple):
     deliveries: int
 
 
-class Answer(NamedTuple):
+class Answer(msgspec.Struct, gc=False):
     """The end of a delivery. With no `reply_to`, there is nobody to tell."""
 
     delivery: Delivery
@@ -83,7 +84,9 @@ class ReplyBudget:
     def _refuse(self, answer: Answer, error: FleetError) -> Answer:
         self._errors[error.code] += 1
         address = find_address(answer.reply[:_SMALL])
-        return answer._replace(reply=encode_error(address.id if address else "", error))
+        return msgspec.structs.replace(
+            answer, reply=encode_error(address.id if address else "", error)
+        )
 
 
 def _size(answers: Sequence[Answer]) -> int:

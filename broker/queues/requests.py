@@ -156,9 +156,10 @@ class RequestQueue:
         normal: list[bytes] = []
         low: list[bytes] = []
         replies: dict[str, list[Any]] = {}  # for each key: its life in ms, n, and n replies
-        for delivery, reply_to, reply, seconds_left in answers:
+        for answer in answers:
+            delivery, reply_to, reply = answer.delivery, answer.reply_to, answer.reply
             (low if delivery.priority else normal).append(delivery.entry)
-            life = max(int(seconds_left * 1000), 0) + _REPLY_GRACE_MS
+            life = max(int(answer.seconds_left * 1000), 0) + _REPLY_GRACE_MS
             if group := replies.get(reply_to):
                 group[0], group[1] = max(group[0], life), group[1] + 1
                 group.append(reply)
