@@ -17,7 +17,7 @@ from broker import Client, Unavailable
 from broker.registry.store import Registry
 from workers.bench.private import private_fleet
 
-_VERSIONS = 6  # enough to fill a worker's shelf
+_VERSIONS = 6  # enough to fill a worker's cache of versions
 
 
 def footprint(pool, options) -> dict:

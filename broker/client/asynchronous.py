@@ -98,11 +98,11 @@ class AsyncClient(Producer):
         return await asyncio.to_thread(self._directory.info, model)
 
     async def close(self) -> None:
-        transport, channels = self._transport, self._channels
+        transport, connections = self._transport, self._shared
         same_loop = self._loop is asyncio.get_running_loop()
         self._start_afresh()
-        for channel in channels.values() if same_loop else ():
-            await channel.close()
+        for connection in connections.values() if same_loop else ():
+            await connection.close()
         transport.close()
 
     def _start_afresh(self) -> None:
@@ -112,7 +112,7 @@ class AsyncClient(Producer):
     def _submit(self, *arguments: Any) -> asyncio.Future[Prediction]:
         loop = asyncio.get_running_loop()
         if loop is not self._loop:
-            self._loop, self._channels = loop, {}
+            self._loop, self._shared = loop, {}
         future: asyncio.Future[Prediction] = loop.create_future()
         try:
             call = Call(*arguments)

@@ -7,9 +7,9 @@ from concurrent.futures import Future
 from typing import Any, Self
 
 from broker.client.calls import Call, Priority
-from broker.client.carrier import Carrier
-from broker.client.direct import DirectLine
+from broker.client.direct import DirectConnection
 from broker.client.lookup import WORTH_WAITING, pauses, time_left
+from broker.client.loop_thread import LoopThread
 from broker.client.prediction import Prediction, settle
 from broker.client.producer import Producer, listed
 from broker.registry.directory import ModelInfo
@@ -46,8 +46,8 @@ class Client(Producer):
         if not alone.acquire(False):
             return self._start(call).result()
         try:
-            line = self._lines.get(model) or self._lines.setdefault(
-                model, DirectLine(self._lookup, model)
+            line = self._direct.get(model) or self._direct.setdefault(
+                model, DirectConnection(self._lookup, model)
             )
             return line.predict(call)
         finally:
@@ -120,10 +120,10 @@ class Client(Producer):
 
     def close(self) -> None:
         """Close all connections. Submitted calls that have no answer yet fail."""
-        transport, lines, alone, carrier = self._transport, self._lines, self._alone, self._carrier
+        transport, lines, alone, thread = self._transport, self._direct, self._alone, self._thread
         self._start_afresh()
-        if carrier:
-            carrier.close()
+        if thread:
+            thread.close()
         if alone.acquire(blocking=False):  # else they close when that call drops them
             for line in lines.values():
                 line.close()
@@ -132,8 +132,8 @@ class Client(Producer):
     def _start_afresh(self) -> None:
         super()._start_afresh()
         self._alone, self._starting = threading.Lock(), threading.Lock()
-        self._lines: dict[str, DirectLine] = {}
-        self._carrier: Carrier | None = None
+        self._direct: dict[str, DirectConnection] = {}
+        self._thread: LoopThread | None = None
 
     def _submit(self, *arguments: Any) -> Future[Prediction]:
         try:
@@ -145,23 +145,23 @@ class Client(Producer):
 
     def _start(self, call: Call) -> Future[Prediction]:
         with self._starting:
-            if self._carrier is None:
-                self._carrier = Carrier(self, self._channels)
-            carrier = self._carrier
-        future: Future[Prediction] = _Answer(self, carrier)
-        carrier.add(self._prepare(call, carrier.loop), call, future)
+            if self._thread is None:
+                self._thread = LoopThread(self, self._shared)
+            thread = self._thread
+        future: Future[Prediction] = _ClientFuture(self, thread)
+        thread.add(self._prepare(call, thread.loop), call, future)
         return future
 
 
-class _Answer(Future[Prediction]):
-    """A future that keeps its client alive, since a collected client stops its carrier."""
+class _ClientFuture(Future[Prediction]):
+    """A future that keeps its client alive, since a collected client stops its thread."""
 
-    def __init__(self, client: Client, carrier: Carrier) -> None:
+    def __init__(self, client: Client, thread: LoopThread) -> None:
         super().__init__()
-        self._client, self._carrier = client, carrier
+        self._client, self._thread = client, thread
 
     def result(self, timeout: float | None = None) -> Prediction:
-        if self._carrier.is_this_thread() and not self.done():
+        if self._thread.is_this_thread() and not self.done():
             raise BadRequest("a future's callback cannot wait for a call: it runs on their thread")
         return super().result(timeout)
 

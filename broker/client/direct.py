@@ -17,7 +17,7 @@ _MOMENT = 0.05
 _DOZE = 0.5
 
 
-class DirectLine:
+class DirectConnection:
     """One model's connection for one call at a time."""
 
     def __init__(self, lookup: Lookup, model: str) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from broker.client.calls import EPISODE_LIMIT, SUBMIT, Call, backlog_full, check_timeout, new_id
-from broker.client.channel import Channel
 from broker.client.lookup import Lookup, time_left
+from broker.client.shared import SharedConnection
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.wire.episodes import Episode, encode_episode
@@ -51,15 +51,15 @@ class Producer:
         self._transport = Transport(self._transport.url, self._transport.namespace)
         self._lookup = Lookup(self._transport)
         self._directory = Directory(self._transport, self.timeout)
-        self._channels: dict[str, Channel] = {}
+        self._shared: dict[str, SharedConnection] = {}
 
     def _seconds(self, timeout: float | None) -> float:
         return self.timeout if timeout is None else timeout
 
-    def _prepare(self, call: Call, loop: asyncio.AbstractEventLoop) -> Channel:
-        """The call's channel. From here on, the caller may change its arrays."""
-        channel = self._channels.get(call.model) or self._channels.setdefault(
-            call.model, Channel(self._lookup, call.model, loop, self._merges)
+    def _prepare(self, call: Call, loop: asyncio.AbstractEventLoop) -> SharedConnection:
+        """The call's connection. From here on, the caller may change its arrays."""
+        connection = self._shared.get(call.model) or self._shared.setdefault(
+            call.model, SharedConnection(self._lookup, call.model, loop, self._merges)
         )
         if info := self._lookup.known.get(call.model):
             try:
@@ -69,7 +69,7 @@ class Producer:
                 raise
         else:
             call.snapshot()
-        return channel
+        return connection
 
     def _push(self, model: str, episode: Episode, id: str | None, timeout: float | None) -> "Push":
         return Push(self._lookup, model, episode, id, self._seconds(timeout))

@@ -1,4 +1,4 @@
-"""A channel's two connections, driven by an event loop for as long as both work."""
+"""A shared connection's two links, driven by an event loop for as long as both work."""
 
 import asyncio
 import concurrent.futures

@@ -131,7 +131,7 @@ def check_version(version: Any) -> int | str | None:
     raise BadRequest(f"version: expected a number, a label or current~N, got {brief(version)}")
 
 
-class Address(NamedTuple):
+class ReturnAddress(NamedTuple):
     """Which request a reply answers, and the name in the key that it goes to."""
 
     id: str
@@ -178,7 +178,7 @@ def decode_inputs(tensors: Any, signature: Signature, field: str) -> dict[str, A
     }
 
 
-def find_address(body: bytes) -> Address | None:
+def find_address(body: bytes) -> ReturnAddress | None:
     """Where to send a refusal. It scans, since the body may be too large or broken to unpack."""
     found: dict[bytes, str] = {}
     for match in _ADDRESS.finditer(body):
@@ -190,7 +190,7 @@ def find_address(body: bytes) -> Address | None:
             break
     if b"id" not in found:
         return None
-    return Address(found[b"id"], found.get(b"reply_to", found[b"id"]))
+    return ReturnAddress(found[b"id"], found.get(b"reply_to", found[b"id"]))
 
 
 def encode_error(id: str, error: FleetError) -> bytes:

@@ -18,7 +18,7 @@ from broker.wire.signature import Signature
 from tests.support.needs import need, with_all_programs
 from tests.support.waiting import wait_until
 from workers.bridges import shared_memory
-from workers.bridges.shared_memory import Bridge, Layout
+from workers.bridges.shared_memory import BlockLayout, Bridge
 from workers.bridges.shared_objects import Engine
 from workers.models.model import Model
 
@@ -124,7 +124,7 @@ def bridge(engine, fleet):
         yield Bridge(objects, fleet, "reversi", None, threading.Event())
 
 
-LAYOUT = Layout(Signature(Reversi.inputs, Reversi.outputs))
+LAYOUT = BlockLayout(Signature(Reversi.inputs, Reversi.outputs))
 
 
 def start_bridge(plyfleet, engine, *options):
@@ -288,7 +288,7 @@ def test_what_cannot_be_answered_ends_it_with_the_semaphore_released(
 def test_sizes_and_order_follow_the_signature():
     inputs = {"a": TensorSpec("float32", (2,)), "b": TensorSpec("int8")}
     outputs = {"z": TensorSpec("int64", (2, 2)), "y": TensorSpec("float32", (2,))}
-    layout = Layout(Signature(inputs, outputs))
+    layout = BlockLayout(Signature(inputs, outputs))
     assert layout.size == 4 + 6 * 4
     read = layout.read(np.array([0, 5, 6, -7], "<i4").tobytes())
     assert {name: array.tolist() for name, array in read.items()} == {"a": [5, 6], "b": -7}
@@ -296,4 +296,4 @@ def test_sizes_and_order_follow_the_signature():
     assert np.frombuffer(reply, "<f4").tolist() == [1, 0, 0, 1, 0.5, 1.5]
     for spec in (TensorSpec("str"), TensorSpec("int32", (-1,))):
         with pytest.raises(BadRequest, match="numbers of a fixed shape, and a is"):
-            Layout(Signature({"a": spec}, outputs))
+            BlockLayout(Signature({"a": spec}, outputs))

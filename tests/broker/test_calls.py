@@ -70,7 +70,7 @@ def test_calls_made_together_share_requests_of_a_batch_at_most(serve, max_batch,
     worker = serve(max_batch=max_batch)
     outs = together(lambda client: [client.submit("scale", row) for row in X], merge=merge)
     np.testing.assert_array_equal([out["y"] for out in outs], X)
-    assert worker.tally.requests == 1 + requests
+    assert worker.counters.requests == 1 + requests
     assert all(out["y"].base is None or out["y"].base.size == 4 for out in outs)
     outs[0]["y"][:] = -1
     np.testing.assert_array_equal(outs[1]["y"], X[1])
@@ -177,7 +177,7 @@ def test_every_kind_of_call_is_right_alone_and_merged(serve, fleet):
 
     for out, (_, wanted) in zip(asyncio.run(main()), calls, strict=True):
         assert as_lists(out) == wanted if wanted else "from 0 to 5, got 6" in str(out)
-    assert worker.tally.requests < 300 + 200
+    assert worker.counters.requests < 300 + 200
 
 
 class Shapes(Scale):

@@ -37,7 +37,7 @@ def test_a_reply_of_a_size_that_no_signature_shows_is_held_to_the_limit(server, 
     ):
         swell(fleet, 71)
     assert swell(fleet, 1) == 1
-    assert worker.tally.errors == {"bad_request": 1}
+    assert worker.counters.errors == {"bad_request": 1}
 
 
 @pytest.mark.parametrize("megabytes", [0.25, 6])

@@ -36,7 +36,7 @@ def survivor(server, proxy, registry):
         registry.publish(MANIFEST, b"3", label="best")
         registry.publish(MANIFEST, b"4", label="current")
         registry.publish(MANIFEST, b"5")
-        holds = worker.worker.lanes[0]._shelf._held_weights
+        holds = worker.worker.servers[0]._cache._held_weights
         wait_until(lambda: all(holds(registry.catalog().resolve(label)) for label in LABELS))
         yield worker
         worker.stop()

@@ -38,7 +38,7 @@ def test_a_client_behind_a_slow_link(server, serve):
     worker = serve("double", lambda _: Doubler(), max_batch=ROWS)
     with ThreadPoolExecutor() as pool:
         list(pool.map(call, WAYS))
-    assert worker.tally.requests == 1 + 4 + 4  # none was sent twice
+    assert worker.counters.requests == 1 + 4 + 4  # none was sent twice
 
 
 @pytest.mark.usefixtures("_little_patience")
@@ -49,7 +49,7 @@ def test_a_worker_behind_a_slow_link(server, slow):
             caller.call(ROWS)
         finally:
             worker.stop()
-    assert worker.tally.requests == 1
+    assert worker.counters.requests == 1
 
 
 @pytest.mark.usefixtures("_little_patience")

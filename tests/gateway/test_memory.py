@@ -101,7 +101,7 @@ def test_a_json_reply_past_the_limit_is_refused_and_unasked_if_foreseen(start_ga
         ):
             assert response.status_code == 413
             assert "the limit for JSON is 16,777,216" in response.text
-    assert wide.tally.requests == 0
+    assert wide.counters.requests == 0
     binary = rows | {"parameters": {"binary_data_output": True}}
     assert gateway.post("/v2/models/wide/infer", json=binary).content.endswith(b"\1" * 17 * MIB)
     reply = gateway.post("/predict?model=wide", json={"n": [0, 0]}).json()

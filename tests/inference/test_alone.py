@@ -51,7 +51,7 @@ def test_a_request_is_never_merged_or_split(serve, fleet, caplog):
     np.testing.assert_array_equal(fleet.predict("scale", X)["y"], X.cumsum(axis=0))
     futures = [fleet.submit("scale", row) for row in X]
     np.testing.assert_array_equal([future.result()["y"] for future in futures], X)
-    assert (worker.tally.batches, worker.tally.rows) == (101, 200)
+    assert (worker.counters.batches, worker.counters.rows) == (101, 200)
     selected = fleet.predict("scale", X[:2], select={"y": [[0], [1, 3]]})["y"]
     assert [row.tolist() for row in selected] == [[0], [6, 10]]
     assert caplog.text.count("each request runs alone: its class says") == 1
@@ -76,7 +76,7 @@ def test_the_operator_may_overrule_the_model(serve, fleet, batching, weights):
     worker = serve([FactorySource("scale", lambda _: Running(weights), None, 50, batching)])
     fleet.predict("scale", X)
     expected = (True, 2) if batching == "on" else (False, 1)
-    assert (fleet.info("scale").batched, worker.tally.batches) == expected
+    assert (fleet.info("scale").batched, worker.counters.batches) == expected
 
 
 def test_a_client_that_merges_is_safe_from_a_version_that_mixes_rows(serve, transport, fleet):
@@ -90,7 +90,7 @@ def test_a_client_that_merges_is_safe_from_a_version_that_mixes_rows(serve, tran
             return await asyncio.gather(*(client.submit("scale", row) for row in X))
 
     np.testing.assert_array_equal([out["y"] for out in asyncio.run(main())], X)
-    assert not worker.tally.errors
+    assert not worker.counters.errors
     assert isinstance(fleet.submit_merged("scale", X).exception(), Split)
     np.testing.assert_array_equal(fleet.submit_merged("scale", X, version=0).result()["y"], X)
 
@@ -110,4 +110,4 @@ def test_a_merged_request_is_split_at_its_first_rescue(serve, server):
 
     rescuer, outs = asyncio.run(main())
     np.testing.assert_array_equal([out["y"] for out in outs], X[:5])
-    wait_until(lambda: (rescuer.tally.requests, rescuer.tally.rows) == (1 + 5, 5))
+    wait_until(lambda: (rescuer.counters.requests, rescuer.counters.rows) == (1 + 5, 5))

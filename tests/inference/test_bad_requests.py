@@ -68,7 +68,7 @@ def test_garbage_is_counted_and_dropped(serve, server, fleet):
     wire.send(server.redis, b"", b"\x00\xff garbage", wire.request(id="not an id"))
     server.redis.xadd("plyfleet:{scale}:requests", {"other": "field"})
     assert fleet.predict("scale", [1, 2, 3, 4])["total"] == 10
-    assert worker.tally.errors == {"bad_request": 4}
+    assert worker.counters.errors == {"bad_request": 4}
     wait_until(lambda: fleet.info("scale").backlog == 0)
     assert server.redis.keys("*:reply:*") == []
 
@@ -101,7 +101,7 @@ def test_the_library_refuses_what_it_can_before_sending(serve, fleet):
     ]:
         with pytest.raises(BadRequest, match=said):
             call()
-    assert (worker.tally.requests, fleet.info("scale").episode_backlog) == (0, 0)
+    assert (worker.counters.requests, fleet.info("scale").episode_backlog) == (0, 0)
 
 
 def test_an_id_in_the_future_does_not_keep_replies_for_ever(serve, server):

@@ -10,7 +10,7 @@ from tests.support import wire
 from tests.support.servers import on_both_servers
 from tests.support.serving import FactorySource, Scale, manifest_of
 from tests.support.waiting import wait_until
-from workers.inference.shelf import KEEP_LOADED
+from workers.inference.versions import KEEP_LOADED
 
 
 def recording(batches):
@@ -55,7 +55,7 @@ def test_max_wait_holds_a_batch_until_it_is_full(serve, fleet):
         wait_until(lambda: batches or fleet.info("scale").backlog == len(futures))
     assert [future.result()["total"][0] for future in futures] == [10] * 3
     assert batches == [3]
-    assert "3 requests, 3 rows in 1 batches" in worker.tally.describe()
+    assert "3 requests, 3 rows in 1 batches" in worker.counters.describe()
 
 
 def test_a_large_request_is_split_and_put_together_with_its_select(serve, fleet):
@@ -109,7 +109,7 @@ def test_workers_share_a_model(serve, fleet):
     first = fleet.submit("scale", [1, 1, 1, 1])
     wait_until(lambda: meeting.n_waiting)
     assert fleet.predict("scale", [2, 2, 2, 2])["total"] == 2 * first.result()["total"]
-    assert [worker.tally.requests for worker in workers] == [1, 1]
+    assert [worker.counters.requests for worker in workers] == [1, 1]
 
 
 def test_a_busy_model_does_not_starve_another_in_the_same_worker(serve, fleet):
@@ -219,7 +219,7 @@ def test_a_worker_that_starts_on_a_corrupt_version_serves_the_one_before(
     server.redis.hset(transport.keys("scale").weights(1), "0", b"7")
     worker = serve()
     assert fleet.predict("scale", [1, 1, 1, 1]).version == 0
-    assert "do not match their digest" in worker.worker.lanes[0].stats()["error"]
+    assert "do not match their digest" in worker.worker.servers[0].stats()["error"]
 
 
 def test_weights_that_redis_lost_come_back_from_a_worker(serve, transport, server):

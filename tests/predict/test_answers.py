@@ -158,7 +158,7 @@ def test_one_version_answers_a_file_during_a_rolling_restart(serve, fleet):
         assert np.array_equal(
             np.concatenate([r["y"] for r in replies]), X * (replies[0].version + 1)
         )
-        return any(worker.tally.errors for worker in workers)
+        return any(worker.counters.errors for worker in workers)
 
     wait_until(both_were_asked)
 

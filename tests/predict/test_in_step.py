@@ -144,7 +144,7 @@ def test_rows_are_joined_only_for_a_version_that_keeps_them_apart(serve, predict
     for version, most_batches in [("1", 2), ("0", 102)]:
         predict("x.npy", "--version", version, "--output", "y.npz")
         np.testing.assert_array_equal(np.load("y.npz")["y"], x)
-        assert worker.tally.batches <= most_batches
+        assert worker.counters.batches <= most_batches
 
 
 def test_a_text_stays_one_cell_of_text(serve, predict):

@@ -14,7 +14,7 @@ from workers.models.sources.specs import ModelSpec
 def start(serve, tmp_path, monkeypatch):
     """`start(factor)` starts a worker on a file that multiplies by it."""
     monkeypatch.setattr("workers.models.sources.claim.GRACE_SECONDS", 0)
-    monkeypatch.setattr("workers.inference.lane._POLL_SECONDS", 0.05)
+    monkeypatch.setattr("workers.inference.server._POLL_SECONDS", 0.05)
 
     def start(factor, write=scaling_onnx, suffix="onnx"):
         return serve(

@@ -288,7 +288,7 @@ def test_a_softmax_is_searched_as_its_logits(fleet, serve, transport):
     leaves = Leaves(np.zeros((1, 2, 3, 3), np.uint8), np.int32([0, 3]), np.int32([1, 4, 8]))
     remote = RemoteNetwork(fleet, fleet.info("m"), TICTACTOE)
     answers = [remote(leaves).result() for _ in range(3)]
-    wait_until(lambda: worker.tally.requests == 3 + 1)  # one probe
+    wait_until(lambda: worker.counters.requests == 3 + 1)  # one probe
     number = publish(transport, b"2")
     answers.append(wait_until(lambda: (e := remote(leaves).result()).version == number and e))
     answers += [LocalNetwork(Network(weights), "m", TICTACTOE)(leaves) for weights in (b"1", b"2")]

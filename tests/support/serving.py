@@ -10,7 +10,7 @@ from broker.registry.catalog import Manifest
 from broker.registry.directory import Directory
 from broker.wire.signature import Signature
 from tests.support.waiting import wait_until
-from workers.inference.lane import Settings
+from workers.inference.server import ServingSettings
 from workers.inference.worker import Worker
 from workers.models.model import Model
 from workers.models.runtimes.options import RuntimeOptions
@@ -56,23 +56,25 @@ class FactorySource(Source):
 
 class ThreadWorker:
     def __init__(self, transport, sources, **settings):
-        self.worker = Worker(transport, sources, Settings(**settings))
+        self.worker = Worker(transport, sources, ServingSettings(**settings))
         self._stop, self._directory = threading.Event(), Directory(transport)
         self._running = ThreadPoolExecutor(1).submit(self.worker.run, self._stop)
         wait_until(self._is_ready, what="the worker to load its models")
 
     @property
-    def tally(self):
-        return self.worker.lanes[0].tally
+    def counters(self):
+        return self.worker.servers[0].counters
 
     def _is_ready(self):
         if self._running.done():
             self._running.result()
-        return all(lane.state == "failed" or self._is_seen(lane) for lane in self.worker.lanes)
+        return all(
+            server.state == "failed" or self._is_seen(server) for server in self.worker.servers
+        )
 
-    def _is_seen(self, lane):
-        states = {m.id: m.stats.get("state") for m in self._directory.members(lane.name)}
-        return states.get(lane._heartbeat.id) == "serving"
+    def _is_seen(self, server):
+        states = {m.id: m.stats.get("state") for m in self._directory.members(server.name)}
+        return states.get(server._heartbeat.id) == "serving"
 
     def stop(self):
         self._stop.set()

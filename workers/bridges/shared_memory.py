@@ -44,7 +44,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 20e-6, 5e-3
 _LOOK_SECONDS = 0.2
 
 
-class Layout:
+class BlockLayout:
     """Where a model's inputs and outputs lie in a segment."""
 
     def __init__(self, signature: Signature) -> None:
@@ -115,7 +115,7 @@ class Bridge:
                 self.fleet_seconds,
             )
 
-    def step(self, layout: Layout) -> None:
+    def step(self, layout: BlockLayout) -> None:
         """Take the semaphore, do as the code says, and release it, whatever happens."""
         if self._engine.acquire():
             try:
@@ -133,11 +133,11 @@ class Bridge:
         time.sleep(self._pause)
         self._pause = min(self._pause * 1.5, _LONGEST_PAUSE)
 
-    def _find_layout(self) -> Layout | None:
+    def _find_layout(self) -> BlockLayout | None:
         info = self._persist(lambda: self._fleet.info(self._model))
         if info is None:
             return None
-        layout, size = Layout(info.signature), len(self._engine.memory)
+        layout, size = BlockLayout(info.signature), len(self._engine.memory)
         if size < layout.size:
             raise BadRequest(
                 f"the segment is too small: it has {size} bytes and {self._model!r} needs "
@@ -145,7 +145,7 @@ class Bridge:
             )
         return layout
 
-    def _answer(self, layout: Layout) -> None:
+    def _answer(self, layout: BlockLayout) -> None:
         memory, began = self._engine.memory, time.monotonic()
         inputs = layout.read(memory[: layout.size])
         outputs = self._persist(

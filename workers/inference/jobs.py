@@ -18,7 +18,7 @@ from workers.models.runtimes.options import RuntimeOptions
 
 
 class Served:
-    """A loaded version. Its model is closed when neither the shelf nor any job refers to it."""
+    """A loaded version. Its model is closed when neither the cache nor any job refers to it."""
 
     def __init__(self, version: Version, model: Model, options: RuntimeOptions) -> None:
         self.version = version

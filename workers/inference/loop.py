@@ -4,8 +4,8 @@ import math
 import time
 
 from broker.queues.requests import RequestQueue
-from workers.inference.desk import Desk
-from workers.inference.shelf import Shelf
+from workers.inference.dispatcher import Dispatcher
+from workers.inference.versions import VersionCache
 from workers.process.pulse import beat
 
 _PARKED_BLOCK = 0.01
@@ -16,9 +16,13 @@ _CROWD_LASTS = 0.005
 
 class Loop:
     def __init__(
-        self, queue: RequestQueue, desk: Desk, shelf: Shelf, max_wait: float | None
+        self,
+        queue: RequestQueue,
+        dispatcher: Dispatcher,
+        cache: VersionCache,
+        max_wait: float | None,
     ) -> None:
-        self._queue, self._desk, self._shelf = queue, desk, shelf
+        self._queue, self._dispatcher, self._cache = queue, dispatcher, cache
         self._max_wait = max_wait
         self._asked = (0, 0)
         self._backlogged = [False, False]
@@ -26,14 +30,14 @@ class Loop:
 
     def step(self) -> None:
         """Send the last batch's answers with the next read, then compute one batch."""
-        desk = self._desk
-        if desk.parked:
-            desk.unpark()
+        dispatcher = self._dispatcher
+        if dispatcher.parked:
+            dispatcher.unpark()
         # A crowd computed in parts overlaps: one part's callers think while the next part runs.
-        ample = desk.pace.ample_rows if self._max_wait is None else math.inf
-        full, holding = min(ample, self._shelf.current.max_batch), bool(desk.batcher)
+        ample = dispatcher.pace.ample_rows if self._max_wait is None else math.inf
+        full, holding = min(ample, self._cache.current.max_batch), bool(dispatcher.batcher)
         # With a batch in hand, the read travels while the model runs.
-        overlapping = holding and desk.pace.prefetches and desk.batcher.is_full(full)
+        overlapping = holding and dispatcher.pace.prefetches and dispatcher.batcher.is_full(full)
         began = time.monotonic()
         self._ask(block=not holding)
         if not overlapping:
@@ -41,30 +45,30 @@ class Loop:
             is_lone = self._last_batch <= 1 and not any(self._queue.lengths)
             if not is_lone or self._max_wait or any(self._backlogged):
                 self._fill(full, idle=time.monotonic() - began)
-        self._last_batch = desk.run_batch(ample) if desk.batcher else 0
+        self._last_batch = dispatcher.run_batch(ample) if dispatcher.batcher else 0
         if overlapping:
             self._collect()
 
     def finish(self) -> None:
         """Answer all that is held, and read nothing more."""
-        desk = self._desk
-        while desk.batcher or desk.parked or desk.answers:
+        dispatcher = self._dispatcher
+        while dispatcher.batcher or dispatcher.parked or dispatcher.answers:
             beat()
-            desk.unpark()
-            if desk.batcher:
-                desk.run_batch()
-            elif not desk.answers:
+            dispatcher.unpark()
+            if dispatcher.batcher:
+                dispatcher.run_batch()
+            elif not dispatcher.answers:
                 time.sleep(_PARKED_BLOCK)
-            answers, desk.answers = desk.answers, []
+            answers, dispatcher.answers = dispatcher.answers, []
             self._queue.send(answers)
             self._queue.receive()
 
     def _ask(self, block: bool = False, low_too: bool = True) -> None:
-        desk, pace = self._desk, self._desk.pace
-        normal, low = desk.batcher.room(self._shelf.current.max_batch * (1 + pace.prefetches))
+        dispatcher, pace = self._dispatcher, self._dispatcher.pace
+        normal, low = dispatcher.batcher.room(self._cache.current.max_batch * (1 + pace.prefetches))
         self._asked = (pace.entries_for(normal), pace.entries_for(low) if low_too else 0)
-        seconds = _PARKED_BLOCK if desk.parked else self._queue.longest_block
-        answers, desk.answers = desk.answers, []
+        seconds = _PARKED_BLOCK if dispatcher.parked else self._queue.longest_block
+        answers, dispatcher.answers = dispatcher.answers, []
         self._queue.send(answers, self._asked, seconds if block else 0.0)
 
     def _collect(self) -> None:
@@ -72,24 +76,24 @@ class Loop:
         low = sum([delivery.priority for delivery in deliveries])
         normal_asked, low_asked = self._asked
         self._backlogged = [0 < normal_asked <= len(deliveries) - low, 0 < low_asked <= low]
-        self._desk.admit(deliveries, any(self._backlogged))
+        self._dispatcher.admit(deliveries, any(self._backlogged))
 
     def _fill(self, full: float, idle: float) -> None:
         """Read on while more requests are waiting, or are worth waiting for."""
-        desk = self._desk
-        if not desk.batcher or desk.batcher.is_full(full):
+        dispatcher = self._dispatcher
+        if not dispatcher.batcher or dispatcher.batcher.is_full(full):
             return
         crowd, linger = self._linger(idle)
         if not linger and not any(self._backlogged):
             return
         began = time.monotonic()
-        while not desk.batcher.is_full(full):
+        while not dispatcher.batcher.is_full(full):
             waited = time.monotonic() - began
-            if not self._backlogged[desk.batcher.next_priority] or waited > _LONGEST_FILL:
-                if waited >= linger or len(desk.batcher) >= crowd:
+            if not self._backlogged[dispatcher.batcher.next_priority] or waited > _LONGEST_FILL:
+                if waited >= linger or len(dispatcher.batcher) >= crowd:
                     return
                 time.sleep(min(linger - waited, _LINGER_POLL))
-            self._ask(low_too=bool(desk.batcher.next_priority))
+            self._ask(low_too=bool(dispatcher.batcher.next_priority))
             self._collect()
 
     def _linger(self, idle: float) -> tuple[float, float]:
@@ -99,8 +103,8 @@ class Loop:
         """
         if self._max_wait is not None:
             return math.inf, self._max_wait
-        pace, queue = self._desk.pace, self._queue
+        pace, queue = self._dispatcher.pace, self._queue
         crowd = self._last_batch + sum(queue.lengths) / max(queue.readers, 1)
         if idle > _CROWD_LASTS + pace.fixed_seconds:
             return 0.0, 0.0
-        return crowd, pace.linger(len(self._desk.batcher), crowd)
+        return crowd, pace.linger(len(self._dispatcher.batcher), crowd)

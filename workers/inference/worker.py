@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING
 
 from broker.connection.transport import Transport
-from workers.inference.lane import Lane, Settings
+from workers.inference.server import ModelServer, ServingSettings
 from workers.models.sources.source import Source
 from workers.process.keepalive import kept_alive
 from workers.report import metrics
@@ -22,16 +22,18 @@ _REPORT_EVERY = 50  # watches
 
 
 class Worker:
-    def __init__(self, transport: Transport, sources: Sequence[Source], settings: Settings) -> None:
+    def __init__(
+        self, transport: Transport, sources: Sequence[Source], settings: ServingSettings
+    ) -> None:
         self._transport = transport
-        self.lanes = [Lane(transport, source, settings) for source in sources]
-        self._marks = {lane: lane.tally.mark() for lane in self.lanes}
-        self._reported: dict[Lane, str] = {}
+        self.servers = [ModelServer(transport, source, settings) for source in sources]
+        self._marks = {server: server.counters.mark() for server in self.servers}
+        self._reported: dict[ModelServer, str] = {}
 
     def run(self, stop: threading.Event) -> None:
         """Serve until `stop` is set. Raises if no model loads, or if Redis refuses the worker."""
-        with kept_alive(self._transport), ThreadPoolExecutor(len(self.lanes), "lane") as pool:
-            running, watches = [pool.submit(lane.run, stop) for lane in self.lanes], 0
+        with kept_alive(self._transport), ThreadPoolExecutor(len(self.servers), "server") as pool:
+            running, watches = [pool.submit(server.run, stop) for server in self.servers], 0
             try:
                 while not wait(running, _WATCH_SECONDS, FIRST_EXCEPTION).done:
                     self._check_failures()
@@ -39,32 +41,34 @@ class Worker:
                         self._report()
             finally:
                 stop.set()
-        for lane, finished in zip(self.lanes, running, strict=True):
+        for server, finished in zip(self.servers, running, strict=True):
             finished.result()
-            if lane.state == "serving":
-                log.info("%s: in all, %s", lane.name, lane.tally.describe())
+            if server.state == "serving":
+                log.info("%s: in all, %s", server.name, server.counters.describe())
 
     def awaited(self) -> str | None:
         """The models that are not warm, if there are any."""
-        cold = [lane for lane in self.lanes if lane.state != "serving"]
-        return "; ".join(f"{lane.name}: {lane.failure or lane.state}" for lane in cold) or None
+        cold = [server for server in self.servers if server.state != "serving"]
+        return (
+            "; ".join(f"{server.name}: {server.failure or server.state}" for server in cold) or None
+        )
 
     def export(self, scrape: "Scrape") -> None:
-        for lane in self.lanes:
-            metrics.worker(scrape, lane.name, lane.stats())
-        metrics.fleet(scrape, self._transport, [lane.name for lane in self.lanes])
+        for server in self.servers:
+            metrics.worker(scrape, server.name, server.stats())
+        metrics.fleet(scrape, self._transport, [server.name for server in self.servers])
 
     def _check_failures(self) -> None:
-        failed = [(lane, failure) for lane in self.lanes if (failure := lane.failure)]
-        if len(failed) == len(self.lanes):
+        failed = [(server, failure) for server in self.servers if (failure := server.failure)]
+        if len(failed) == len(self.servers):
             raise failed[-1][1]
-        for lane, failure in failed:
-            if self._reported.get(lane) != str(failure):
-                self._reported[lane] = str(failure)
-                log.error("%s: cannot be served: %s", lane.name, failure)
+        for server, failure in failed:
+            if self._reported.get(server) != str(failure):
+                self._reported[server] = str(failure)
+                log.error("%s: cannot be served: %s", server.name, failure)
 
     def _report(self) -> None:
-        for lane in self.lanes:
-            if lane.tally.requests > self._marks[lane].requests:
-                log.info("%s: %s", lane.name, lane.tally.describe(self._marks[lane]))
-            self._marks[lane] = lane.tally.mark()
+        for server in self.servers:
+            if server.counters.requests > self._marks[server].requests:
+                log.info("%s: %s", server.name, server.counters.describe(self._marks[server]))
+            self._marks[server] = server.counters.mark()

@@ -163,7 +163,7 @@ def test_a_table_travels_together_unless_its_version_mixes_rows(start_gateway, s
     rows = [[[number] * 4] for number in range(40)]
     expected = [row[0] for row in rows]
     assert table(gateway, "picky", ["x"], rows) == expected
-    assert worker.tally.requests <= 1
+    assert worker.counters.requests <= 1
     Registry(transport, "picky").publish(manifest_of(Scale), b"2", label="mixing")
     assert table(gateway, "picky", ["x"], rows, "version=mixing") == expected
     rows[27] = [[-1] * 4]

@@ -69,6 +69,8 @@ def test_every_reply_is_the_runtimes_own(serve, source, fleet, tmp_path):
     with ThreadPoolExecutor(8) as callers:
         for model in sessions:
             list(callers.map(call, [model] * 8, range(8)))
-    batched = [lane.tally for lane in worker.worker.lanes if fleet.info(lane.name).batched]
+    batched = [
+        server.counters for server in worker.worker.servers if fleet.info(server.name).batched
+    ]
     assert 5 < len(batched) < 19
-    assert any(tally.batches < tally.requests for tally in batched)
+    assert any(counters.batches < counters.requests for counters in batched)

@@ -10,7 +10,7 @@ from workers.process.histogram import ROWS, SECONDS, Histogram
 
 
 @dataclass
-class Tally:
+class Counters:
     """Totals since `began`. `errors` counts requests by error code; `requests` includes them."""
 
     requests: int = 0
@@ -46,12 +46,12 @@ class Tally:
             "model_time": self.model_time.to_json(),
         }
 
-    def mark(self) -> "Tally":
+    def mark(self) -> "Counters":
         """The totals now, for a later `describe` to start from."""
         return replace(self, errors=Counter(dict(self.errors)), began=time.monotonic())
 
-    def describe(self, since: "Tally | None" = None) -> str:
-        since = since or Tally(began=self.began)
+    def describe(self, since: "Counters | None" = None) -> str:
+        since = since or Counters(began=self.began)
         rows, batches = self.rows - since.rows, self.batches - since.batches
         errors = (Counter(dict(self.errors)) - since.errors).items()
         return (

@@ -16,10 +16,10 @@ from broker.registry.directory import Directory, Limits
 from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
 from broker.wire.errors import AccessDenied, FleetError, Overloaded, Unavailable
-from workers.inference.desk import Desk
+from workers.inference.counters import Counters
+from workers.inference.dispatcher import Dispatcher
 from workers.inference.loop import Loop
-from workers.inference.shelf import Shelf
-from workers.inference.tally import Tally
+from workers.inference.versions import VersionCache
 from workers.models.sources.source import Source
 from workers.process.pulse import Pulse
 from workers.runs.settings import Given, in_force, limits_to_inherit, limits_under, store
@@ -31,7 +31,7 @@ _RELOAD_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServingSettings:
     """max_wait: seconds that a batch waits to fill; None adapts it.
 
     lease: seconds of silence after which other workers take over this one's requests.
@@ -43,20 +43,20 @@ class Settings:
     lease: float = DEFAULT_LEASE_SECONDS
     given: Given = field(default_factory=dict)
 
-    def under(self, options: Given) -> "Settings":
+    def under(self, options: Given) -> "ServingSettings":
         wait = options["max_wait_ms"] / 1000 if "max_wait_ms" in options else self.max_wait
         return replace(self, limits=limits_under(self.limits, options), max_wait=wait)
 
 
-class Lane:
-    def __init__(self, transport: Transport, source: Source, settings: Settings) -> None:
+class ModelServer:
+    def __init__(self, transport: Transport, source: Source, settings: ServingSettings) -> None:
         self.name = source.spec.name
         self.state = "loading"
         self.failure: FleetError | None = None
-        self.tally = Tally()
+        self.counters = Counters()
         self._transport, self._source, self._settings = transport, source, settings
         self._directory, self._registry = Directory(transport), Registry(transport, self.name)
-        self._shelf = Shelf(source, self._registry)
+        self._cache = VersionCache(source, self._registry)
         self._started_with = settings, source.options
         self._stored_in: str | None = None
         self._posted: object = None
@@ -80,13 +80,13 @@ class Lane:
         stats = {
             "state": "hung" if hung else self.state,
             "hung": hung,
-            "error": str(self.failure) if self.failure else self._shelf.trouble,
-            "swaps": self._shelf.swaps,
+            "error": str(self.failure) if self.failure else self._cache.trouble,
+            "swaps": self._cache.swaps,
             "origin": self._source.claim.origin,
-            **self.tally.stats(),
+            **self.counters.stats(),
         }
         if self.state == "serving":
-            served = self._shelf.current
+            served = self._cache.current
             runtime = getattr(served.model, "runtime", None)
             stats |= {"version": served.version.number, "digest": served.version.digest}
             stats |= {"runtime": runtime}
@@ -112,17 +112,17 @@ class Lane:
         memory.check(self._settings.limits.max_message_bytes)
         if memory.danger:
             log.warning("%s", memory.danger)
-        self._shelf.open()
+        self._cache.open()
         self._settle(self._store())
         self._post()
-        self.state, self.failure, self.tally = "serving", None, Tally()
+        self.state, self.failure, self.counters = "serving", None, Counters()
         self._heartbeat.beat()
         stats = self.stats()
         log.info("%s: serving version %d on %s", self.name, stats["version"], stats["runtime"])
 
     def _store(self) -> Catalog:
         """Once for each run, of which Redis may restore another in place of a fresh seed."""
-        catalog = self._shelf.catalog
+        catalog = self._cache.catalog
         if self._stored_in != catalog.run:
             if self._stored_in is None:
                 posted = self._directory.info(self.name).limits
@@ -139,12 +139,12 @@ class Lane:
             self._settings = settings
         if (batching := options.get("batching", runtime.batching)) != self._source.options.batching:
             self._source.options = replace(self._source.options, batching=batching)
-            self._shelf.unload()
+            self._cache.unload()
         return options
 
     def _post(self) -> None:
         """Tell clients of a version that is served in a new way, and tell again after a wipe."""
-        served = self._shelf.current
+        served = self._cache.current
         facts = (served.max_batch, served.batched, served.signature.allowances())
         limits = replace(self._settings.limits, max_batch=facts[0])
         new = (facts, limits) != self._posted
@@ -160,17 +160,17 @@ class Lane:
                 directory.delist(self.name)
 
     def _serve(self, stop: threading.Event) -> None:
-        outage, shelf = UntilStopped(stop), self._shelf
+        outage, cache = UntilStopped(stop), self._cache
         while not stop.is_set():
             settings = self._settings
             limits, lease = settings.limits, settings.lease
             try:
                 with RequestQueue(
-                    self._transport, self.name, limits.max_backlog, lease, self.tally.errors
+                    self._transport, self.name, limits.max_backlog, lease, self.counters.errors
                 ) as queue:
-                    shelf.changed.set()  # what broke the last connection may have been a wipe
-                    desk = Desk(self.name, shelf, limits, self.tally)
-                    loop = Loop(queue, desk, shelf, settings.max_wait)
+                    cache.changed.set()  # what broke the last connection may have been a wipe
+                    dispatcher = Dispatcher(self.name, cache, limits, self.counters)
+                    loop = Loop(queue, dispatcher, cache, settings.max_wait)
                     while not stop.is_set() and settings is self._settings:
                         loop.step()
                         outage.reset()
@@ -183,26 +183,26 @@ class Lane:
     def _keep_up(self) -> threading.Event:
         """Start following the catalog, until the returned event is set."""
         done = threading.Event()
-        bumps = (self._transport, self.name, self._shelf.changed.set, done)
+        bumps = (self._transport, self.name, self._cache.changed.set, done)
         threading.Thread(target=listen_for_bumps, args=bumps, name="bumps", daemon=True).start()
         threading.Thread(target=self._follow, args=(done,), name="versions", daemon=True).start()
         return done
 
     def _follow(self, done: threading.Event) -> None:
-        shelf, reported = self._shelf, None
+        cache, reported = self._cache, None
         while not done.is_set():
-            shelf.changed.clear()
+            cache.changed.clear()
             try:
-                shelf.refresh()
+                cache.refresh()
                 self._settle(self._store())
                 self._post()
                 self._directory.enlist(self.name)  # on a cluster, another shard may lose the list
             except PASSING:
                 done.wait(0.1)  # the serving loop reports the outage
             except Exception as error:  # the loaded versions serve on, whatever went wrong
-                shelf.trouble = str(error)
-            if shelf.trouble not in (None, reported) and not done.is_set():
-                serving = shelf.current.version.number
-                log.error("%s: keeping version %d: %s", self.name, serving, shelf.trouble)
-            reported = shelf.trouble
-            shelf.changed.wait(_POLL_SECONDS)
+                cache.trouble = str(error)
+            if cache.trouble not in (None, reported) and not done.is_set():
+                serving = cache.current.version.number
+                log.error("%s: keeping version %d: %s", self.name, serving, cache.trouble)
+            reported = cache.trouble
+            cache.changed.wait(_POLL_SECONDS)

@@ -26,10 +26,10 @@ from broker.wire.messages import (
 )
 from workers.inference.batcher import Batcher
 from workers.inference.compute import compute, join, without_rows
+from workers.inference.counters import Counters
 from workers.inference.jobs import Job, Served
 from workers.inference.pace import Pace
-from workers.inference.shelf import Shelf
-from workers.inference.tally import Tally
+from workers.inference.versions import VersionCache
 
 Opened = Request[msgspec.Raw]
 
@@ -42,11 +42,11 @@ _SET_ASIDE = (
 )
 
 
-class Desk:
+class Dispatcher:
     """It does no I/O: `admit` takes deliveries, and `answers` collects what is to be sent."""
 
-    def __init__(self, model: str, shelf: Shelf, limits: Limits, tally: Tally) -> None:
-        self._model, self._shelf, self._limits, self._tally = model, shelf, limits, tally
+    def __init__(self, model: str, cache: VersionCache, limits: Limits, counters: Counters) -> None:
+        self._model, self._cache, self._limits, self._counters = model, cache, limits, counters
         self.batcher = Batcher()
         self.pace = Pace()
         self.answers: list[Answer] = []
@@ -93,7 +93,7 @@ class Desk:
             return 0
         results, now = compute(parts), time.monotonic()
         self.pace.note_batch(rows, now - began)
-        self._tally.note_batch(rows, now - began, waits)
+        self._counters.note_batch(rows, now - began, waits)
         for (job, _, _), result in zip(parts, results, strict=True):
             self._collect(job, result, now)
         return len(parts)
@@ -110,7 +110,7 @@ class Desk:
             if delivery.sent + ttl - now < needed:
                 self._refuse(delivery, request, _TOO_LATE)
                 return 0
-            if isinstance(served := self._shelf.get(request.version), Served):
+            if isinstance(served := self._cache.get(request.version), Served):
                 return self._hold(delivery, request, served)
             if self._parked_bytes >= _PARKED_BYTES:
                 raise Overloaded("too many requests are waiting for their versions to load")
@@ -128,7 +128,7 @@ class Desk:
         return ModelError(_SET_ASIDE)
 
     def _time_needed(self, priority: int, ttl: float) -> float:
-        ahead = self.batcher.rows_ahead(priority) / self._shelf.current.max_batch
+        ahead = self.batcher.rows_ahead(priority) / self._cache.current.max_batch
         return self.pace.time_needed(ahead, ttl)
 
     def _hold(self, delivery: Delivery, request: Opened, served: Served) -> int:
@@ -165,7 +165,7 @@ class Desk:
             except BadRequest as error:
                 result = ModelError(f"the model's outputs cannot be sent: {error}")
             else:
-                self._tally.requests += 1
+                self._counters.requests += 1
                 reply_to = request.reply_to or request.id
                 self.answers.append(Answer(job.delivery, reply_to, body, job.deadline - now))
                 return
@@ -173,11 +173,11 @@ class Desk:
         self._refuse(job.delivery, request, result)
 
     def _refuse(self, delivery: Delivery, request: Opened | None, error: FleetError) -> None:
-        if not self._tally.errors[error.code] and isinstance(error, ModelError):
+        if not self._counters.errors[error.code] and isinstance(error, ModelError):
             log.error("%s: %s (further model errors are only counted)", self._model, error)
         if not isinstance(error, Split):  # its calls will come again
-            self._tally.errors[error.code] += 1
-        self._tally.requests += 1
+            self._counters.errors[error.code] += 1
+        self._counters.requests += 1
         if request:
             id, reply_to = request.id, request.reply_to or request.id
             left = _deadline(delivery, request) - time.monotonic()

@@ -23,7 +23,7 @@ _RETRY_SECONDS = 30.0
 Wanted = int | str
 
 
-class Shelf:
+class VersionCache:
     """The serving thread reads `current` and calls `get` and `loaded`. Another calls the rest."""
 
     catalog: Catalog
@@ -67,7 +67,7 @@ class Shelf:
         if wanted == "current":
             return self.current
         try:
-            return self._on_shelf(self.catalog.resolve(wanted))
+            return self._cached(self.catalog.resolve(wanted))
         except UnknownVersion:
             return None
 
@@ -127,7 +127,7 @@ class Shelf:
         except FleetError as error:
             wish.set_exception(error.with_traceback(None))
 
-    def _on_shelf(self, version: Version) -> Served | None:
+    def _cached(self, version: Version) -> Served | None:
         key = (version.number, version.digest)
         with self._lock:
             if served := self._loaded.get(key):
@@ -135,7 +135,7 @@ class Shelf:
         return served
 
     def _load(self, version: Version) -> Served:
-        if served := self._on_shelf(version):
+        if served := self._cached(version):
             return served
         until, failure = self._failures.get(version.digest, (0.0, None))
         if failure and time.monotonic() < until:

@@ -22,7 +22,7 @@ _SWEEP_SECONDS = 0.01
 _IDLE_SECONDS = 60.0
 
 
-class Channel:
+class SharedConnection:
     """Calls made in one turn of the loop leave in one write, and all replies come to one key.
 
     A reply reaches its caller only by its id. When a connection fails, every unanswered call is

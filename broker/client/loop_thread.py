@@ -9,27 +9,27 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from broker.client.calls import Call
-from broker.client.channel import CLOSED, Channel
 from broker.client.prediction import Prediction, settle
+from broker.client.shared import CLOSED, SharedConnection
 from broker.wire.errors import Unavailable
 
 
-class Carrier:
-    """It runs until it is closed or `client` is collected, and then closes `channels`."""
+class LoopThread:
+    """It runs until it is closed or `client` is collected, and then closes `connections`."""
 
-    def __init__(self, client: object, channels: dict[str, Channel]) -> None:
+    def __init__(self, client: object, connections: dict[str, SharedConnection]) -> None:
         # An epoll set would be shared with forked children, whose clean-up could empty it.
         self.loop = asyncio.SelectorEventLoop(selectors.PollSelector())
-        self._channels = channels
-        self._arrivals: deque[tuple[Channel, Call, Future[Prediction]]] = deque()
+        self._shared = connections
+        self._arrivals: deque[tuple[SharedConnection, Call, Future[Prediction]]] = deque()
         self._woken = self._closed = False
         self._thread = threading.Thread(target=self._run, name="plyfleet-client", daemon=True)
         self._thread.start()
         self._stop = weakref.finalize(client, self.loop.call_soon_threadsafe, self.loop.stop)
         self._stop.atexit = False
 
-    def add(self, channel: Channel, call: Call, future: Future[Prediction]) -> None:
-        self._arrivals.append((channel, call, future))
+    def add(self, connection: SharedConnection, call: Call, future: Future[Prediction]) -> None:
+        self._arrivals.append((connection, call, future))
         if self._closed:
             self._refuse_arrivals()
         elif not self._woken:
@@ -48,8 +48,8 @@ class Carrier:
     def _admit(self) -> None:
         self._woken = False
         while self._arrivals and not self._closed:
-            channel, call, future = self._arrivals.popleft()
-            channel.add(call, future)
+            connection, call, future = self._arrivals.popleft()
+            connection.add(call, future)
 
     def _refuse_arrivals(self) -> None:
         with suppress(IndexError):
@@ -60,6 +60,6 @@ class Carrier:
         self.loop.run_forever()
         self._closed = True
         self._refuse_arrivals()
-        for channel in list(self._channels.values()):
-            self.loop.run_until_complete(channel.close())
+        for connection in list(self._shared.values()):
+            self.loop.run_until_complete(connection.close())
         self.loop.close()
