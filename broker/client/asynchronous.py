@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from broker.client.calls import Call, Priority
-from broker.client.lookup import WORTH_WAITING, pauses, time_left
+from broker.client.calls import Priority, new_call
+from broker.client.lookup import WORTH_WAITING
 from broker.client.prediction import Prediction
 from broker.client.producer import Producer, listed
 from broker.registry.directory import ModelInfo
@@ -70,7 +70,7 @@ class AsyncClient(Producer):
         priority: Priority = "normal",
     ) -> dict[str, Prediction | FleetError]:
         if models is None:
-            models = await asyncio.to_thread(self._lookup.registered, self.timeout)
+            models = await asyncio.to_thread(self.lookup.registered, self.timeout)
         names = listed(models)
         futures = [
             self._submit(model, inputs, version, self._seconds(timeout), priority, None, True)
@@ -82,14 +82,14 @@ class AsyncClient(Producer):
     async def push_episode(
         self, model: str, episode: Episode, *, timeout: float | None = None, id: str | None = None
     ) -> str:
-        push, waits = self._push(model, episode, id, timeout), pauses()
+        push = self._push(model, episode, id, timeout)
         while True:
             try:
                 return await asyncio.to_thread(push.attempt)
             except WORTH_WAITING as error:
-                if (pause := next(waits)) >= time_left(push.deadline):
+                await asyncio.sleep(push.backoff.next_pause())
+                if push.backoff.expired:
                     raise await asyncio.to_thread(push.give_up, error) from None
-                await asyncio.sleep(pause)
 
     async def models(self) -> dict[str, ModelInfo]:
         return await asyncio.to_thread(self._directory.models)
@@ -115,8 +115,10 @@ class AsyncClient(Producer):
             self._loop, self._shared = loop, {}
         future: asyncio.Future[Prediction] = loop.create_future()
         try:
-            call = Call(*arguments)
-            self._prepare(call, loop).add(call, future)
+            call = new_call(*arguments)
+            connection = self._connection(call.model, loop)
+            self.prepare(call)
+            connection.add(call, future)
         except FleetError as error:
             future.set_exception(error)
         return future

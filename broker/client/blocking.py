@@ -1,14 +1,13 @@
 """The producer library for ordinary, blocking code."""
 
 import threading
-import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any, Self
 
-from broker.client.calls import Call, Priority
+from broker.client.calls import Call, Priority, new_call
 from broker.client.direct import DirectConnection
-from broker.client.lookup import WORTH_WAITING, pauses, time_left
+from broker.client.lookup import WORTH_WAITING
 from broker.client.loop_thread import LoopThread
 from broker.client.prediction import Prediction, settle
 from broker.client.producer import Producer, listed
@@ -42,16 +41,20 @@ class Client(Producer):
         select: for an output, the flat indices wanted from each row, or a mask of them.
         """
         alone, seconds = self._alone, self.timeout if timeout is None else timeout
-        call = Call(model, inputs, version, seconds, priority, select)
+        call = new_call(model, inputs, version, seconds, priority, select)
         if not alone.acquire(False):
             return self._start(call).result()
         try:
-            line = self._direct.get(model) or self._direct.setdefault(
-                model, DirectConnection(self._lookup, model)
+            connection = self._direct.get(model) or self._direct.setdefault(
+                model, DirectConnection(self.lookup, model)
             )
-            return line.predict(call)
+            while (outcome := call.outcome) is None:
+                connection.advance((call,))
         finally:
             alone.release()
+        if isinstance(outcome, Prediction):
+            return outcome
+        raise outcome
 
     def submit(
         self,
@@ -89,7 +92,7 @@ class Client(Producer):
         priority: Priority = "normal",
     ) -> dict[str, Prediction | FleetError]:
         """Ask several models, or with None all of them. Each takes the inputs that it names."""
-        names = self._lookup.registered(self.timeout) if models is None else listed(models)
+        names = self.lookup.registered(self.timeout) if models is None else listed(models)
         futures = {
             model: self._submit(
                 model, inputs, version, self._seconds(timeout), priority, None, True
@@ -102,14 +105,11 @@ class Client(Producer):
         self, model: str, episode: Episode, *, timeout: float | None = None, id: str | None = None
     ) -> str:
         """Queue an episode for the trainer, and return its id. Pushes of one `id` count once."""
-        push, waits = self._push(model, episode, id, timeout), pauses()
-        while True:
-            try:
-                return push.attempt()
-            except WORTH_WAITING as error:
-                if (pause := next(waits)) >= time_left(push.deadline):
-                    raise push.give_up(error) from None
-                time.sleep(pause)
+        push = self._push(model, episode, id, timeout)
+        try:
+            return push.backoff.retry(push.attempt, WORTH_WAITING)
+        except WORTH_WAITING as error:
+            raise push.give_up(error) from None
 
     def models(self) -> dict[str, ModelInfo]:
         return self._directory.models()
@@ -120,13 +120,13 @@ class Client(Producer):
 
     def close(self) -> None:
         """Close all connections. Submitted calls that have no answer yet fail."""
-        transport, lines, alone, thread = self._transport, self._direct, self._alone, self._thread
+        transport, direct, alone, thread = self._transport, self._direct, self._alone, self._thread
         self._start_afresh()
         if thread:
             thread.close()
         if alone.acquire(blocking=False):  # else they close when that call drops them
-            for line in lines.values():
-                line.close()
+            for connection in direct.values():
+                connection.close()
         transport.close()
 
     def _start_afresh(self) -> None:
@@ -137,7 +137,7 @@ class Client(Producer):
 
     def _submit(self, *arguments: Any) -> Future[Prediction]:
         try:
-            return self._start(Call(*arguments))
+            return self._start(new_call(*arguments))
         except FleetError as error:
             future: Future[Prediction] = Future()
             settle(future, error)
@@ -149,7 +149,9 @@ class Client(Producer):
                 self._thread = LoopThread(self, self._shared)
             thread = self._thread
         future: Future[Prediction] = _ClientFuture(self, thread)
-        thread.add(self._prepare(call, thread.loop), call, future)
+        connection = self._connection(call.model, thread.loop)
+        self.prepare(call)
+        thread.add(connection, call, future)
         return future
 
 

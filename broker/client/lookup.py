@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterator
 
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory, ModelInfo
@@ -24,8 +23,9 @@ class Lookup:
         self.transport = transport
         self.known: dict[str, ModelInfo] = {}
 
-    def fetch(self, model: str, timeout: float = math.inf) -> ModelInfo:
-        info = self.known.get(model) or Directory(self.transport, timeout).find(model)
+    def fetch(self, model: str, deadline: float = math.inf) -> ModelInfo:
+        seconds = deadline - time.monotonic()
+        info = self.known.get(model) or Directory(self.transport, seconds).find(model)
         if info is None:
             raise self.unregistered(model)
         self.known[model] = info
@@ -56,15 +56,3 @@ class Lookup:
                 f"{info.backlog:,} request(s) waiting; allow more time, or add workers"
             )
         return not_served(model, info.members)
-
-
-def pauses() -> Iterator[float]:
-    """How long to wait before each further try: not at all for the first, then longer."""
-    pause = 0.0
-    while True:
-        yield pause
-        pause = min(pause * 2 + 0.01, 0.25)
-
-
-def time_left(deadline: float) -> float:
-    return deadline - time.monotonic()

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from broker.client.calls import Call
+from broker.client.calls import Call, new_id
 from broker.client.prediction import Future, Prediction, settle
 from broker.registry.directory import Limits
 from broker.wire.errors import BadRequest, FleetError, ModelError
@@ -83,8 +83,9 @@ def _as_one(run: list[Waiting], resend: Resend) -> Waiting:
     for name in first.selections:
         counts, indices = join_selections([(c.selections[name], 0, c.layout.rows) for c in calls])
         select[name] = Sparse(np.array([*accumulate(counts, initial=0)]), indices)
-    merged = Call(first.model, inputs, first.version, first.timeout, "normal", select, merged=True)
-    merged.priority, merged.deadline = first.priority, max([call.deadline for call in calls])
+    end = max([call.deadline for call in calls])
+    merged = Call(new_id(), first.model, inputs, first.version, first.priority, select, end)
+    merged.merged = True
     future: concurrent.futures.Future[Prediction] = concurrent.futures.Future()
     future.add_done_callback(partial(_share_out, run, resend))
     return merged, future

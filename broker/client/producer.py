@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from broker.client.calls import EPISODE_LIMIT, SUBMIT, Call, backlog_full, check_timeout, new_id
-from broker.client.lookup import Lookup, time_left
+from broker.client.lookup import Lookup
 from broker.client.shared import SharedConnection
+from broker.connection.backoff import UntilDeadline
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.wire.episodes import Episode, encode_episode
@@ -49,30 +50,31 @@ class Producer:
     def _start_afresh(self) -> None:
         """Drop every connection and call, leaving them whole for a parent process that has them."""
         self._transport = Transport(self._transport.url, self._transport.namespace)
-        self._lookup = Lookup(self._transport)
+        self.lookup = Lookup(self._transport)
         self._directory = Directory(self._transport, self.timeout)
         self._shared: dict[str, SharedConnection] = {}
 
     def _seconds(self, timeout: float | None) -> float:
         return self.timeout if timeout is None else timeout
 
-    def _prepare(self, call: Call, loop: asyncio.AbstractEventLoop) -> SharedConnection:
-        """The call's connection. From here on, the caller may change its arrays."""
-        connection = self._shared.get(call.model) or self._shared.setdefault(
-            call.model, SharedConnection(self._lookup, call.model, loop, self._merges)
+    def _connection(self, model: str, loop: asyncio.AbstractEventLoop) -> SharedConnection:
+        return self._shared.get(model) or self._shared.setdefault(
+            model, SharedConnection(self.lookup, model, loop, self._merges)
         )
-        if info := self._lookup.known.get(call.model):
+
+    def prepare(self, call: Call) -> None:
+        """From here on, the caller may change its arrays."""
+        if info := self.lookup.known.get(call.model):
             try:
                 call.prepare(info)
             except BadRequest:
-                self._lookup.forget(call.model)
+                self.lookup.forget(call.model)
                 raise
         else:
             call.snapshot()
-        return connection
 
     def _push(self, model: str, episode: Episode, id: str | None, timeout: float | None) -> "Push":
-        return Push(self._lookup, model, episode, id, self._seconds(timeout))
+        return Push(self.lookup, model, episode, id, self._seconds(timeout))
 
 
 class Push:
@@ -84,7 +86,7 @@ class Push:
         if id is not None and not (isinstance(id, str) and is_id(id)):
             raise BadRequest(f"id: expected 1 to 64 of A-Za-z0-9_-, got {brief(id)}")
         self.id = id or new_id()
-        self.deadline = time.monotonic() + check_timeout(timeout)
+        self.backoff = UntilDeadline(time.monotonic() + check_timeout(timeout))
         self._lookup, self._model, self._episode = lookup, check_name(model), episode
         self._body = b""
 
@@ -93,7 +95,7 @@ class Push:
         keys = transport.keys(model)
         self._body = self._body or self._encode()
         arguments = (*EPISODE_LIMIT, self._body)
-        streams, seconds = (keys.episodes, keys.info), time_left(self.deadline)
+        streams, seconds = (keys.episodes, keys.info), self.backoff.deadline - time.monotonic()
         added = transport.run(model, SUBMIT, streams, arguments, seconds, durable=1)
         if added < 0:
             raise self._lookup.unregistered(model)
@@ -105,7 +107,7 @@ class Push:
         return last if isinstance(last, Disconnected) else self._lookup.explain(self._model)
 
     def _encode(self) -> bytes:
-        info = self._lookup.fetch(self._model, time_left(self.deadline))
+        info = self._lookup.fetch(self._model, self.backoff.deadline)
         try:
             body = encode_episode(self.id, self._episode, info.signature)
             check_size(body, info.limits.max_message_bytes)

@@ -2,15 +2,17 @@
 
 import asyncio
 import copy
+import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from broker.client.calls import REQUEST_LIMIT, SUBMIT, Call, backlog_full, new_id
-from broker.client.lookup import WORTH_WAITING, Lookup, pauses
+from broker.client.lookup import WORTH_WAITING, Lookup
 from broker.client.merging import MOST_CALLS, Waiting, merge
 from broker.client.prediction import Future, Prediction, settle
 from broker.client.session import Session, in_thread
+from broker.connection.backoff import UntilDeadline
 from broker.connection.link import BLOCK_SECONDS, NOTHING
 from broker.registry.directory import ModelInfo
 from broker.wire.errors import BadRequest, FleetError, Overloaded, Unavailable
@@ -84,14 +86,15 @@ class SharedConnection:
         await asyncio.gather(*filter(None, (self._task, self._explainer)), return_exceptions=True)
 
     async def _run(self) -> None:
-        waits = pauses()
+        backoff = UntilDeadline(math.inf)  # each call has its own
         while self._calls:
             began = time.monotonic()
             try:
                 await self._serve()
             except WORTH_WAITING:
-                waits = pauses() if time.monotonic() - began > 1 else waits
-                await asyncio.sleep(next(waits))
+                if time.monotonic() - began > 1:
+                    backoff.reset()
+                await asyncio.sleep(backoff.next_pause())
             except FleetError as error:
                 self._fail(self._calls, error)
 
@@ -162,7 +165,7 @@ class SharedConnection:
             for body in (popped or [])[session.pops :]:  # BLPOP puts the key first
                 reply = open_reply(body)
                 if waiting := self._calls.get(reply.id):
-                    self._finish(reply.id, waiting[0].outcome(reply))
+                    self._finish(reply.id, waiting[0].read(reply))
         self._listen(session)
 
     def _finish(self, id: str, outcome: Prediction | FleetError) -> None:

@@ -4,12 +4,13 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from operator import length_hint
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import hiredis
 
 _LARGE = 1 << 16
 
+T = TypeVar("T")
 Argument = str | bytes | int | float
 Command = tuple[Argument, ...]
 
@@ -23,8 +24,8 @@ class Script:
         self.sha = hashlib.sha1(self.text, usedforsecurity=False).hexdigest()
 
 
-def frame(commands: Iterable[Command | bytes]) -> list[bytes]:
-    """Commands in Redis's protocol, as pieces to be joined. Bytes are taken to be framed already.
+def frame(commands: Iterable[Command | bytes]) -> bytes:
+    """Commands in Redis's protocol. Bytes are taken to be framed already.
 
     hiredis is the faster, but copies each argument three times, so large ones go round it.
     """
@@ -41,9 +42,14 @@ def frame(commands: Iterable[Command | bytes]) -> list[bytes]:
             word = argument if isinstance(argument, bytes) else str(argument).encode()
             pieces += b"\r\n$%d\r\n" % len(word), word
         pieces.append(b"\r\n")
-    return pieces
+    return b"".join(pieces)
 
 
-def pairs(flat: Sequence[Any]) -> dict[bytes, Any]:
+def frame_head(command: Command) -> bytes:
+    """A command that has one more argument, up to that argument's length."""
+    return frame([(*command, b"")]).removesuffix(b"0\r\n\r\n")
+
+
+def pairs(flat: Sequence[T]) -> dict[T, T]:
     """A map, from the flat list that Redis sends for one."""
     return dict(zip(flat[::2], flat[1::2], strict=True))

@@ -58,7 +58,7 @@ class Link:
         self._outgoing = bytearray()
         self._scripts: set[Script] = set()
         self._dozing = False
-        self._patience = PATIENCE
+        self._written = 0
         self._closing = threading.Lock()
 
     def fileno(self) -> int:
@@ -85,16 +85,26 @@ class Link:
         return [self.receive(deadline) for _ in commands]
 
     def send(self, commands: Iterable[Command | bytes], deadline: float = math.inf) -> None:
-        framed = b"".join(frame(commands))
-        self._patience = patience_after(len(framed))
-        self._write_now(framed)
-        if self._outgoing:
-            self._write_rest(deadline)
+        self.transmit(frame(commands), deadline)
 
-    def doze(self, seconds: float) -> None:
-        """Sleep through a short answer that a long one should soon follow, to wake only once."""
-        if self._wakes(seconds):
-            self.fill()
+    def transmit(self, framed: bytes, deadline: float = math.inf, doze: float = 0.0) -> None:
+        """doze: seconds to sleep through a short answer that a long one should soon follow."""
+        self._written = len(framed)
+        try:  # usually the socket takes it all, which saves a copy
+            sent = self._socket.send(framed) if framed else 0
+        except _WOULD_BLOCK:
+            sent = 0
+        except OSError as error:
+            raise self._lost(error) from None
+        if sent < self._written:
+            self._outgoing += memoryview(framed)[sent:]
+            self._write_rest(deadline)
+        if doze:
+            if not self._dozing:
+                self._set_dozing(True)
+            left = deadline - time.monotonic()
+            if left > 0 and self._poll.poll((doze if doze < left else left) * 1000):
+                self.fill()
 
     def receive(self, deadline: float = math.inf, blocks: float = 0.0) -> Any:
         """blocks: the seconds for which the command may rightly keep Redis silent."""
@@ -102,7 +112,7 @@ class Link:
         while (answer := self.take()) is NOTHING:
             if moving:
                 on_progress.get()()
-            left, patience = deadline - time.monotonic(), self._patience + blocks
+            left, patience = deadline - time.monotonic(), patience_after(self._written) + blocks
             if not self.readable(left if left < patience else patience):
                 raise self._silent()
             self.fill()
@@ -115,7 +125,7 @@ class Link:
         return bool(self._poll.poll(max(seconds, 0) * 1000))
 
     def write(self, commands: Iterable[Command]) -> None:
-        self._outgoing += b"".join(frame(commands))
+        self._outgoing += frame(commands)
 
     def flush(self) -> bool:
         """Send what the socket will take now; True if that was everything."""
@@ -129,8 +139,15 @@ class Link:
         return True
 
     def fill(self) -> None:
-        if size := self._read():
-            self._reader.feed(self._incoming, 0, size)  # type: ignore[arg-type]
+        try:
+            size = self._socket.recv_into(self._incoming)
+        except _WOULD_BLOCK:
+            return
+        except OSError as error:
+            raise self._lost(error) from None
+        if not size:
+            raise self._lost("it was closed")
+        self._reader.feed(self._incoming, 0, size)  # type: ignore[arg-type]
 
     def take(self) -> Any:
         """The next answer, or NOTHING if it has not all come. Redis's errors are raised."""
@@ -141,28 +158,6 @@ class Link:
         if type(answer) is hiredis.ReplyError:
             raise refusal(str(answer)[:300], self.where)
         return answer
-
-    def _read(self) -> int:
-        try:
-            size = self._socket.recv_into(self._incoming)
-        except _WOULD_BLOCK:
-            return 0
-        except OSError as error:
-            raise self._lost(error) from None
-        if not size:
-            raise self._lost("it was closed")
-        return size
-
-    def _write_now(self, framed: bytes) -> None:
-        """Usually the socket takes it all, which saves a copy. `flush` deals with the rest."""
-        try:
-            sent = self._socket.send(framed) if framed and not self._outgoing else 0
-        except _WOULD_BLOCK:
-            sent = 0
-        except OSError as error:
-            raise self._lost(error) from None
-        if sent < len(framed):
-            self._outgoing += memoryview(framed)[sent:]
 
     def _write_rest(self, deadline: float) -> None:
         """A socket takes more long before it says that it is writable, so it is tried often."""
@@ -180,11 +175,6 @@ class Link:
             self.readable(min(deadline - now, PATIENCE / 10))
             self._poll.modify(self._socket, select.POLLIN)
             self.fill()  # a peer whose answers go unread may stop reading
-
-    def _wakes(self, seconds: float) -> bool:
-        if not self._dozing:
-            self._set_dozing(True)
-        return bool(self._poll.poll(seconds * 1000))
 
     def _set_dozing(self, dozing: bool) -> None:
         self._dozing = dozing

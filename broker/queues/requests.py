@@ -58,7 +58,6 @@ class RequestQueue:
         limit = transport.memory(model).max_reply_bytes
         self._budget = ReplyBudget(limit, Counter() if errors is None else errors)
         self._reads = lru_cache(64)(self._frame_reads)
-        self._doze = 0.0
         self._next_rescue = 0.0
         self._closed = threading.Event()
         self._crashed = False
@@ -104,14 +103,10 @@ class RequestQueue:
             reads, answers_to_expect = self._reads(counts, block)
             commands.append(reads)
             self._expected += answers_to_expect
-        self._link.send(commands)
-        self._doze = block / 2 if answers else 0.0
+        self._link.transmit(frame(commands), doze=block / 2 if answers else 0.0)
 
     def receive(self) -> list[Delivery]:
         deliveries: list[Delivery] = []
-        deliver = self._deliver
-        if self._doze:
-            self._link.doze(self._doze)
         while self._expected:
             kind, priority = self._expected.popleft()
             found = self._link.receive()
@@ -119,21 +114,23 @@ class RequestQueue:
                 self._note_settled(self._settling.popleft(), found)
             elif kind == "new":
                 for stream, entries in found or ():
-                    low = int(stream.endswith(b":low"))
-                    for id, fields in entries:
-                        deliveries.append(deliver(low, id, fields, 1))
+                    self._deliver(deliveries, stream.endswith(b":low"), entries, 1)
             elif kind == "rescued":
-                deliveries += [deliver(*entry) for entry in found]
+                for low, id, fields, times in found:
+                    self._deliver(deliveries, low, [(id, fields)], times)
                 self._next_rescue = 0.0 if found else time.monotonic() + self.longest_block / 2
             else:
                 excess = max(0, self.lengths[priority] - self._max_backlog)
-                deliveries += [deliver(priority, id, fields, 0) for id, fields in found[:excess]]
+                self._deliver(deliveries, priority, found[:excess], 0)
         return deliveries
 
-    def _deliver(self, priority: int, entry: bytes, fields: list[bytes], times: int) -> Delivery:
-        sent = int(entry.partition(b"-")[0]) / 1000 - self._redis_ahead
-        sent = min(sent, time.monotonic())  # one id in the future is inherited by all that follow
-        return Delivery(priority, entry, body_of(fields), sent, times)
+    def _deliver(self, to: list[Delivery], priority: int, entries: list[Any], times: int) -> None:
+        now, ahead = time.monotonic(), self._redis_ahead
+        for entry, fields in entries:
+            sent = int(entry.partition(b"-")[0]) / 1000 - ahead
+            if sent > now:  # one id in the future is inherited by all that follow
+                sent = now
+            to.append(Delivery(priority, entry, body_of(fields), sent, times))
 
     def _settle(self, answers: Sequence[Answer]) -> Command:
         self._expected.append(("lengths", 0))
@@ -159,7 +156,7 @@ class RequestQueue:
         for answer in answers:
             delivery, reply_to, reply = answer.delivery, answer.reply_to, answer.reply
             (low if delivery.priority else normal).append(delivery.entry)
-            life = max(int(answer.seconds_left * 1000), 0) + _REPLY_GRACE_MS
+            life = _REPLY_GRACE_MS + (int(left * 1000) if (left := answer.seconds_left) > 0 else 0)
             if group := replies.get(reply_to):
                 group[0], group[1] = max(group[0], life), group[1] + 1
                 group.append(reply)
@@ -169,7 +166,7 @@ class RequestQueue:
         for group in replies.values():
             arguments += group
         arguments += len(normal), *normal, len(low), *low
-        return (*self._keys.requests, *map(self._keys.reply, replies)), arguments
+        return (*self._keys.requests, *map(self._keys.replies.__add__, replies)), arguments
 
     def _shed(self) -> list[Command]:
         """Fresh lengths, then the newest entries of each stream that was too long."""
@@ -190,7 +187,7 @@ class RequestQueue:
         else:
             wanted = zip(counts, streams, strict=True)
             reads = [(*head, count, "STREAMS", stream, ">") for count, stream in wanted if count]
-        return b"".join(frame(reads)), [("new", 0)] * len(reads)
+        return frame(reads), [("new", 0)] * len(reads)
 
     def _rescue(self, most: int) -> Command:
         self._expected.append(("rescued", 0))

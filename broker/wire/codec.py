@@ -1,12 +1,13 @@
 """A request's tensors against one signature. Each set of shapes is checked only the first time."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
+from numpy import ndarray
 
-from broker.wire.convert import as_sparse, as_tensor, by_name
+from broker.wire.convert import as_dtype, as_tensor, by_name
 from broker.wire.errors import BadRequest, TooLarge, brief
 from broker.wire.messages import MAX_REPLY_BYTES, Request, unpack_value
 from broker.wire.selections import Selection, SparseTensors, encode_selection, read_selection
@@ -21,7 +22,7 @@ _MOST_LAYOUTS = 1024
 _decode_numbers = msgspec.msgpack.Decoder(Tensor[bytes]).decode
 
 
-class Layout(NamedTuple):
+class Layout(msgspec.Struct, gc=False):
     """What follows from the shapes of a request's inputs.
 
     rows: as `Signature.rows_in` counts them.
@@ -39,7 +40,12 @@ class Codec:
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
         self._specs = signature.accepted
-        self._dtypes = {name: NUMERIC.get(spec.dtype) for name, spec in self._specs.items()}
+        self._only = next(iter(signature.inputs)) if len(signature.inputs) == 1 else None
+        self._numeric = {
+            name: (NUMERIC[spec.dtype], spec.dtype, f"inputs.{name}")
+            for name, spec in self._specs.items()
+            if spec.dtype in NUMERIC
+        }
         self._widths = {name: spec.size for name, spec in signature.outputs.items() if spec.size}
         row_bytes = sum(spec.row_bytes for spec in signature.outputs.values())
         self._most_rows = MAX_REPLY_BYTES // max(row_bytes, 1)
@@ -47,36 +53,38 @@ class Codec:
 
     def encode(self, inputs: Any) -> tuple[Tensors, Layout]:
         """A copy of whatever a caller gave, converted where that loses nothing."""
-        if type(inputs) is not dict:
+        if type(inputs) is ndarray and self._only:
+            inputs = {self._only: inputs}
+        elif type(inputs) is not dict:
             inputs = by_name(inputs, self.signature, "inputs")
-        arrays = {}
-        key: list[Hashable] = []
+        tensors: Tensors = {}
+        key: tuple[Hashable, ...] = ()
         for name, value in inputs.items():
-            if type(value) is not np.ndarray or value.dtype is not self._dtypes.get(name):
-                if name not in self._specs:
-                    self.signature.check_names(inputs, "inputs")
-                value = as_tensor(value, self._specs[name], f"inputs.{name}")
-            arrays[name] = value
-            key += name, value.shape
-        layout = self._layouts.get(shapes := tuple(key)) or self._learn(shapes, arrays, given=True)
-        tensors = {}
-        for name, shape in layout.shapes.items():
-            tensor = tensors[name] = encode_tensor(arrays[name])
-            tensor.shape = shape
+            if name in self._numeric:
+                dtype, dtype_name, field = self._numeric[name]
+                if type(value) is not ndarray or value.dtype is not dtype:
+                    value = as_dtype(value, dtype_name, field)
+                tensor = Tensor(dtype_name, value.shape, value.tobytes())
+            else:
+                self.signature.check_names(inputs, "inputs")
+                tensor = encode_tensor(as_tensor(value, self._specs[name], f"inputs.{name}"))
+            tensors[name] = tensor
+            key += name, tensor.shape
+        layout = self._layouts.get(key) or self._learn(key, tensors, given=True)
+        if layout.one_row:
+            for name, shape in layout.shapes.items():
+                tensors[name].shape = shape
         return tensors, layout
 
     def encode_select(
         self, select: Mapping[str, Any], layout: Layout
     ) -> tuple[dict[str, SparseTensors], dict[str, Selection]]:
-        sent = {}
+        sent, selections = {}, {}
         for name, value in select.items():
-            field, width = f"select.{name}", self._width(name, layout)
-            rows = [value] if layout.one_row and type(value) is not Sparse else value
-            sparse = as_sparse(rows, field)
-            if 2 < width == sparse.indices.size / layout.rows and sparse.indices.max() <= 1:
-                raise BadRequest(f"{field}: this looks like a mask, which must be of booleans")
-            sent[name] = encode_selection(sparse, field)
-        return sent, {name: read_selection(s, name, layout.rows) for name, s in sent.items()}
+            width = self._width(name, layout)
+            rows = (value,) if layout.one_row and type(value) is not Sparse else value
+            sent[name], selections[name] = encode_selection(rows, name, layout.rows, width)
+        return sent, selections
 
     def decode(self, request: Request[msgspec.Raw]) -> tuple[Tensors, Layout, dict[str, Selection]]:
         """A stranger's tensors. Only the selected indices are left to check, with their batch."""
@@ -93,9 +101,7 @@ class Codec:
             tensors[name] = tensor
             key += name, tensor.dtype, tensor.shape, len(tensor.data)
         if (layout := self._layouts.get(seen := tuple(key))) is None:
-            self.signature.check_names(tensors, "inputs")
-            arrays = {name: tensor.to_array(f"inputs.{name}") for name, tensor in tensors.items()}
-            layout = self._learn(seen, arrays, given=False)
+            layout = self._learn(seen, tensors, given=False)
         select = {}
         if request.select:
             for name, sparse in request.select.items():
@@ -108,23 +114,30 @@ class Codec:
     def join(self, parts: Sequence[Part], rows: int) -> dict[str, Array]:
         """A writable batch, from requests with equal `row_shapes`."""
         batch = {}
-        for name, first in parts[0][0].items():
+        for name in self._specs:
+            if (first := parts[0][0].get(name)) is None:
+                continue
             data = first.data
             step, shape = len(data) // first.shape[0], (rows, *first.shape[1:])
             pieces = [
                 tensors[name].data[start * step : end * step] for tensors, start, end in parts
             ]
             if type(data) is bytes:
-                batch[name] = np.ndarray(shape, self._dtypes[name], bytearray().join(pieces))
+                batch[name] = ndarray(shape, NUMERIC[first.dtype], bytearray().join(pieces))
             else:
                 items = [item for piece in pieces for item in piece]
                 batch[name] = np.array(items, object).reshape(shape)
         return batch
 
-    def _learn(self, key: Hashable, arrays: dict[str, Array], given: bool) -> Layout:
+    def arrays(self, tensors: Tensors) -> dict[str, Array]:
+        """Read-only, in the signature's order."""
+        return {n: tensors[n].to_array(f"inputs.{n}") for n in self._specs if n in tensors}
+
+    def _learn(self, key: Hashable, tensors: Tensors, given: bool) -> Layout:
         """given: by a caller, who may leave out the axis of a single row."""
         signature = self.signature
-        signature.check_names(arrays, "inputs")
+        signature.check_names(tensors, "inputs")
+        arrays = self.arrays(tensors)
         with_rows = [name for name in arrays if given and not self._specs[name].whole]
         one_row = bool(with_rows) and all(self._specs[n].fits(arrays[n].shape) for n in with_rows)
         if one_row:
@@ -135,7 +148,7 @@ class Codec:
         row_shapes = tuple(arrays[name].shape[1:] for name in signature.inputs) if joins else None
         if len(self._layouts) >= _MOST_LAYOUTS:
             self._layouts.clear()
-        shapes = {name: arrays[name].shape for name in self._specs if name in arrays}
+        shapes = {name: array.shape for name, array in arrays.items()}
         layout = self._layouts[key] = Layout(rows, row_shapes, one_row, shapes)
         return layout
 

@@ -1,16 +1,23 @@
 """Callers' lists and arrays, turned into what the wire needs when nothing is lost by it."""
 
+import contextvars
+from array import array as Integers
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from broker.wire.errors import BadRequest, brief
 from broker.wire.signature import Signature, TensorSpec
 from broker.wire.tensors import NUMERIC, OBJECTS, Array, Sparse, dtype_name
+
+_INT64 = NUMERIC["int64"]
+# NumPy keeps its error state in the context, and entering one costs less than `errstate`.
+_STRICT = contextvars.Context()
+_STRICT.run(np.seterr, all="ignore", over="raise")
 
 
 def as_array(value: Any, field: str) -> Array:
@@ -26,19 +33,16 @@ def as_dtype(value: Any, dtype: str, field: str) -> Array:
     """`value` as an array of `dtype`. Floats may round; any other change is refused."""
     if dtype in OBJECTS:
         return _as_objects(value, (OBJECTS[dtype],), field)
-    array, target = as_array(value, field), NUMERIC[dtype]
-    if array.dtype == target:
-        return array
-    if _converts_exactly(array.dtype, target):
-        return array.astype(target)
+    array, target = value if type(value) is ndarray else as_array(value, field), NUMERIC[dtype]
+    if _only_overflows(array.dtype, target):
+        try:
+            converted: Array = _STRICT.copy().run(array.astype, target, copy=False)
+            return converted
+        except FloatingPointError:
+            pass  # for the value to be named
     if array.dtype.kind not in "biuf":
         came = "text" if array.dtype.kind in "US" else array.dtype.name
         raise BadRequest(f"{field}: expected {dtype}, got {came}")
-    if target.kind == "f":
-        try:
-            return _rounded(array, target)
-        except FloatingPointError:
-            pass  # for the value to be named
     if target.kind in "iu" and array.dtype.kind == "f" and isinstance(value, list | tuple):
         # NumPy makes floats of a list that mixes huge integers with other numbers, and rounds them.
         with suppress(OverflowError, ValueError):
@@ -57,13 +61,9 @@ def as_dtype(value: Any, dtype: str, field: str) -> Array:
 
 
 @lru_cache(256)
-def _converts_exactly(dtype: np.dtype[Any], target: np.dtype[Any]) -> bool:
-    return dtype.kind in "biuf" and np.can_cast(dtype, target)
-
-
-@np.errstate(all="ignore", over="raise")
-def _rounded(array: Array, target: np.dtype[Any]) -> Array:
-    return array.astype(target)
+def _only_overflows(dtype: np.dtype[Any], target: np.dtype[Any]) -> bool:
+    """Whether the one loss that the cast can cause is one that NumPy reports."""
+    return dtype.kind in "biuf" and (target.kind == "f" or np.can_cast(dtype, target))
 
 
 def as_tensor(value: Any, spec: TensorSpec, field: str) -> Array:
@@ -85,7 +85,7 @@ def _as_objects(value: Any, kinds: tuple[type, ...], field: str) -> Array:
 
 def by_name(value: Any, signature: Signature, field: str) -> Mapping[str, Any]:
     """Inputs come in a mapping or, where the model needs only one, bare."""
-    if type(value) is not np.ndarray and isinstance(value, Mapping):
+    if type(value) is not ndarray and isinstance(value, Mapping):
         return value
     if len(signature.inputs) != 1:
         names = ", ".join(map(repr, signature.inputs))
@@ -109,18 +109,28 @@ def as_sparse(value: Any, field: str) -> Sparse:
     if isinstance(value, Sparse):
         values = None if value.values is None else as_array(value.values, field)
         return Sparse(as_array(value.offsets, field), as_array(value.indices, field), values)
+    offsets, indices = as_indices(value, field)
+    return Sparse(np.array(offsets), np.frombuffer(indices, _INT64))
+
+
+def as_indices(rows: Any, field: str) -> tuple["Integers[int]", bytes]:
+    """Offsets and flat indices, both of int64, from a mask or a list of indices for each row."""
+    offsets, pieces = Integers("q", (0,)), []
     try:
-        rows = [_as_indices(row, field) for row in value]
+        for row in rows:
+            row = row if type(row) is ndarray else as_array(row, field)
+            if row.dtype is not _INT64 or row.ndim != 1:
+                row = _row_as_indices(row, field)
+            offsets.append(offsets[-1] + len(row))
+            pieces.append(row.tobytes())
     except TypeError:
-        raise BadRequest(f"{field}: expected indices for each row, got {brief(value)}") from None
-    offsets = np.array([*accumulate(map(len, rows), initial=0)])
-    return Sparse(offsets, rows[0] if len(rows) == 1 else np.concatenate([offsets[:0], *rows]))
+        raise BadRequest(f"{field}: expected indices for each row, got {brief(rows)}") from None
+    return offsets, b"".join(pieces)
 
 
-def _as_indices(row: Any, field: str) -> Array:
-    array = as_array(row, field)
-    if array.ndim and array.dtype.kind == "b":
-        return array.ravel().nonzero()[0]
-    if array.ndim != 1:
+def _row_as_indices(row: Array, field: str) -> Array:
+    if row.ndim and row.dtype.kind == "b":
+        row = row.ravel().nonzero()[0]
+    elif row.ndim != 1:
         raise BadRequest(f"{field}: expected a flat list of indices, or a mask, for each row")
-    return as_dtype(array, "int64", field)
+    return as_dtype(row, "int64", field)

@@ -43,6 +43,8 @@ class Keys:
         self._root = root = f"{namespace}:{{{check_name(model)}}}"
         # Streams, normal priority first. Entries go with their replies, so XLEN is the backlog.
         self.requests = (f"{root}:requests", f"{root}:requests:low")
+        # Followed by an id: a list of replies. It always expires.
+        self.replies = f"{root}:reply:"
         # A stream. An entry is deleted once the trainer has stored it.
         self.episodes = f"{root}:episodes"
         # A hash: what clients may know of the catalog, and the limits.
@@ -65,8 +67,7 @@ class Keys:
         self.dead_letters = f"{root}:private:dead"
 
     def reply(self, address: str) -> str:
-        """A list of replies. It always expires."""
-        return f"{self._root}:reply:{address}"
+        return self.replies + address
 
     def weights(self, number: int) -> str:
         """A hash: a version's weights, in chunks numbered from 0. It goes when the version does."""

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from broker.wire.convert import as_array, as_indices
 from broker.wire.errors import BadRequest
 from broker.wire.tensors import NUMERIC, Array, Sparse, Tensor, check_indices, encode_tensor
 
@@ -34,10 +35,27 @@ Part = tuple[Selection, int, int]
 """From one row to another."""
 
 
-def encode_selection(sparse: Sparse, field: str) -> SparseTensors:
-    if sparse.offsets.dtype.kind not in "iu" or sparse.indices.dtype.kind not in "iu":
-        raise BadRequest(f"{field}: expected offsets and indices that are integers")
-    return SparseTensors(encode_tensor(sparse.offsets), encode_tensor(sparse.indices))
+def encode_selection(
+    value: Any, name: str, rows: int, width: int
+) -> tuple[SparseTensors, Selection]:
+    """From a Sparse, or a mask or a list of indices for each row."""
+    if isinstance(value, Sparse):
+        field = f"select.{name}"
+        parts = as_array(value.offsets, field), as_array(value.indices, field)
+        if parts[0].dtype.kind not in "iu" or parts[1].dtype.kind not in "iu":
+            raise BadRequest(f"select.{name}: expected offsets and indices that are integers")
+        sparse = SparseTensors(*map(encode_tensor, parts))
+    else:
+        offsets, indices = as_indices(value, f"select.{name}")
+        sparse = SparseTensors(
+            Tensor("int64", (len(offsets),), offsets.tobytes()),
+            Tensor("int64", (offsets[-1],), indices),
+        )
+    selection = read_selection(sparse, name, rows)
+    is_dense = width > 2 and selection.offsets[-1] == rows * width
+    if is_dense and sparse.indices.to_array(name).max() <= 1:
+        raise BadRequest(f"select.{name}: this looks like a mask, which must be of booleans")
+    return sparse, selection
 
 
 def read_selection(sparse: SparseTensors, name: str, rows: int) -> Selection:

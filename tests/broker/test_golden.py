@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from broker import Episode, Sparse, TensorSpec, UnknownVersion
-from broker.client.calls import Call
+from broker.client.calls import new_call
 from broker.registry.directory import Limits, ModelInfo
 from broker.wire.episodes import decode_episode, encode_episode
 from broker.wire.messages import Reply, encode_error, open_reply, pack
@@ -88,7 +88,7 @@ def make_call(monkeypatch):
         info = ModelInfo("m", signature, None, None, (), {}, "auto", Limits(), 0, 0, ())
         with monkeypatch.context() as patch:
             patch.setattr(time, "monotonic", lambda: 64.0)  # so that all of the 2 s is left
-            call = Call("m", inputs, version, 2.0, "normal", select)
+            call = new_call("m", inputs, version, 2.0, "normal", select)
             call.id = "r1"
             call.encode(info, reply_to)
         return call
@@ -137,7 +137,7 @@ def test_a_request_with_every_field(full_call):
 def test_a_reply(full_call):
     outputs = {"policy": np.float32([1, -2, 0.5]), "value": np.float32([[0.25], [-1]])}
     assert encode_reply("r1", 7, DIGEST, outputs) == REPLY
-    answer = full_call.outcome(open_reply(REPLY))
+    answer = full_call.read(open_reply(REPLY))
     assert (answer.version, answer.digest) == (7, DIGEST)
     assert [row.tolist() for row in answer["policy"]] == [[1, -2], [0.5]]
     assert answer["value"].tolist() == [[0.25], [-1]]
@@ -145,7 +145,7 @@ def test_a_reply(full_call):
 
 def test_an_error_reply(full_call):
     assert encode_error("r1", UnknownVersion("no version 9")) == ERROR_REPLY
-    error = full_call.outcome(open_reply(ERROR_REPLY))
+    error = full_call.read(open_reply(ERROR_REPLY))
     assert (type(error), str(error)) == (UnknownVersion, "no version 9")
 
 
@@ -155,7 +155,7 @@ def test_str_and_bytes(make_call):
     inputs = decode_request(TEXT_REQUEST, TEXT, LIMIT).inputs
     assert lists(inputs) == TEXTS
     assert encode_reply("r1", 7, DIGEST, inputs) == TEXT_REPLY
-    assert lists(call.outcome(open_reply(TEXT_REPLY))) == TEXTS
+    assert lists(call.read(open_reply(TEXT_REPLY))) == TEXTS
 
 
 def test_an_episode_with_every_field():

@@ -99,7 +99,7 @@ def _share_out(
 
 
 def _compute_whole(job: Job) -> Tensors:
-    inputs = {name: tensor.to_array(name).copy() for name, tensor in job.inputs.items()}
+    inputs = {name: array.copy() for name, array in job.served.codec.arrays(job.inputs).items()}
     rows, places = job.layout.rows, _places([(job, 0, job.layout.rows)])
     outputs: dict[str, Array] = dict(job.served.model.predict(inputs))
     for name in job.select:

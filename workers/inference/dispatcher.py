@@ -70,7 +70,7 @@ class Dispatcher:
             if wish.done() and isinstance(error := wish.exception(), FleetError):
                 self._refuse(delivery, request, error)
             elif wish.done():
-                self._hold(delivery, request, wish.result())
+                self._hold(delivery, request, _deadline(delivery, request), wish.result())
             elif now > _deadline(delivery, request):
                 self._refuse(delivery, request, _TOO_LATE)
             else:
@@ -107,11 +107,11 @@ class Dispatcher:
             request = open_request(delivery.body, self._limits.max_message_bytes)
             ttl = (request.ttl_ms or DEFAULT_TTL_MS) / 1000
             needed = self._time_needed(delivery.priority, ttl) if backlogged else 0.0
-            if delivery.sent + ttl - now < needed:
+            if (deadline := delivery.sent + ttl) - now < needed:
                 self._refuse(delivery, request, _TOO_LATE)
                 return 0
             if isinstance(served := self._cache.get(request.version), Served):
-                return self._hold(delivery, request, served)
+                return self._hold(delivery, request, deadline, served)
             if self._parked_bytes >= _PARKED_BYTES:
                 raise Overloaded("too many requests are waiting for their versions to load")
         except FleetError as error:
@@ -131,19 +131,19 @@ class Dispatcher:
         ahead = self.batcher.rows_ahead(priority) / self._cache.current.max_batch
         return self.pace.time_needed(ahead, ttl)
 
-    def _hold(self, delivery: Delivery, request: Opened, served: Served) -> int:
+    def _hold(self, delivery: Delivery, request: Opened, deadline: float, served: Served) -> int:
         try:
             # One of its calls may have killed a worker, and the others must not share its fate.
             if request.merged and (not served.batched or delivery.deliveries > 1):
                 raise Split()
             inputs, layout, select = served.codec.decode(request)
             if not layout.rows and not served.takes_any_rows:
-                served.signature.check_rows({n: t.to_array(n) for n, t in inputs.items()})
+                served.signature.check_rows(served.codec.arrays(inputs))
         except BadRequest as error:
             self._refuse(delivery, request, error)
             return 0
         alone = layout.row_shapes is None or not served.batched
-        rows, deadline = 1 if alone else layout.rows, _deadline(delivery, request)
+        rows = 1 if alone else layout.rows
         self.batcher.add(
             Job(delivery, request, deadline, served, inputs, layout, select, alone, rows)
         )

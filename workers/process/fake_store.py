@@ -69,7 +69,7 @@ class Store:
         with writing_atomically(file) as saved:
             for key in self._ask("keys", b"*"):
                 if self._ask("pttl", key) == -1:
-                    saved.writelines(frame(self._making(key)))
+                    saved.write(frame(self._making(key)))
 
     def _run_within_cap(
         self, run: Callable[..., Any], function: Any, signature: Any, words: Any, in_script: bool
