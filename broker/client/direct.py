@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from time import monotonic
 
-from hiredis import pack_command
-
 from broker.client.calls import REQUEST_LIMIT, SUBMIT, Call, backlog_full
 from broker.client.lookup import WORTH_WAITING, Lookup
 from broker.connection.backoff import UntilDeadline
-from broker.connection.commands import frame, frame_head
+from broker.connection.commands import frame, frame_head, frame_small
 from broker.connection.link import BLOCK_SECONDS, Link
 from broker.wire.errors import BadRequest, FleetError, Overloaded
 from broker.wire.messages import open_reply
@@ -46,7 +44,7 @@ class DirectConnection:
             link, keys = self._link or self._connect(call), ["BLPOP"]
             for call in calls:
                 keys.append(self._keys.replies + call.id)
-            wait, waiting = pack_command((*keys, self._block)), False
+            wait, waiting = frame_small((*keys, self._block)), False
             for call in calls:
                 if call.link is not link:
                     # A refusal leaves the wait behind it blocking, which costs the connection. So

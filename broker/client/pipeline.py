@@ -1,5 +1,6 @@
 """Several calls in flight for a thread that does nothing else, such as an actor's."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -52,8 +53,11 @@ class PendingCall:
     def done(self) -> bool:
         return self._call.outcome is not None
 
-    def result(self) -> Prediction:
+    def result(self, timeout: float | None = None) -> Prediction:
+        began = time.monotonic()
         while (outcome := self._call.outcome) is None:
+            if timeout is not None and time.monotonic() - began >= timeout:
+                raise TimeoutError
             self._pipeline.wait()
         if isinstance(outcome, FleetError):
             raise outcome

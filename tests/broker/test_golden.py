@@ -3,8 +3,6 @@
 Clients in other languages send and expect these. If one must change, that is format 2.
 """
 
-import time
-
 import msgpack
 import numpy as np
 import pytest
@@ -87,7 +85,7 @@ def make_call(monkeypatch):
     def make(signature, inputs, version=None, select=None, reply_to=None):
         info = ModelInfo("m", signature, None, None, (), {}, "auto", Limits(), 0, 0, ())
         with monkeypatch.context() as patch:
-            patch.setattr(time, "monotonic", lambda: 64.0)  # so that all of the 2 s is left
+            patch.setattr("broker.client.calls.monotonic", lambda: 64.0)  # all of the 2 s is left
             call = new_call("m", inputs, version, 2.0, "normal", select)
             call.id = "r1"
             call.encode(info, reply_to)

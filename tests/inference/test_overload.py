@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from broker import AsyncClient, Episode, Overloaded, Timeout
+from broker import AsyncClient, Client, Episode, Overloaded, Timeout
 from broker.registry.directory import Limits
 from tests.support import wire
 from tests.support.serving import Scale
@@ -77,8 +77,8 @@ def test_a_request_past_its_deadline_is_not_computed(serve, server):
     assert gate.batches == [[1]]
 
 
-def test_low_priority_neither_delays_normal_requests_nor_starves(serve, fleet):
-    gate = Gate()
+def test_low_priority_neither_delays_normal_requests_nor_starves(serve):
+    gate, fleet = Gate(), Client(merge=False)
     serve(factory=gate, max_batch=2)
     low = [fleet.submit("scale", [0, 0, 0, 0], priority="low") for _ in range(60)]
     wait_until(lambda: gate.batches)

@@ -3,7 +3,7 @@
 import gc
 
 from broker.connection.transport import Transport
-from workers.inference.lane import Settings
+from workers.inference.server import ServingSettings
 from workers.inference.worker import Worker
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.opening import open_sources
@@ -15,7 +15,9 @@ from workers.runs.settings import SERVING, given_among
 
 
 def run(options: WorkerOptions, monitor: Monitor) -> None:
-    settings = Settings(lease=options.lease_seconds, given=given_among(SERVING, vars(options)))
+    settings = ServingSettings(
+        lease=options.lease_seconds, given=given_among(SERVING, vars(options))
+    )
     how = RuntimeOptions(options.runtime, options.device, options.threads, options.mixed_precision)
     sources = open_sources(parse_specs(options.model, *options.network, options.signature), how)
     for source in sources if options.data_dir.is_dir() else ():

@@ -1,10 +1,13 @@
 """The search's `evaluate`, answered by the fleet's workers."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
 from broker import BadRequest, Client, ModelInfo, Prediction, Sparse
+from broker.client.pipeline import PendingCall, Pipeline
 from broker.wire.signature import Signature
 from broker.wire.tensors import Array
 from workers.games import BUILT_IN, Game, load_game
@@ -15,7 +18,7 @@ from workers.search.evaluation import Evaluation, Leaves
 class RemoteEvaluation(NamedTuple):
     """A request in flight."""
 
-    future: Future[Prediction]
+    future: Future[Prediction] | PendingCall
     network: "RemoteNetwork"
     boards: Array
 
@@ -26,19 +29,22 @@ class RemoteEvaluation(NamedTuple):
 class RemoteNetwork:
     """One version of a model, `current` by default. Raises `BadRequest` if it cannot play `game`.
 
-    `request` is passed on to `Client.submit`: `priority` and `timeout`.
+    `request` is passed on to `submit`: `priority` and `timeout`.
     """
 
     def __init__(
         self,
-        fleet: Client,
+        fleet: Client | Pipeline,
         info: ModelInfo,
         game: Game[Any],
         version: int | str | None = None,
         **request: Any,
     ) -> None:
         self.version = version
-        self._fleet, self._model, self._request = fleet, info.name, {"version": version, **request}
+        submit: Callable[..., Future[Prediction] | PendingCall] = (
+            fleet.submit if isinstance(fleet, Pipeline) else partial(fleet.submit, info.name)
+        )
+        self._submit = partial(submit, version=version, **request)
         self._policy, self._value = outputs_for(game, info.name, info.signature)
         (board,) = info.signature.inputs.values()
         self.board_shape = board.shape
@@ -50,7 +56,7 @@ class RemoteNetwork:
     def __call__(self, leaves: Leaves) -> RemoteEvaluation:
         boards = leaves.planes.reshape(-1, *self.board_shape)
         select = {self._policy: Sparse(leaves.offsets, leaves.actions)}
-        future = self._fleet.submit(self._model, boards, select=select, **self._request)
+        future = self._submit(boards, select=select)
         return RemoteEvaluation(future, self, boards)
 
     def read(self, prediction: Prediction, boards: Array, timeout: float | None) -> Evaluation:
@@ -58,7 +64,7 @@ class RemoteNetwork:
         entries, softmax = prediction[self._policy].values, self.softmax.get(prediction.version)
         if softmax is None and could_be_probabilities(entries):
             if prediction.digest not in self._probed:
-                probe = self._fleet.submit(self._model, boards[:PROBED_ROWS], **self._request)
+                probe = self._submit(boards[:PROBED_ROWS])
                 policy = probe.result(timeout)[self._policy]
                 self._probed = {prediction.digest: ends_in_softmax(policy)}
             softmax = self._probed[prediction.digest]

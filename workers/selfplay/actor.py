@@ -4,9 +4,11 @@ import logging
 import threading
 import time
 from collections import deque
+from contextlib import closing
 from typing import Any
 
 from broker import BadRequest, Client, Episode, FleetError, ModelInfo, Overloaded
+from broker.client.pipeline import Pipeline
 from broker.connection.backoff import UntilStopped
 from broker.registry.catalog import SEARCHES
 from broker.wire.errors import AccessDenied, Disconnected
@@ -44,6 +46,7 @@ class Actor:
         self._plan, self._stop, self._backoff = plan, stop, UntilStopped(stop)
         self._rules = fingerprint(game)
         self._told = SEARCHES.get(plan.algorithm or "")  # any other algorithm is the run's own
+        self._pipeline = Pipeline(fleet, info.name, _LOOK_SECONDS)
         self._pool = GamePool(game, plan, self.totals)
         self._unsent: deque[tuple[str, Episode]] = deque()  # an id makes a resend count once
         self._next_look, self._next_log = 0.0, time.monotonic() + _LOG_SECONDS
@@ -58,8 +61,9 @@ class Actor:
 
     def run(self) -> None:
         """Play until stopped or done. Finished games are sent; those in progress are dropped."""
-        while not (self._stop.is_set() or self.done):
-            self.step()
+        with closing(self._pipeline):
+            while not (self._stop.is_set() or self.done):
+                self.step()
         try:
             self._send_episodes()
         except FleetError as error:
@@ -87,7 +91,7 @@ class Actor:
         self._send_episodes()
         if not self._pool.busy:
             self._stop.wait(_LOOK_SECONDS)
-        elif (finished := self._pool.advance(_LOOK_SECONDS)) is not None:
+        elif (finished := self._pool.advance(self._pipeline)) is not None:
             self._backoff.reset()
             board_shape = self._current.network.board_shape
             for trajectory in finished:
@@ -120,7 +124,7 @@ class Actor:
     def _follow(self, info: ModelInfo) -> None:
         def network(version: int | None) -> EvaluationCache:
             return EvaluationCache(
-                RemoteNetwork(self._fleet, info, self._game, version, priority="low")
+                RemoteNetwork(self._pipeline, info, self._game, version, priority="low")
             )
 
         if info.rules not in (None, self._rules):

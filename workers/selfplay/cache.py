@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from broker import Prediction
+from broker.client.pipeline import PendingCall
 from workers.players.remote import RemoteEvaluation, RemoteNetwork
 from workers.search.evaluation import Evaluation, Leaves
 
@@ -83,7 +84,7 @@ class CacheLookup(NamedTuple):
     known_version: int
 
     @property
-    def future(self) -> Future[Prediction]:
+    def future(self) -> Future[Prediction] | PendingCall:
         return self.reply.future
 
     def result(self, timeout: float | None = None) -> Evaluation:

@@ -1,13 +1,13 @@
 """An actor's games in progress, and the searches that move them."""
 
 import logging
-from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from broker import BadRequest, FleetError, ModelError, UnknownVersion
+from broker.client.pipeline import Pipeline
 from workers.games import Game
 from workers.options.roles import ActorOptions
 from workers.players.remote import RemoteEvaluation
@@ -96,12 +96,12 @@ class GamePool:
         self._fill_searches(False, current, self._plan.in_flight)
         self._fill_searches(True, past or current, 1)
 
-    def advance(self, timeout: float) -> list[Trajectory] | None:
+    def advance(self, pipeline: Pipeline) -> list[Trajectory] | None:
         """Act on the first answer to come. Returns the games that it ended; None if none came."""
-        wait([running.reply.future for running in self._searches], timeout, FIRST_COMPLETED)
-        running = next((running for running in self._searches if running.reply.future.done()), None)
-        if running is None:
-            return None
+        if (running := self._answered()) is None:
+            pipeline.wait()
+            if (running := self._answered()) is None:
+                return None
         try:
             unfinished = running.search.advance()
         except FleetError as error:
@@ -113,6 +113,9 @@ class GamePool:
             self._unusable = version
             return []
         return [] if unfinished else self._make_moves(running)
+
+    def _answered(self) -> _MoveSearch | None:
+        return next((running for running in self._searches if running.reply.future.done()), None)
 
     def _begin_games(self, against_past: bool) -> None:
         plan, rng = self._plan, self._rng

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -132,27 +133,38 @@ def replay(requests: list[tuple], seed: int, meet) -> Timed:
     """Send an actor's requests as it does: at low priority, with `select`, and two in flight."""
     from broker import Client, Sparse
 
-    def submit(boards, offsets, indices):
-        select = {"policy": Sparse(offsets, indices)}
-        return fleet.submit("tablut", boards, select=select, priority="low")
+    def send(boards, offsets, indices):
+        return submit(boards, select={"policy": Sparse(offsets, indices)}, priority="low")
 
     def collect() -> None:
-        for future in wait(flying, _PATIENCE, FIRST_COMPLETED).done:
+        wait_for_one(flying)
+        for future in [future for future in flying if future.done()]:
             reply = future.result()
             run.replies[flying.pop(future)] = reply["policy"].values, reply["value"]
 
     flying = {}
     with Client(timeout=_PATIENCE) as fleet:
-        submit(*requests[-1]).result()
+        submit, wait_for_one = _actors_way(fleet)
+        send(*requests[-1]).result()
         with _timing(meet) as run:
             run.replies = [None] * len(requests)
             for number, request in enumerate(requests):
-                flying[submit(*request)] = number
+                flying[send(*request)] = number
                 while len(flying) == 2:
                     collect()
             while flying:
                 collect()
     return run.flatten()
+
+
+def _actors_way(fleet) -> tuple:
+    """How this checkout's actor submits a request, and how it waits for any of several."""
+    try:
+        from broker.client.pipeline import Pipeline
+    except ImportError:
+        return partial(fleet.submit, "tablut"), partial(wait, return_when=FIRST_COMPLETED)
+    pipeline = Pipeline(fleet, "tablut", 0.2)
+    return pipeline.submit, lambda _: pipeline.wait()
 
 
 @contextmanager
