@@ -1,5 +1,6 @@
 # docker build -t plyfleet .
 # docker build -t plyfleet-gpu --build-arg EXTRAS=gpu,onnx .
+# docker build -t plyfleet-onnx --build-arg EXTRAS=onnxruntime,gateway .  (no TensorFlow)
 FROM python:3.11-slim
 
 # CUDA comes from pip, with the gpu extra, and the driver from the node: one base serves both.

@@ -103,3 +103,9 @@ def test_a_missing_gpu_is_an_error_and_an_unusable_one_a_warning(source, monkeyp
 def test_importing_workers_loads_nothing_heavy():
     program = "import sys, workers; print('numpy' in sys.modules, workers.Model.__name__)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False Model\n"
+
+
+def test_a_gpu_is_passed_over_where_tensorflow_is_not_installed(monkeypatch):
+    monkeypatch.setattr(backend, "_machine_has_gpu", lambda: True)
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    assert not backend.uses_gpu(RuntimeOptions())

@@ -1,10 +1,12 @@
 """The one interface between the batcher and whatever computes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from broker.wire.signature import TensorSpec
 from broker.wire.tensors import Array
+
+Predict = Callable[[dict[str, Array]], Mapping[str, Array]]
 
 
 class Model:

@@ -4,22 +4,19 @@ That is decided when a network is made or its file is read, and kept in its mani
 and what the first release stored, are judged when they are used.
 """
 
-from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 from broker.wire.signature import Signature
 from broker.wire.tensors import Array
+from workers.models.model import Predict
 from workers.models.samples import is_plain, sample_batch
 
 LEAST_PROBABILITY = 1e-30
 """Added before taking a logarithm."""
 PROBED_ROWS = 4
 _TOLERANCE = 1e-2
-
-Predict = Callable[[dict[str, Array]], Mapping[str, Any]]
 
 
 def could_be_probabilities(entries: Array) -> bool:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ import numpy as np
 from broker.wire.errors import ModelError
 from broker.wire.signature import Signature
 from broker.wire.tensors import Array
-from workers.models.model import Model
+from workers.models.model import Model, Predict
 from workers.models.runtimes.noise import without_chatter
 from workers.models.samples import sample_batch
 
@@ -24,8 +24,6 @@ _TIMINGS = 3
 _announced = threading.Event()  # LiteRT announces its delegate once in a process
 _TOLERANCE = 1e-4
 _VERIFIED_ROWS = 3
-
-Predict = Callable[[dict[str, Array]], Mapping[str, Array]]
 
 
 @dataclass

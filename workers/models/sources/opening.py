@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from broker.registry.catalog import Catalog, Manifest, Version
 from broker.registry.store import Registry
@@ -122,9 +121,6 @@ class DeferredSource(Source):
 
     def graph_file(self, manifest: Manifest) -> bytes | None:
         return self._source().graph_file(manifest)
-
-    def keras_model(self, version: Version, weights: bytes) -> Any:
-        return self._source().keras_model(version, weights)
 
     def close(self) -> None:
         if self._opened:

@@ -10,8 +10,11 @@ from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, ModelError
 from broker.wire.signature import Signature
 from workers.games import BUILT_IN, load_game
+from workers.models.failures import blaming
 from workers.models.model import Model
+from workers.models.networks import KerasNetwork, network_of
 from workers.models.resnet.residual import Residual
+from workers.models.runtimes.backend import load_tensorflow
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.claim import Claim
 from workers.models.sources.specs import ModelSpec
@@ -26,8 +29,6 @@ class Graphs(Protocol):
 
 
 class Source(ABC):
-    keras_file: bytes | None = None
-    """The user's .keras file, where that is the source."""
     graphs: Graphs | None = None
 
     def __init__(self, spec: ModelSpec, options: RuntimeOptions) -> None:
@@ -62,11 +63,19 @@ class Source(ABC):
 
     def graph_file(self, manifest: Manifest) -> bytes | None:
         """A .keras file with the manifest's graph, if that is a user's."""
-        return None
+        path = self.graphs and self.graphs.find(manifest)
+        return path.read_bytes() if path else None
 
     def keras_model(self, version: Version, weights: bytes) -> Any:
         """A new `keras.Model` with the version's weights."""
-        raise ModelError(f"version {version.number} of {self.spec.name!r} is not a Keras model")
+        named = f"version {version.number} of {self.spec.name!r}"
+        network = network_of(version.manifest, weights, self.graph_file)
+        if not isinstance(network, KerasNetwork):
+            raise ModelError(f"{named} is not a Keras model")
+        self._require_loadable(version)
+        load_tensorflow(self.options.threads, self.options.device)
+        with blaming(f"{named} cannot be loaded"):
+            return network.keras_model()
 
     def close(self) -> None:  # noqa: B027
         """Release what loading took."""

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from typing import Any
 
 from broker.registry.catalog import Catalog, Manifest, Version
 from broker.registry.store import Registry
@@ -11,12 +10,7 @@ from workers.games import BUILT_IN
 from workers.models.failures import blaming
 from workers.models.formats.keras_file import read_keras
 from workers.models.model import Model
-from workers.models.networks import (
-    KerasNetwork,
-    is_built_in,
-    needs_graph_file,
-    network_of,
-)
+from workers.models.networks import is_built_in, needs_graph_file, network_of
 from workers.models.resnet.residual import Residual
 from workers.models.runtimes.backend import load_tensorflow, tensorflow_is_loaded
 from workers.models.runtimes.converter import CONVERTER
@@ -40,10 +34,6 @@ class StoredSource(Source):
             return bool(self.graphs and self.graphs.find(version.manifest))
         return network_of(version.manifest).is_whole
 
-    def graph_file(self, manifest: Manifest) -> bytes | None:
-        path = self.graphs and self.graphs.find(manifest)
-        return path.read_bytes() if path else None
-
     def load(self, version: Version, weights: bytes) -> Model:
         self._require_loadable(version)
         with blaming(f"version {version.number} of {self.spec.name!r} cannot be loaded"):
@@ -51,15 +41,6 @@ class StoredSource(Source):
             model = self._loader.load(network, self.options)
             model.setup()
         return model
-
-    def keras_model(self, version: Version, weights: bytes) -> Any:
-        network = network_of(version.manifest, weights, self.graph_file)
-        if not isinstance(network, KerasNetwork):
-            return super().keras_model(version, weights)
-        self._require_loadable(version)
-        load_tensorflow(self.options.threads, self.options.device)
-        with blaming(f"version {version.number} of {self.spec.name!r} cannot be loaded"):
-            return network.keras_model()
 
     def close(self) -> None:
         self._loader.close()
@@ -114,16 +95,16 @@ class FileSource(StoredSource):
     ) -> None:
         super().__init__(spec, options)
         self._content = content
-        self.keras_file = content if suffix == ".keras" else None
+        self._keras_file = content if suffix == ".keras" else None
         self._described: tuple[Manifest, bytes] | None = None
 
     def register(self, registry: Registry) -> Catalog:
         manifest, weights = self._describe()
         catalog = self.claim.make(registry, self._adopt(manifest, registry), weights, self.can_load)
         needed = any(self._has_graph(version.manifest) for version in catalog.versions.values())
-        if needed and self.graphs and self.keras_file:
+        if needed and self.graphs and self._keras_file:
             try:
-                self.graphs.keep(manifest, self.keras_file)
+                self.graphs.keep(manifest, self._keras_file)
             except OSError as error:
                 log.warning("the graph of %s is not kept: %s", self.spec.source, error)
         return catalog
@@ -132,10 +113,10 @@ class FileSource(StoredSource):
         return self._has_graph(version.manifest) or super().can_load(version)
 
     def graph_file(self, manifest: Manifest) -> bytes | None:
-        return self.keras_file if self._has_graph(manifest) else super().graph_file(manifest)
+        return self._keras_file if self._has_graph(manifest) else super().graph_file(manifest)
 
     def _has_graph(self, manifest: Manifest) -> bool:
-        is_graph = needs_graph_file(manifest) and bool(self.keras_file)
+        is_graph = needs_graph_file(manifest) and bool(self._keras_file)
         return is_graph and manifest.architecture == self._describe()[0].architecture
 
     def _describe(self) -> tuple[Manifest, bytes]:
@@ -145,11 +126,11 @@ class FileSource(StoredSource):
         return self._described
 
     def _read(self) -> tuple[Manifest, bytes]:
-        if self.keras_file is None:
+        if self._keras_file is None:
             from workers.models.runtimes.onnx import read_onnx
 
             return read_onnx(self._content, self.spec.outputs)
         if tensorflow_is_loaded() or wants_tensorflow(self.options):
             load_tensorflow(self.options.threads, self.options.device)
-            return read_keras(self.keras_file, self.spec.outputs)
-        return CONVERTER.read_keras(self.keras_file, self.spec.outputs)
+            return read_keras(self._keras_file, self.spec.outputs)
+        return CONVERTER.read_keras(self._keras_file, self.spec.outputs)
