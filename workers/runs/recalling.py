@@ -1,4 +1,4 @@
-"""Filling in a model's game and source from its folder, where a command leaves them out."""
+"""A model's game, source and versions from its folder, where a command names none of its own."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -13,7 +13,6 @@ from workers.models.networks import (
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.opening import open_source
 from workers.models.sources.specs import ModelSpec, may_be_a_saved_model
-from workers.models.sources.stored import NetworkSource
 from workers.runs.folder import ModelFolder
 
 
@@ -45,12 +44,11 @@ def remember(spec: ModelSpec, folder: ModelFolder, has_trainer: bool) -> None:
 
 
 def load_saved(folder: ModelFolder, version: Version, weights: bytes, threads: int) -> Model:
-    options, spec = RuntimeOptions(device="cpu", threads=threads), ModelSpec(folder.model)
+    """A version from its folder, to run in this process."""
+    spec = ModelSpec(folder.model)
     if network_of(version.manifest).code and (reference := folder.local.recall("source")):
-        signature = folder.local.read().get("signature")
-        source = open_source(ModelSpec(folder.model, reference, signature=signature), options)
-    else:
-        source = NetworkSource(spec, options)
+        spec = replace(spec, source=reference, signature=folder.local.read().get("signature"))
+    source = open_source(spec, RuntimeOptions(device="cpu", threads=threads))
     source.graphs = folder.graphs
     with closing(source):
         if not source.can_load(version):
