@@ -40,21 +40,26 @@ class Client(Producer):
         version: a number, a label or "current~N"; by default `current`.
         select: for an output, the flat indices wanted from each row, or a mask of them.
         """
-        alone, seconds = self._alone, self.timeout if timeout is None else timeout
-        call = new_call(model, inputs, version, seconds, priority, select)
-        if not alone.acquire(False):
+        call = new_call(
+            model, inputs, version, self.timeout if timeout is None else timeout, priority, select
+        )
+        if not (alone := self._alone).acquire(False):
             return self._start(call).result()
         try:
             connection = self._direct.get(model) or self._direct.setdefault(
                 model, DirectConnection(self.lookup, model)
             )
-            while (outcome := call.outcome) is None:
-                connection.advance((call,))
+            wait, reply = call.id.encode().join(connection.wait), None
+            while reply is None or reply.id != call.id:
+                reply = connection.exchange(call, wait)
+            if isinstance(outcome := call.read(reply), Prediction):
+                return outcome
+            raise outcome
+        except BadRequest:
+            self.lookup.forget(model)
+            raise
         finally:
             alone.release()
-        if isinstance(outcome, Prediction):
-            return outcome
-        raise outcome
 
     def submit(
         self,

@@ -29,12 +29,13 @@ from broker.wire.messages import (
     pack,
 )
 from broker.wire.selections import Selection
-from broker.wire.tensors import NUMERIC, Array, Selected, Tensor
+from broker.wire.tensors import NUMERIC, Array, Selected
 
 Priority = Literal["normal", "low"]
 SUBMIT = Script("submit")
 REQUEST_LIMIT: Command = ("max_backlog", Limits.max_backlog)
 EPISODE_LIMIT: Command = ("max_episode_backlog", Limits.max_episode_backlog)
+ID_LENGTH = 30
 _LONGEST = MAX_TTL_MS / 1000
 _UNPREPARED: Any = None
 
@@ -47,7 +48,7 @@ class _Ids:
         os.register_at_fork(after_in_child=self._reseed)
 
     def _reseed(self) -> None:
-        self.unused = map(secrets.token_urlsafe(12).__add__, map(str, itertools.count()))
+        self.unused = map(secrets.token_urlsafe(12).__add__, map(str, itertools.count(10**13)))
 
 
 _ids = _Ids()
@@ -76,8 +77,8 @@ class Call(msgspec.Struct, eq=False):
     priority: 0, or 1 for low. deadline: on `time.monotonic`'s clock.
     pick: inputs that the model does not take are left out rather than refused.
     merged: its rows are separate calls, so it fails with `Split` unless they may share a batch.
-    request, codec, layout, selections: once it is prepared. body: once it is encoded.
-    link, outcome: on a direct connection, what the body was sent on, and how the call ended.
+    codec, layout, selections: once it is prepared. body: once it is encoded.
+    link: on a direct connection, what the body was sent on.
     """
 
     id: str
@@ -85,61 +86,68 @@ class Call(msgspec.Struct, eq=False):
     inputs: Any
     version: int | str | None
     priority: int
-    select: Mapping[str, Any] | None
+    select: Any
     deadline: float
     pick: bool = False
-    merged: bool = False
-    request: Request[Tensor[Any]] | None = None
-    codec: Codec = _UNPREPARED
+    merged: Literal[True] | None = None
+    codec: Codec | None = None
     layout: Layout = _UNPREPARED
     selections: Mapping[str, Selection] = MappingProxyType({})
     body: bytes = b""
     link: object = None
-    outcome: Prediction | FleetError | None = None
 
     def snapshot(self) -> None:
         """Keep the arguments as they are now, for a call that cannot be prepared yet."""
         with suppress(Exception):  # what cannot be copied is no array, as `prepare` will say
             self.inputs, self.select = copy.deepcopy((self.inputs, self.select))
 
-    def prepare(self, info: ModelInfo) -> Request[Tensor[Any]]:
-        """Check and copy the arguments."""
-        self.codec = codec = info.codec
-        inputs, select = self.inputs, None
-        if self.pick and isinstance(inputs, Mapping) and info.inputs.keys() <= inputs.keys():
-            inputs = {name: inputs[name] for name in info.signature.accepted if name in inputs}
-        tensors, self.layout = codec.encode(inputs)
-        if self.select:
-            select, self.selections = codec.encode_select(self.select, self.layout)
-        self.inputs = self.select = None
-        self.request = request = Request(
-            WIRE_FORMAT, self.id, tensors, None, None, self.version, select, self.merged or None
-        )
-        return request
+    def prepare(self, codec: Codec) -> None:
+        """Check the arguments, and replace them by copies as the wire has them."""
+        if self.pick:
+            self.inputs = codec.pick(self.inputs)
+        self.inputs, self.layout = codec.encode(self.inputs)
+        if self.select is not None:
+            self.select, self.selections = codec.encode_select(self.select, self.layout)
+        self.codec = codec
 
-    def encode(self, info: ModelInfo, reply_to: str | None = None) -> None:
-        request = self.request or self.prepare(info)
-        request.ttl_ms = int(left) if (left := (self.deadline - monotonic()) * 1000) > 1.0 else 1
-        request.reply_to = reply_to
-        if len(body := pack(request)) > info.limits.max_message_bytes:
+    def encode(self, info: ModelInfo, reply_to: str | None = None) -> bytes:
+        if self.codec is None:
+            self.prepare(info.codec)
+        ttl_ms = int(left) if (left := (self.deadline - monotonic()) * 1000) > 1.0 else 1
+        body = pack(
+            Request(
+                WIRE_FORMAT,
+                self.id,
+                self.inputs,
+                ttl_ms,
+                reply_to,
+                self.version,
+                self.select,
+                self.merged,
+            )
+        )
+        if len(body) > info.limits.max_message_bytes:
             check_size(body, info.limits.max_message_bytes)
-        self.body, self.request = body, None
+        self.body, self.inputs = body, None
+        return body
 
     def read(self, reply: Reply[Any]) -> Prediction | FleetError:
         if reply.error:
             return error_from_code(reply.error.code, reply.error.message)
         outputs: dict[str, Any] = {}
-        one_row, selections, whole = self.layout.one_row, self.selections, reply.whole or ()
         try:
             for name, tensor in reply.outputs.items():  # type: ignore[union-attr]
-                if (dtype := NUMERIC.get(tensor.dtype)) is not None:
-                    output: Array = ndarray(tensor.shape, dtype, tensor.data)
+                if tensor.dtype in NUMERIC:
+                    outputs[name] = ndarray(tensor.shape, NUMERIC[tensor.dtype], tensor.data)
                 else:
-                    output = tensor.to_array(name)
-                if name in selections:
-                    outputs[name] = self.selected(name, output)
-                else:
-                    outputs[name] = output[0] if one_row and name not in whole else output
+                    outputs[name] = tensor.to_array(name)
+            if self.layout.one_row:
+                for name, output in outputs.items():
+                    if name not in self.selections and name not in (reply.whole or ()):
+                        outputs[name] = output[0]
+            elif self.selections:
+                for name in self.selections:
+                    outputs[name] = self.selected(name, outputs[name])
         except (BadRequest, LookupError, TypeError, ValueError, AttributeError) as error:
             return FleetError(f"the reply from {self.model!r} cannot be read: {error!r}")
         return Prediction(outputs, reply.version, reply.digest)  # type: ignore[arg-type]
@@ -158,7 +166,7 @@ def new_call(
     priority: Priority,
     select: Mapping[str, Any] | None,
     pick: bool = False,
-    merged: bool = False,
+    merged: Literal[True] | None = None,
 ) -> Call:
     """With all checked that can be without the model's signature."""
     if (low := priority != "normal") and priority != "low":
@@ -169,5 +177,7 @@ def new_call(
         version = check_version(int(version) if isinstance(version, integer) else version)
     if type(model) is not str:
         check_name(model)
-    deadline = monotonic() + check_timeout(timeout)
+    if type(timeout) is not float or not 0.0 < timeout <= _LONGEST:
+        check_timeout(timeout)
+    deadline = monotonic() + timeout
     return Call(next(_ids.unused), model, inputs, version, low, select, deadline, pick, merged)

@@ -1,15 +1,15 @@
 """One thread's calls on a connection of its own: a request and the wait leave in one write."""
 
-from collections.abc import Sequence
 from time import monotonic
+from typing import Any
 
-from broker.client.calls import REQUEST_LIMIT, SUBMIT, Call, backlog_full
+from broker.client.calls import ID_LENGTH, REQUEST_LIMIT, SUBMIT, Call, backlog_full
 from broker.client.lookup import WORTH_WAITING, Lookup
 from broker.connection.backoff import UntilDeadline
-from broker.connection.commands import frame, frame_head, frame_small
+from broker.connection.commands import frame, frame_head
 from broker.connection.link import BLOCK_SECONDS, Link
-from broker.wire.errors import BadRequest, FleetError, Overloaded
-from broker.wire.messages import open_reply
+from broker.wire.errors import Overloaded
+from broker.wire.messages import Reply, open_reply
 
 _MOMENT = 0.05
 """For this long, a call takes the place in the backlog that the last one left, without a script."""
@@ -17,98 +17,79 @@ _DOZE = 0.5
 
 
 class DirectConnection:
-    """For one model. block: the seconds after which `advance` returns with no outcome."""
+    """For one model. `wait`, joined by a call's id, is the BLPOP for that call alone."""
 
-    def __init__(self, lookup: Lookup, model: str, block: float = BLOCK_SECONDS) -> None:
-        self._lookup, self._model, self._block = lookup, model, block
-        self._keys = keys = lookup.transport.keys(model)
+    def __init__(self, lookup: Lookup, model: str) -> None:
+        self._lookup, self._model = lookup, model
+        self.keys = keys = lookup.transport.keys(model)
+        gap = "\0" * ID_LENGTH
+        self.wait = frame([("BLPOP", keys.reply(gap), BLOCK_SECONDS)]).split(gap.encode())
+        self.link: Link | None = None
         self._adds = [frame_head(("XADD", stream, "*", "body")) for stream in keys.requests]
-        self._link: Link | None = None
         self._backoff = UntilDeadline(0.0)
         self._was_refused = False
         self._vacant_until = [0.0, 0.0]  # by priority
 
     def close(self) -> None:
-        if self._link:
-            self._link.close()
-        self._link = None
+        if self.link:
+            self.link.close()
+        self.link, self._vacant_until = None, [0.0, 0.0]
 
-    def advance(self, calls: Sequence[Call]) -> None:
-        """Send the calls that are not on their way, and wait for one to have its `outcome`.
+    def exchange(self, call: Call, wait: bytes) -> Reply[Any] | None:
+        """Send the call, unless it is on its way, and then the BLPOP `wait`, unless that is empty.
 
-        calls: those that have none yet, soonest deadline first. A reply may be lost with the
-        connection, so all are sent again on the next.
+        Returns the reply that was popped, if any, and raises what ends the call without one. A
+        reply may be lost with the connection, so the call is sent again on the next.
         """
-        call, deadline = calls[0], calls[0].deadline
+        deadline, priority, vacant_until = call.deadline, call.priority, self._vacant_until
         try:
-            link, keys = self._link or self._connect(call), ["BLPOP"]
-            for call in calls:
-                keys.append(self._keys.replies + call.id)
-            wait, waiting = frame_small((*keys, self._block)), False
-            for call in calls:
-                if call.link is not link:
-                    # A refusal leaves the wait behind it blocking, which costs the connection. So
-                    # after one, the next call looks before it waits.
-                    waiting = call is calls[-1] and not self._was_refused
-                    if not self._send(link, call, wait if waiting else b"", deadline):
-                        return
-            if not waiting:
+            if not (body := call.body):
+                info = self._lookup.known.get(self._model)
+                body = call.encode(info or self._lookup.fetch(self._model, deadline))
+            link = self.link or self._connect(deadline)
+            if call.link is link:
                 link.transmit(wait, deadline)
-            if popped := link.receive(deadline, self._block):
-                reply = open_reply(popped[1])
-                for call in calls:
-                    if call.id == reply.id:
-                        call.outcome = call.read(reply)
-                        if reply.outputs:
-                            self._vacant_until[call.priority] = monotonic() + _MOMENT
-                        elif isinstance(call.outcome, BadRequest):
-                            self._lookup.forget(self._model)
+            elif wait and monotonic() < vacant_until[priority]:
+                vacant_until[priority], self._was_refused = 0.0, False
+                add = (self._adds[priority], f"{len(body)}\r\n".encode(), body, b"\r\n", wait)
+                link.transmit(b"".join(add), deadline, _DOZE)
+                link.receive(deadline)
+            else:
+                self._submit(link, call, wait)
+            call.link = link
+            if wait and (popped := link.receive(deadline, BLOCK_SECONDS)):
+                if (reply := open_reply(popped[1])).outputs:
+                    vacant_until[priority] = monotonic() + _MOMENT
+                return reply
         except WORTH_WAITING:
             self.close()
             self._backoff.deadline = deadline
             if not self._backoff.wait():
-                calls[0].outcome = self._lookup.explain(self._model)
+                raise self._lookup.explain(self._model) from None
         except BaseException as error:  # Ctrl-C too: a wait left here would block the next
-            self._was_refused = isinstance(error, Overloaded)
-            self.close()
-            if not isinstance(error, FleetError):
-                raise
-            call.outcome = error
+            looked_first, self._was_refused = self._was_refused, isinstance(error, Overloaded)
+            if call.body and not (looked_first and self._was_refused):
+                self.close()
+            raise
+        return None
 
-    def _connect(self, call: Call) -> Link:
-        self._lookup.fetch(self._model, call.deadline)
-        self._link = self._lookup.transport.connect(self._model, call.deadline - monotonic())
-        self._vacant_until = [0.0, 0.0]
-        return self._link
+    def _connect(self, deadline: float) -> Link:
+        self.link = self._lookup.transport.connect(self._model, deadline - monotonic())
+        return self.link
 
-    def _send(self, link: Link, call: Call, wait: bytes, deadline: float) -> bool:
-        """False if it has its outcome instead, and the connection is as it was."""
-        lookup, model, priority = self._lookup, self._model, call.priority
-        if not call.body:
-            try:
-                call.encode(lookup.known.get(model) or lookup.fetch(model, deadline))
-            except BadRequest as error:
-                lookup.forget(model)
-                call.outcome = error
-                return False
-        body, call.link = call.body, link
-        if monotonic() < self._vacant_until[priority]:
-            self._vacant_until[priority] = 0.0
-            framed = b"".join(
-                (self._adds[priority], f"{len(body)}\r\n".encode(), body, b"\r\n", wait)
-            )
-            link.transmit(framed, deadline, _DOZE if wait else 0.0)
-            link.receive(deadline)
-            return True
-        streams = (self._keys.requests[priority], self._keys.info)
-        link.transmit(frame([link.script(SUBMIT, streams, (*REQUEST_LIMIT, body)), wait]), deadline)
-        if (added := link.receive(deadline)) < 0:
-            raise lookup.unregistered(model)
-        if added:
-            self._was_refused = False
-            self._backoff.reset()
-        elif wait:
-            raise backlog_full(model)
-        else:
-            call.outcome = backlog_full(model)
-        return bool(added)
+    def _submit(self, link: Link, call: Call, wait: bytes) -> None:
+        """A refusal leaves the wait behind it blocking, which costs the connection.
+
+        So after one, the next call looks before it waits.
+        """
+        looks, streams = self._was_refused, (self.keys.requests[call.priority], self.keys.info)
+        submit = link.script(SUBMIT, streams, (*REQUEST_LIMIT, call.body))
+        link.send([submit] if looks else [submit, wait], call.deadline)
+        if (added := link.receive(call.deadline)) < 0:
+            raise self._lookup.unregistered(self._model)
+        if not added:
+            raise backlog_full(self._model)
+        self._was_refused = False
+        self._backoff.reset()
+        if looks:
+            link.transmit(wait, call.deadline)

@@ -52,10 +52,10 @@ def merge(calls: Sequence[Waiting], limits: Limits, resend: Resend) -> Iterator[
 
 def _size(call: Call) -> int:
     """In bytes, at most; more than any limit if it cannot be merged."""
-    if call.request is None or call.layout.row_shapes is None:
+    if call.codec is None or call.layout.row_shapes is None:
         return sys.maxsize
     size = 0
-    for tensor in call.request.inputs.values():
+    for tensor in call.inputs.values():
         data = tensor.data
         size += len(data) if type(data) is bytes else sum(4 * len(item) + 5 for item in data)
     for selection in call.selections.values():
@@ -78,13 +78,16 @@ def _as_one(run: list[Waiting], resend: Resend) -> Waiting:
     if len(run) == 1:
         return run[0]
     calls, first = [call for call, _ in run], run[0][0]
-    parts = [(call.request.inputs, 0, call.layout.rows) for call in calls if call.request]
+    parts = [(call.inputs, 0, call.layout.rows) for call in calls]
+    assert first.codec
     inputs, select = first.codec.join(parts, sum([rows for _, _, rows in parts])), {}
     for name in first.selections:
-        counts, indices = join_selections([(c.selections[name], 0, c.layout.rows) for c in calls])
+        _, counts, indices = join_selections(
+            [(c.selections[name], 0, c.layout.rows, 0) for c in calls]
+        )
         select[name] = Sparse(np.array([*accumulate(counts, initial=0)]), indices)
     end = max([call.deadline for call in calls])
-    merged = Call(new_id(), first.model, inputs, first.version, first.priority, select, end)
+    merged = Call(new_id(), first.model, inputs, first.version, first.priority, select or None, end)
     merged.merged = True
     future: concurrent.futures.Future[Prediction] = concurrent.futures.Future()
     future.add_done_callback(partial(_share_out, run, resend))

@@ -1,14 +1,15 @@
 """Several calls in flight for a thread that does nothing else, such as an actor's."""
 
-import time
 from collections.abc import Mapping
+from time import monotonic
 from typing import Any
 
 from broker.client.calls import Call, Priority, new_call
 from broker.client.direct import DirectConnection
 from broker.client.prediction import Prediction
 from broker.client.producer import Producer
-from broker.wire.errors import FleetError
+from broker.connection.commands import frame
+from broker.wire.errors import BadRequest, FleetError
 
 
 class Pipeline:
@@ -17,48 +18,66 @@ class Pipeline:
     block: the seconds after which `wait` returns though no call has ended.
     """
 
-    def __init__(self, client: Producer, model: str, block: float) -> None:
-        self._client, self._model = client, model
-        self._connection = DirectConnection(client.lookup, model, block)
-        self._calls: list[Call] = []
+    def __init__(self, client: Producer, model: str, priority: Priority, block: float) -> None:
+        self._client, self._model, self._priority, self._block = client, model, priority, block
+        self._connection = DirectConnection(client.lookup, model)
+        self._pending: dict[str, PendingCall] = {}
 
     def submit(
         self,
         inputs: Any,
         *,
         version: int | str | None = None,
-        priority: Priority = "normal",
         select: Mapping[str, Any] | None = None,
     ) -> "PendingCall":
-        call = new_call(self._model, inputs, version, self._client.timeout, priority, select)
+        call = new_call(self._model, inputs, version, self._client.timeout, self._priority, select)
         self._client.prepare(call)
-        self._calls.append(call)
-        return PendingCall(self, call)
+        pending = self._pending[call.id] = PendingCall(self, call)
+        return pending
 
     def wait(self) -> None:
-        if self._calls:
-            self._connection.advance(self._calls)
-            self._calls = [call for call in self._calls if call.outcome is None]
+        """Send what is new, and end at most one call."""
+        if not self._pending:
+            return
+        connection, calls = self._connection, [pending.call for pending in self._pending.values()]
+        unsent = [call for call in calls if call.link is None or call.link is not connection.link]
+        *earlier, last = unsent if unsent and monotonic() < calls[0].deadline else calls[:1]
+        wait = frame([("BLPOP", *map(connection.keys.reply, self._pending), self._block)])
+        try:
+            for call in earlier:
+                connection.exchange(call, b"")
+            reply = connection.exchange(call := last, wait)
+        except FleetError as error:
+            self._end(call.id, error)
+        else:
+            if reply and reply.id in self._pending:
+                self._end(reply.id, self._pending[reply.id].call.read(reply))
 
     def close(self) -> None:
         self._connection.close()
+
+    def _end(self, id: str, outcome: Prediction | FleetError) -> None:
+        if isinstance(outcome, BadRequest):
+            self._client.lookup.forget(self._model)
+        self._pending.pop(id).outcome = outcome
 
 
 class PendingCall:
     """The part of a future that needs no thread."""
 
     def __init__(self, pipeline: Pipeline, call: Call) -> None:
-        self._pipeline, self._call = pipeline, call
+        self._pipeline, self.call = pipeline, call
+        self.outcome: Prediction | FleetError | None = None
 
     def done(self) -> bool:
-        return self._call.outcome is not None
+        return self.outcome is not None
 
     def result(self, timeout: float | None = None) -> Prediction:
-        began = time.monotonic()
-        while (outcome := self._call.outcome) is None:
-            if timeout is not None and time.monotonic() - began >= timeout:
+        began = monotonic()
+        while self.outcome is None:
+            if timeout is not None and monotonic() - began >= timeout:
                 raise TimeoutError
             self._pipeline.wait()
-        if isinstance(outcome, FleetError):
-            raise outcome
-        return outcome
+        if isinstance(self.outcome, FleetError):
+            raise self.outcome
+        return self.outcome

@@ -66,7 +66,7 @@ class Producer:
         """From here on, the caller may change its arrays."""
         if info := self.lookup.known.get(call.model):
             try:
-                call.prepare(info)
+                call.prepare(info.codec)
             except BadRequest:
                 self.lookup.forget(call.model)
                 raise

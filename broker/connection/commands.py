@@ -1,10 +1,10 @@
 """What is said to Redis: commands, scripts, and their bytes."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from operator import length_hint
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import hiredis
 
@@ -13,10 +13,6 @@ _LARGE = 1 << 16
 T = TypeVar("T")
 Argument = str | bytes | int | float
 Command = tuple[Argument, ...]
-
-
-frame_small = cast(Callable[[Command], bytes], hiredis.pack_command)
-"""The fastest way for one command, but it copies each argument three times."""
 
 
 class Script:
@@ -29,14 +25,17 @@ class Script:
 
 
 def frame(commands: Iterable[Command | bytes]) -> bytes:
-    """Commands in Redis's protocol. Bytes are taken to be framed already."""
+    """Commands in Redis's protocol. Bytes are taken to be framed already.
+
+    hiredis is the faster, but copies each argument three times, so large ones go round it.
+    """
     pieces: list[bytes] = []
     for command in commands:
         if isinstance(command, bytes):
             pieces.append(command)
             continue
         if sum(map(length_hint, command)) < _LARGE:
-            pieces.append(frame_small(command))
+            pieces.append(hiredis.pack_command(command))  # type: ignore[arg-type]
             continue
         pieces.append(b"*%d" % len(command))
         for argument in command:

@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import hiredis
 
@@ -39,6 +40,10 @@ def patience_after(written: int) -> float:
     return PATIENCE + (written if written < _MOST_BUFFERED else _MOST_BUFFERED) / _SLOWEST_RATE
 
 
+def _refuse(where: str, text: str) -> NoReturn:
+    raise refusal(text[:300], where)
+
+
 class Link:
     """`send` and `receive` wait; an event loop uses `write`, `flush`, `fill` and `take` instead.
 
@@ -53,7 +58,14 @@ class Link:
         self._socket.setblocking(False)
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
-        self._reader = hiredis.Reader(notEnoughData=NOTHING, errors="replace")
+        self._reader = hiredis.Reader(
+            protocolError=lambda _: Unavailable(f"what answers at {where} is not Redis"),
+            replyError=partial(_refuse, where),
+            notEnoughData=NOTHING,
+            errors="replace",
+        )
+        self.take = self._reader.gets
+        """The next answer, or NOTHING if it has not all come. Redis's errors are raised."""
         self._incoming = bytearray(_CHUNK)
         self._outgoing = bytearray()
         self._scripts: set[Script] = set()
@@ -109,7 +121,7 @@ class Link:
     def receive(self, deadline: float = math.inf, blocks: float = 0.0) -> Any:
         """blocks: the seconds for which the command may rightly keep Redis silent."""
         moving = False
-        while (answer := self.take()) is NOTHING:
+        while (answer := self._reader.gets()) is NOTHING:
             if moving:
                 on_progress.get()()
             left, patience = deadline - time.monotonic(), patience_after(self._written) + blocks
@@ -148,16 +160,6 @@ class Link:
         if not size:
             raise self._lost("it was closed")
         self._reader.feed(self._incoming, 0, size)  # type: ignore[arg-type]
-
-    def take(self) -> Any:
-        """The next answer, or NOTHING if it has not all come. Redis's errors are raised."""
-        try:
-            answer = self._reader.gets()
-        except hiredis.ProtocolError:
-            raise Unavailable(f"what answers at {self.where} is not Redis") from None
-        if type(answer) is hiredis.ReplyError:
-            raise refusal(str(answer)[:300], self.where)
-        return answer
 
     def _write_rest(self, deadline: float) -> None:
         """A socket takes more long before it says that it is writable, so it is tried often."""

@@ -46,10 +46,16 @@ class Codec:
             for name, spec in self._specs.items()
             if spec.dtype in NUMERIC
         }
-        self._widths = {name: spec.size for name, spec in signature.outputs.items() if spec.size}
+        self.widths = {name: spec.size for name, spec in signature.outputs.items() if spec.size}
         row_bytes = sum(spec.row_bytes for spec in signature.outputs.values())
         self._most_rows = MAX_REPLY_BYTES // max(row_bytes, 1)
         self._layouts: dict[Hashable, Layout] = {}
+
+    def pick(self, inputs: Any) -> Any:
+        """Without those that the model does not take, if it has all that it needs."""
+        if isinstance(inputs, Mapping) and self.signature.inputs.keys() <= inputs.keys():
+            return {name: inputs[name] for name in self._specs if name in inputs}
+        return inputs
 
     def encode(self, inputs: Any) -> tuple[Tensors, Layout]:
         """A copy of whatever a caller gave, converted where that loses nothing."""
@@ -155,16 +161,16 @@ class Codec:
     def _width(self, name: Any, layout: Layout) -> int:
         if not layout.rows:
             raise BadRequest(f"select: expected as many rows of each input, got {layout.shapes}")
-        if name not in self._widths:
-            known = ", ".join(map(repr, self._widths))
+        if name not in self.widths:
+            known = ", ".join(map(repr, self.widths))
             raise BadRequest(
                 f"select: expected an output of fixed shape ({known}), got {brief(name)}"
             )
-        return self._widths[name]
+        return self.widths[name]
 
     def _check_reply_size(self, rows: int, select: Mapping[str, Selection]) -> None:
         size = sum(
-            select[name].offsets[-1] * spec.row_bytes // self._widths[name]
+            select[name].offsets[-1] * spec.row_bytes // self.widths[name]
             if name in select
             else rows * spec.row_bytes
             for name, spec in self.signature.outputs.items()

@@ -1,7 +1,6 @@
 """`select`: the entries that a request wants of an output, taken a batch at a time."""
 
 from collections.abc import Sequence
-from operator import sub
 from typing import Any
 
 import msgspec
@@ -31,8 +30,8 @@ class Selection(msgspec.Struct, gc=False):
     indices: bytes
 
 
-Part = tuple[Selection, int, int]
-"""From one row to another."""
+Part = tuple[Selection, int, int, int]
+"""From one row to another, and the row of the batch at which they begin."""
 
 
 def encode_selection(
@@ -75,26 +74,27 @@ def read_selection(sparse: SparseTensors, name: str, rows: int) -> Selection:
     return Selection(view, indices.dtype, indices.data)
 
 
-def join_selections(parts: Sequence[Part]) -> tuple[list[int], Array]:
-    """How many indices each row has, and all of them."""
+def join_selections(parts: Sequence[Part]) -> tuple[list[int], list[int], Array]:
+    """The rows in the batch, how many indices each has, and all of those."""
+    rows: list[int] = []
     counts: list[int] = []
-    pieces, dtypes = [], set()
-    for selection, start, end in parts:
-        offsets, size = selection.offsets[start : end + 1], _INTEGERS[selection.dtype][1]
-        counts += map(sub, offsets[1:], offsets)
-        pieces.append(selection.indices[offsets[0] * size : offsets[-1] * size])
-        dtypes.add(selection.dtype)
-    if len(dtypes) == 1:
-        return counts, np.frombuffer(b"".join(pieces), NUMERIC[dtypes.pop()])
-    arrays = [
-        np.frombuffer(p, NUMERIC[s.dtype]) for p, (s, _, _) in zip(pieces, parts, strict=True)
-    ]
-    return counts, np.concatenate(arrays, dtype=np.int64, casting="unsafe")
+    pieces, dtype, mixed = [], parts[0][0].dtype, False
+    for selection, start, end, at in parts:
+        offsets, size = selection.offsets, _INTEGERS[selection.dtype][1]
+        pieces.append(selection.indices[offsets[start] * size : offsets[end] * size])
+        for row in range(start, end):
+            rows.append(at + row - start)
+            counts.append(offsets[row + 1] - offsets[row])
+        mixed |= selection.dtype != dtype
+    if not mixed:
+        return rows, counts, np.frombuffer(b"".join(pieces), NUMERIC[dtype])
+    arrays = [np.frombuffer(p, NUMERIC[s.dtype]) for p, (s, *_) in zip(pieces, parts, strict=True)]
+    return rows, counts, np.concatenate(arrays, dtype=np.int64, casting="unsafe")
 
 
-def places_in_batch(parts: Sequence[Part], rows: Sequence[int], name: str, width: int) -> Array:
-    """Flat indices into a batch's output, of which the parts' rows are these."""
-    counts, indices = join_selections(parts)
+def places_in_batch(parts: Sequence[Part], name: str, width: int) -> Array:
+    """Flat indices into a batch's output."""
+    rows, counts, indices = join_selections(parts)
     if min(counts) < 0 or sum(counts) != len(indices):
         raise BadRequest(f"select.{name}: expected offsets that rise from 0 to the indices' count")
     try:  # one call that checks each index, and adds its row's start

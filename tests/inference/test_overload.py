@@ -9,33 +9,11 @@ import pytest
 from broker import AsyncClient, Client, Episode, Overloaded, Timeout
 from broker.registry.directory import Limits
 from tests.support import wire
-from tests.support.serving import Scale
+from tests.support.serving import Gate
 from tests.support.waiting import wait_until
 from workers.inference.batcher import LOW_TURN
 
 ROW = [1, 2, 3, 4]
-
-
-class Gate:
-    """Makes models that note each batch's first values, and compute it only when let through."""
-
-    def __init__(self):
-        self.batches, self._permits = [], threading.Semaphore(0)
-
-    def __call__(self, weights):
-        model = Scale(weights)
-        predict = model.predict
-
-        def gated(batch):
-            self.batches.append(batch["x"][:, 0].tolist())
-            self._permits.acquire(timeout=60)
-            return predict(batch)
-
-        model.predict = gated
-        return model
-
-    def open(self):
-        self._permits.release(100_000)
 
 
 def test_past_the_backlog_the_library_fails_at_once_and_nothing_is_dropped(serve, fleet):

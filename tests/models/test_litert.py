@@ -117,3 +117,17 @@ def test_every_route_gives_each_row_its_own_outputs(a_row):
     for start, result in enumerate(results):
         for name, wanted in expected.items():
             np.testing.assert_allclose(result[name], wanted[start:], rtol=0, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("a_row", [1e-7, 1e-4])
+def test_every_route_gives_the_selected_entries_in_the_order_asked(a_row):
+    model = load_residual(NETWORK, unpack(WEIGHTS), plan=plan_of(1e-5, a_row))
+    boards, random = sample_batch(model.inputs, 40)["board"], np.random.default_rng(0)
+    width = model.outputs["policy"].size
+    for rows in range(1, 41):
+        batch = {"board": boards[:rows]}
+        wanted = [row * width + random.integers(width, size=row % 4) for row in range(rows)]
+        whole, places = model.predict(batch), np.concatenate(wanted)
+        selected = model.predict_selected(batch, {"policy": places})
+        assert np.array_equal(selected["policy"], whole["policy"].take(places))
+        assert np.array_equal(selected["value"], whole["value"])

@@ -27,7 +27,7 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}"
-        self._lanes = _Lane(rate, {}), _Lane(rate, rewrite or {})
+        self._directions = _Direction(rate, {}), _Direction(rate, rewrite or {})
         self._pipes, self._traps, self._lock = set(), [], threading.Lock()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -60,7 +60,7 @@ class Proxy:
 
     def _serve(self, near):
         with near, suppress(OSError), socket.create_connection(("127.0.0.1", self.target)) as far:
-            pipe = _Pipe(near, far, self._spring, self._lanes)
+            pipe = _Pipe(near, far, self._spring, self._directions)
             self._pipes.add(pipe)
             pipe.run()
             self._pipes.remove(pipe)
@@ -74,7 +74,7 @@ class Proxy:
         return None
 
 
-class _Lane:
+class _Direction:
     """One direction of all the connections."""
 
     def __init__(self, rate, rewrite):
@@ -93,11 +93,16 @@ class _Lane:
 
 
 class _Pipe:
-    def __init__(self, near, far, spring, lanes):
-        self._ends, self._spring, self._trap, self._lanes = (near, far), spring, None, lanes
+    def __init__(self, near, far, spring, directions):
+        self._ends, self._spring, self._trap, self._directions = (
+            (near, far),
+            spring,
+            None,
+            directions,
+        )
 
     def run(self):
-        (near, far), (there, home) = self._ends, self._lanes
+        (near, far), (there, home) = self._ends, self._directions
         back = threading.Thread(target=self._pump, args=(far, near, home), daemon=True)
         back.start()
         self._pump(near, far, there)
@@ -108,7 +113,7 @@ class _Pipe:
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
 
-    def _pump(self, source, sink, lane):
+    def _pump(self, source, sink, direction):
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
@@ -117,7 +122,7 @@ class _Pipe:
                 if trap and not earlier:
                     self._trap = trap
                 if not trap or (trap.after and not earlier):
-                    sink.sendall(lane.carry(data))
+                    sink.sendall(direction.carry(data))
                 elif not trap.silent:
                     break
         self.cut()

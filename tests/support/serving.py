@@ -31,6 +31,28 @@ class Scale(Model):
         return {"y": batch["x"] * self.factor, "total": batch["x"].sum(axis=1, keepdims=True)}
 
 
+class Gate:
+    """Makes models that note each batch's first values, and compute it only when let through."""
+
+    def __init__(self):
+        self.batches, self._permits = [], threading.Semaphore(0)
+
+    def __call__(self, weights):
+        model = Scale(weights)
+        predict = model.predict
+
+        def gated(batch):
+            self.batches.append(batch["x"][:, 0].tolist())
+            self._permits.acquire(timeout=60)
+            return predict(batch)
+
+        model.predict = gated
+        return model
+
+    def open(self):
+        self._permits.release(100_000)
+
+
 def manifest_of(model, game=None):
     return Manifest(Signature(model.inputs, model.outputs), {"kind": "test"}, game)
 

@@ -8,7 +8,7 @@ import numpy as np
 from broker.wire import selections
 from broker.wire.codec import Tensors
 from broker.wire.errors import BadRequest, FleetError, ModelError, Split
-from broker.wire.tensors import Array, encode_tensor
+from broker.wire.tensors import Array, Tensor, encode_tensor
 from workers.inference.jobs import Job, Part
 from workers.models.runtimes.graph import Misfit
 
@@ -45,62 +45,56 @@ def without_rows(job: Job, outputs: Tensors) -> list[str]:
 
 def join(pieces: Sequence[Tensors]) -> Tensors | FleetError:
     """The outputs of a request that took several batches."""
-    try:
-        return {
-            name: encode_tensor(np.concatenate([piece[name].to_array(name) for piece in pieces]))
-            for name in pieces[0]
-        }
-    except ValueError:
-        return ModelError("the model's outputs differ in shape between batches; send fewer rows")
+    outputs = {}
+    for name in pieces[0]:
+        tensors = [piece[name] for piece in pieces]
+        if len({tensor.shape[1:] for tensor in tensors}) > 1:
+            return ModelError(
+                "the model's outputs differ in shape between batches; send fewer rows"
+            )
+        if type((first := tensors[0]).data) is bytes:
+            shape = (sum([tensor.shape[0] for tensor in tensors]), *first.shape[1:])
+            outputs[name] = Tensor(first.dtype, shape, b"".join([t.data for t in tensors]))
+        else:  # one piece may be of text, and the next of bytes
+            outputs[name] = encode_tensor(np.concatenate([t.to_array(name) for t in tensors]))
+    return outputs
 
 
 def _compute_batch(parts: Sequence[Part]) -> list[Tensors]:
-    served, rows, inputs, selects = parts[0][0].served, 0, [], False
+    served, rows, inputs = parts[0][0].served, 0, []
+    selected: dict[str, list[selections.Part]] = {}
     for job, start, end in parts:
         inputs.append((job.inputs, start, end))
-        rows += end - start
-        selects = selects or bool(job.select)
-    places = _places(parts) if selects else {}
-    outputs = served.predict_batch(served.codec.join(inputs, rows))
-    results: list[Tensors] = [{} for _ in parts]
-    for name, output in outputs.items():
-        _share_out(name, output, places.get(name), parts, results)
-    return results
-
-
-def _places(parts: Sequence[Part]) -> dict[str, Array]:
-    """By output, where the entries that are selected will lie in it."""
-    wanted: dict[str, tuple[list[selections.Part], list[int]]] = {}
-    at = 0
-    for job, start, end in parts:
         for name, selection in job.select.items():
-            pieces, rows = wanted.get(name) or wanted.setdefault(name, ([], []))
-            pieces.append((selection, start, end))
-            rows += range(at, at + end - start)
-        at += end - start
-    specs = parts[0][0].served.signature.outputs
-    return {n: selections.places_in_batch(*wanted[n], n, specs[n].size or 0) for n in wanted}
-
-
-def _share_out(
-    name: str, output: Array, places: Array | None, parts: Sequence[Part], results: list[Tensors]
-) -> None:
-    """Each part gets its rows of the output, or its share of the selected entries."""
-    chosen = output if places is None else output.take(places)
-    at = chosen_at = 0
-    for (job, start, end), result in zip(parts, results, strict=True):
-        if places is not None and name in job.select:
-            offsets = job.select[name].offsets
-            own = chosen[chosen_at : (chosen_at := chosen_at + offsets[end] - offsets[start])]
-        else:
-            own = output[at : at + end - start]
-        result[name] = encode_tensor(own)
-        at += end - start
+            selected.setdefault(name, []).append((selection, start, end, rows))
+        rows += end - start
+    everyones: dict[str, Array] = {}  # what no part wants whole need not leave the runtime
+    others: dict[str, Array] = {}
+    for name, some in selected.items():
+        places = selections.places_in_batch(some, name, served.codec.widths[name])
+        (everyones if len(some) == len(parts) else others)[name] = places
+    results: list[Tensors] = [{} for _ in parts]
+    for name, output in served.predict(served.codec.join(inputs, rows), everyones).items():
+        chosen = output.take(others[name]) if name in others else output
+        at = chosen_at = 0
+        for (job, start, end), result in zip(parts, results, strict=True):
+            if name in job.select:
+                offsets = job.select[name].offsets
+                own = chosen[chosen_at : (chosen_at := chosen_at + offsets[end] - offsets[start])]
+            else:
+                own = output[at : at + end - start]
+            result[name] = encode_tensor(own)
+            at += end - start
+    return results
 
 
 def _compute_whole(job: Job) -> Tensors:
     inputs = {name: array.copy() for name, array in job.served.codec.arrays(job.inputs).items()}
-    rows, places = job.layout.rows, _places([(job, 0, job.layout.rows)])
+    rows, widths = job.layout.rows, job.served.codec.widths
+    places = {
+        name: selections.places_in_batch([(selection, 0, rows, 0)], name, widths[name])
+        for name, selection in job.select.items()
+    }
     outputs: dict[str, Array] = dict(job.served.model.predict(inputs))
     for name in job.select:
         if outputs[name].shape != (rows, *job.served.signature.outputs[name].shape):

@@ -1,6 +1,7 @@
 """A request while a worker holds it, and the version that will answer it."""
 
 import weakref
+from collections.abc import Callable, Mapping
 
 import msgspec
 
@@ -12,6 +13,7 @@ from broker.wire.errors import ModelError
 from broker.wire.messages import Request
 from broker.wire.selections import Selection
 from broker.wire.signature import Signature
+from broker.wire.tensors import Array
 from workers.models.model import Model
 from workers.models.runtimes.graph import GraphModel
 from workers.models.runtimes.options import RuntimeOptions
@@ -27,13 +29,25 @@ class Served:
         graph = model if isinstance(model, GraphModel) else None
         self.signature = graph.signature if graph else version.manifest.signature
         self.codec = Codec(self.signature)
-        self.predict_batch = graph.predict_batch if graph else model.predict
+        self._predict = graph.predict_batch if graph else model.predict
+        self._predict_selected: Callable[..., Mapping[str, Array]] | None = getattr(
+            model, "predict_selected", None
+        )
         self.whole_outputs = graph.whole_outputs if graph else frozenset()
         self.why_alone = _why_alone(model, self.signature, options.batching)
         self.batched = self.why_alone is None
         self.max_batch = (options.max_batch or model.max_batch) if self.batched else 1
         self.takes_any_rows = bool(graph) or not model.batched
         """Whether its inputs may be empty, or differ in their rows."""
+
+    def predict(self, batch: dict[str, Array], places: Mapping[str, Array]) -> Mapping[str, Array]:
+        """places: for some outputs, the flat indices of the only entries that are wanted."""
+        if not places:
+            return self._predict(batch)
+        if self._predict_selected:
+            return self._predict_selected(batch, places)
+        outputs = self._predict(batch)
+        return {n: out.take(places[n]) if n in places else out for n, out in outputs.items()}
 
 
 def _why_alone(model: Model, signature: Signature, batching: str) -> str | None:

@@ -45,8 +45,6 @@ class Loop:
             is_lone = self._last_batch <= 1 and not any(self._queue.lengths)
             if not is_lone or self._max_wait or any(self._backlogged):
                 self._fill(full, idle=time.monotonic() - began)
-        if any(self._backlogged):  # then the next batch is there without any overlap
-            ample = math.inf
         self._last_batch = dispatcher.run_batch(ample) if dispatcher.batcher else 0
         if overlapping:
             self._collect()

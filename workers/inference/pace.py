@@ -3,11 +3,10 @@
 import math
 
 _ROUND_TRIP = 0.0002  # what a batch costs outside the model, however few its rows
-_REQUEST = 0.00015  # what each request in it costs Redis, the worker and its caller
 _MOST_LINGER = 0.02
 _PREFETCH_BELOW = 0.05  # slower batches gain little, and other workers may be idle
 _ACCELERATOR = 5 * _ROUND_TRIP  # with this fixed cost or more, one batch is better than two
-_AMPLE = 6 * _ROUND_TRIP  # a batch that costs this much in all gains little from more rows
+_AMPLE = 6 * _ROUND_TRIP  # a batch that takes this long gains little from more rows
 _BYTES_A_READ = 32 << 20
 _ENTRIES_A_READ = 1024
 _MEMORY = 0.9  # the weight of the past in each average
@@ -47,10 +46,8 @@ class Pace:
             self.fixed_seconds = max(0.0, self.batch_seconds - slope * self._rows)
             self._divides = self.fixed_seconds < _ACCELERATOR
         self.prefetches = self.batch_seconds < _PREFETCH_BELOW
-        self.ample_rows = math.inf
-        if (self._divides and self.prefetches) or self.batch_seconds < 2 * _ROUND_TRIP:
-            a_row = self.batch_seconds / self._rows + _REQUEST / max(self._request_rows, 1.0)
-            self.ample_rows = _AMPLE / a_row
+        divides = self._divides and self.prefetches and self.batch_seconds
+        self.ample_rows = _AMPLE * self._rows / self.batch_seconds if divides else math.inf
 
     def time_needed(self, batches_ahead: float, ttl: float) -> float:
         """From reading a request to its caller having the reply, with a margin.

@@ -46,7 +46,7 @@ class Actor:
         self._plan, self._stop, self._backoff = plan, stop, UntilStopped(stop)
         self._rules = fingerprint(game)
         self._told = SEARCHES.get(plan.algorithm or "")  # any other algorithm is the run's own
-        self._pipeline = Pipeline(fleet, info.name, _LOOK_SECONDS)
+        self._pipeline = Pipeline(fleet, info.name, "low", _LOOK_SECONDS)
         self._pool = GamePool(game, plan, self.totals)
         self._unsent: deque[tuple[str, Episode]] = deque()  # an id makes a resend count once
         self._next_look, self._next_log = 0.0, time.monotonic() + _LOG_SECONDS
@@ -123,9 +123,7 @@ class Actor:
 
     def _follow(self, info: ModelInfo) -> None:
         def network(version: int | None) -> EvaluationCache:
-            return EvaluationCache(
-                RemoteNetwork(self._pipeline, info, self._game, version, priority="low")
-            )
+            return EvaluationCache(RemoteNetwork(self._pipeline, info, self._game, version))
 
         if info.rules not in (None, self._rules):
             raise OtherRules(self._model, str(info.rules), self._game.name, self._rules)

@@ -134,7 +134,7 @@ def replay(requests: list[tuple], seed: int, meet) -> Timed:
     from broker import Client, Sparse
 
     def send(boards, offsets, indices):
-        return submit(boards, select={"policy": Sparse(offsets, indices)}, priority="low")
+        return submit(boards, select={"policy": Sparse(offsets, indices)})
 
     def collect() -> None:
         wait_for_one(flying)
@@ -162,8 +162,10 @@ def _actors_way(fleet) -> tuple:
     try:
         from broker.client.pipeline import Pipeline
     except ImportError:
-        return partial(fleet.submit, "tablut"), partial(wait, return_when=FIRST_COMPLETED)
-    pipeline = Pipeline(fleet, "tablut", 0.2)
+        return partial(fleet.submit, "tablut", priority="low"), partial(
+            wait, return_when=FIRST_COMPLETED
+        )
+    pipeline = Pipeline(fleet, "tablut", "low", 0.2)
     return pipeline.submit, lambda _: pipeline.wait()
 
 

@@ -89,10 +89,16 @@ class LiteRTModel(Model):
         rows = len(batch[self._first_input])
         if runner := self._runners.get(rows):
             return runner.run(batch)
+        return self.predict_selected(batch, {})
+
+    def predict_selected(
+        self, batch: dict[str, Array], places: Mapping[str, Array]
+    ) -> Mapping[str, Array]:
+        """places: for some outputs, the only entries to copy out, as flat indices row by row."""
+        rows, start = len(batch[self._first_input]), 0
         outputs: dict[str, Array] = {}
-        start = 0
         for size in self.plan.route(rows):
-            self._runners[size].run_part(batch, start, rows, outputs)
+            self._runners[size].run_part(batch, start, rows, places, outputs)
             start += size
         return outputs
 
@@ -118,7 +124,7 @@ class _Runner:
     ) -> None:
         from ai_edge_litert.interpreter import Interpreter  # other runtimes' workers may lack it
 
-        self._sample, self._places = sample, np.arange(len(next(iter(sample.values()))))
+        self._sample, self._rows = sample, np.arange(len(next(iter(sample.values()))))
         with nullcontext() if _announced.is_set() else without_chatter():
             interpreter = Interpreter(model_content=content, num_threads=threads)
             inputs = [detail["index"] for detail in interpreter.get_input_details()]
@@ -144,22 +150,34 @@ class _Runner:
         return outputs
 
     def run_part(
-        self, batch: Mapping[str, Array], start: int, rows: int, outputs: dict[str, Array]
+        self,
+        batch: Mapping[str, Array],
+        start: int,
+        rows: int,
+        places: Mapping[str, Array],
+        outputs: dict[str, Array],
     ) -> None:
         """Compute from row `start` of the batch's `rows` on, straight into `outputs`.
 
         The last row fills any spare places: another might be one that the model refuses.
         """
-        end = start + len(self._places)
+        end = start + len(self._rows)
         for name, index in self._inputs:
             part = batch[name][start:end]
-            self._set(index, part.take(self._places, 0, None, "clip") if end > rows else part)
+            self._set(index, part.take(self._rows, 0, None, "clip") if end > rows else part)
         self._invoke()
         for name, view in self._views:
             own = view()  # the interpreter refuses to run while a view lives, so it stays here
+            wanted = places.get(name)
             if not start:
-                outputs[name] = np.empty((rows, *own.shape[1:]), own.dtype)
-            outputs[name][start:end] = own[: rows - start]
+                shape = (rows, *own.shape[1:]) if wanted is None else wanted.shape
+                outputs[name] = np.empty(shape, own.dtype)
+            if wanted is None:
+                outputs[name][start:end] = own[: rows - start]
+            else:  # they are in the order of their rows, which is all that this search needs
+                first = own.size // len(own) * start
+                low, high = wanted.searchsorted(first), wanted.searchsorted(first + own.size)
+                outputs[name][low:high] = own.take(wanted[low:high] - first)
 
     def time(self) -> float:
         """The CPU time of one call, which other work on the machine hardly disturbs."""
