@@ -17,10 +17,14 @@ _DOZE = 0.5
 
 
 class DirectConnection:
-    """For one model. `wait`, joined by a call's id, is the BLPOP for that call alone."""
+    """For one model. `wait`, joined by a call's id, is the BLPOP for that call alone.
 
-    def __init__(self, lookup: Lookup, model: str) -> None:
-        self._lookup, self._model = lookup, model
+    A refusal leaves the wait behind it blocking, which costs the connection. So after one, the
+    next call looks before it waits; and if `cautious`, as with other calls in flight, all do.
+    """
+
+    def __init__(self, lookup: Lookup, model: str, cautious: bool = False) -> None:
+        self._lookup, self._model, self._cautious = lookup, model, cautious
         self.keys = keys = lookup.transport.keys(model)
         gap = "\0" * ID_LENGTH
         self.wait = frame([("BLPOP", keys.reply(gap), BLOCK_SECONDS)]).split(gap.encode())
@@ -42,6 +46,7 @@ class DirectConnection:
         reply may be lost with the connection, so the call is sent again on the next.
         """
         deadline, priority, vacant_until = call.deadline, call.priority, self._vacant_until
+        looks = False
         try:
             if not (body := call.body):
                 info = self._lookup.known.get(self._model)
@@ -50,12 +55,13 @@ class DirectConnection:
             if call.link is link:
                 link.transmit(wait, deadline)
             elif wait and monotonic() < vacant_until[priority]:
-                vacant_until[priority], self._was_refused = 0.0, False
+                vacant_until[priority] = 0.0
                 add = (self._adds[priority], f"{len(body)}\r\n".encode(), body, b"\r\n", wait)
                 link.transmit(b"".join(add), deadline, _DOZE)
                 link.receive(deadline)
             else:
-                self._submit(link, call, wait)
+                looks = self._cautious or self._was_refused
+                self._submit(link, call, wait, looks)
             call.link = link
             if wait and (popped := link.receive(deadline, BLOCK_SECONDS)):
                 if (reply := open_reply(popped[1])).outputs:
@@ -67,8 +73,8 @@ class DirectConnection:
             if not self._backoff.wait():
                 raise self._lookup.explain(self._model) from None
         except BaseException as error:  # Ctrl-C too: a wait left here would block the next
-            looked_first, self._was_refused = self._was_refused, isinstance(error, Overloaded)
-            if call.body and not (looked_first and self._was_refused):
+            self._was_refused = isinstance(error, Overloaded)
+            if call.body and not (looks and self._was_refused):
                 self.close()
             raise
         return None
@@ -77,12 +83,8 @@ class DirectConnection:
         self.link = self._lookup.transport.connect(self._model, deadline - monotonic())
         return self.link
 
-    def _submit(self, link: Link, call: Call, wait: bytes) -> None:
-        """A refusal leaves the wait behind it blocking, which costs the connection.
-
-        So after one, the next call looks before it waits.
-        """
-        looks, streams = self._was_refused, (self.keys.requests[call.priority], self.keys.info)
+    def _submit(self, link: Link, call: Call, wait: bytes, looks: bool) -> None:
+        streams = (self.keys.requests[call.priority], self.keys.info)
         submit = link.script(SUBMIT, streams, (*REQUEST_LIMIT, call.body))
         link.send([submit] if looks else [submit, wait], call.deadline)
         if (added := link.receive(call.deadline)) < 0:

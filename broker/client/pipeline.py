@@ -20,7 +20,7 @@ class Pipeline:
 
     def __init__(self, client: Producer, model: str, priority: Priority, block: float) -> None:
         self._client, self._model, self._priority, self._block = client, model, priority, block
-        self._connection = DirectConnection(client.lookup, model)
+        self._connection = DirectConnection(client.lookup, model, cautious=True)
         self._pending: dict[str, PendingCall] = {}
 
     def submit(

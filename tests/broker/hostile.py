@@ -94,7 +94,7 @@ def decode_request(body, signature, limit, codec=None):
     inputs = {name: tensor.to_array(name) for name, tensor in tensors.items()}
     places = {
         name: places_in_batch(
-            [(wanted, 0, layout.rows)], range(layout.rows), name, signature.outputs[name].size
+            [(wanted, 0, layout.rows, 0)], name, signature.outputs[name].size
         ).tolist()
         for name, wanted in select.items()
     }

@@ -164,7 +164,7 @@ def reads_and_connections(server):
 def test_a_lone_call_is_one_write(serve, fleet, monkeypatch):
     serve()
     fleet.predict("scale", rows(1))
-    ours, writes, send = fleet._direct["scale"]._link.fileno(), [], socket.socket.send
+    ours, writes, send = fleet._direct["scale"].link.fileno(), [], socket.socket.send
 
     def counted(self, data):
         writes.extend([data] * (self.fileno() == ours))
