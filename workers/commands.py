@@ -24,11 +24,13 @@ def command(name: str, declared: type[FleetOptions], function: str) -> Callable[
     """What typer calls. function: as module:name. A role's takes its `Monitor` too."""
 
     def run(**given: Any) -> None:
-        _run(name, declared(**given), function)
+        redis_first = _origin("redis") == "COMMANDLINE" != _origin("data_dir")
+        _run(name, declared(**given, redis_first=redis_first), function)
 
     # --help lists what is required, then the command's own, and the most widely shared last.
     known = inspect.signature(declared).parameters
     names = dict.fromkeys(n for group in declared.__mro__ for n in inspect.get_annotations(group))
+    del names["redis_first"]
     parameters = sorted((known[n] for n in names), key=lambda p: p.default is not p.empty)
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -36,21 +38,34 @@ def command(name: str, declared: type[FleetOptions], function: str) -> Callable[
     return run
 
 
+def _origin(option: str) -> str:
+    """COMMANDLINE, ENVIRONMENT or DEFAULT."""
+    context = typer.main.get_current_context()  # type: ignore[attr-defined]
+    source = context.get_parameter_source(option)
+    return source.name if source else "DEFAULT"
+
+
+def _locate(options: FleetOptions) -> FleetOptions:
+    """With the Redis and the namespace that are named, or else those of the `up` on the folder."""
+    from broker.connection.addresses import recorded_namespace, recorded_url, resolve_url
+
+    folder, recorded = options.data_dir, recorded_url(options.data_dir)
+    url = resolve_url(options.redis, folder) if options.redis else recorded
+    follows = url == recorded and _origin("namespace") == "DEFAULT"
+    namespace = recorded_namespace(folder) if follows else None
+    return replace(options, redis=url, namespace=namespace or options.namespace)
+
+
 def _run(name: str, options: FleetOptions, function: str) -> None:
     """An expected failure is one line, and no traceback."""
     fit_thread_pools()  # before numpy is imported
     from broker import FleetError
-    from broker.connection.addresses import recorded_url, resolve_url
     from workers.process.logs import configure_logging
 
     as_json = getattr(options, "log_format", "text") == "json"
     configure_logging(getattr(options, "log_level", "info"), as_json)
     try:
-        if name != "up":  # the Redis that is named, or else that of the `up` on the folder
-            url, folder = options.redis, options.data_dir
-            options = replace(
-                options, redis=resolve_url(url, folder) if url else recorded_url(folder)
-            )
+        options = options if name == "up" else _locate(options)
         if isinstance(options, RoleOptions):
             _run_role(name, options, function)
         else:

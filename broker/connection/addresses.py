@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 from redis.connection import parse_url
 
 from broker.wire.errors import BadRequest
+from broker.wire.keys import DEFAULT_NAMESPACE
 
 DEFAULT_URL = "redis://127.0.0.1:6379"
 DEFAULT_DATA_DIR = Path("plyfleet-data")
@@ -103,11 +104,12 @@ def _for_sentinel(options: Options) -> Options:
     return {"port": _SENTINEL_PORT, **options, **login, "db": 0}
 
 
-def record_address(data_dir: Path, url: str) -> None:
+def record_address(data_dir: Path, url: str, namespace: str = DEFAULT_NAMESPACE) -> None:
     """Tell other programs where this process's fleet is. The file is private: URLs hold secrets."""
+    record = {"format": 1, "url": url, "namespace": namespace, "pid": os.getpid()}
     draft = data_dir / f"{_RECORD}.new"
     with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-        json.dump({"format": 1, "url": url, "pid": os.getpid()}, file)
+        json.dump(record | {"folder": _identity(data_dir)}, file)
     draft.replace(data_dir / _RECORD)
 
 
@@ -117,10 +119,26 @@ def forget_address(data_dir: Path) -> None:
 
 def recorded_url(data_dir: Path | None = None) -> str | None:
     """That of the `up` which is running on the folder, with its password."""
-    folder = data_dir or os.environ.get("PLYFLEET_DATA_DIR") or DEFAULT_DATA_DIR
+    return _live_record(data_dir).get("url")
+
+
+def recorded_namespace(data_dir: Path) -> str | None:
+    return _live_record(data_dir).get("namespace")
+
+
+def _live_record(data_dir: Path | None) -> dict[str, str]:
+    folder = Path(data_dir or os.environ.get("PLYFLEET_DATA_DIR") or DEFAULT_DATA_DIR)
     try:
-        record = json.loads(Path(folder, _RECORD).read_text())
+        record = json.loads((folder / _RECORD).read_text())
         os.kill(record["pid"], 0)  # a record left by a killed `up` names a port now free for anyone
-        return str(record["url"]) if record["format"] == 1 else None
+        if record["format"] != 1 or record.get("folder") not in (None, _identity(folder)):
+            return {}
+        return {name: str(record[name]) for name in ("url", "namespace") if name in record}
     except (OSError, ValueError, KeyError, TypeError):
-        return None
+        return {}
+
+
+def _identity(folder: Path) -> list[int]:
+    """The same by whatever path it is reached, and another for a copy, on which no `up` runs."""
+    status = folder.stat()
+    return [status.st_dev, status.st_ino]

@@ -8,6 +8,7 @@ import json
 import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from itertools import chain
 from typing import Any, Literal
 
 import msgspec
@@ -85,6 +86,8 @@ class Catalog:
     run: tells this history from every other under the same name.
     head: the number that training continues from, and that `current` follows.
     trials: the numbers that were only put under a label, and that nothing follows.
+    overruled: the stretches of the line that gave way to weights put in by hand, each with its head
+        first. A rollback can return to them until those weights are accepted.
     started: the origin of the head, if a role was started with it; else empty.
     settings: the options that the run was given, by name.
     changes: [old, new] of the settings that the next version is to note.
@@ -102,6 +105,7 @@ class Catalog:
     run: str = ""
     head: int = -1
     trials: tuple[int, ...] = ()
+    overruled: tuple[tuple[int, ...], ...] = ()
     started: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
     changes: Mapping[str, Any] = field(default_factory=dict)
@@ -186,6 +190,28 @@ class Catalog:
         trials = tuple(n for n in self.trials if n != number)
         return replace(self, head=number, trials=trials, started=started)
 
+    def overruling(self, number: int) -> "Catalog":
+        """With a head that was chosen by hand, and a way back to the one before."""
+        if number == self.head:
+            return self.leading(number)
+        others = {number, *chain(*self.overruled)}
+        stretch = tuple(version.number for version in self.line if version.number not in others)
+        return replace(self.leading(number), overruled=(*self.overruled, stretch))
+
+    def returning_to(self, number: int) -> "Catalog":
+        """For a version of the line. If it was overruled, all that led since becomes a trial."""
+        for place, stretch in enumerate(self.overruled):
+            if number in stretch:
+                head = next(n for n in stretch if n in self.versions)
+                rejected = self.versions.keys() - chain(*self.overruled[: place + 1])
+                trials, earlier = tuple(sorted(rejected)), self.overruled[:place]
+                return replace(self.leading(head), trials=trials, overruled=earlier)
+        return self.accepting()
+
+    def accepting(self) -> "Catalog":
+        """With the head's lead beyond a rollback."""
+        return replace(self, overruled=())
+
     def labelling(self, label: str, number: int) -> "Catalog":
         if check_name(label, "label") in ("latest", "previous"):
             raise BadRequest(f"the label {label!r} moves by itself; choose another")
@@ -217,13 +243,16 @@ class Catalog:
     def pruned(self, pinned: Collection[int] = ()) -> "Catalog":
         """Keep the labelled, the newest, and four in each doubling of age beyond those."""
         needed = {*sorted(self.versions)[-KEEP_NEWEST:], *self.labels.values(), self.head, *pinned}
+        needed.update(self.overruled[-1][:1] if self.overruled else ())
 
         def kept(number: int) -> bool:
             stride = 1 << max(0, (self.highest - number).bit_length() - 3)
             return number in needed or number % stride == 0
 
         versions = {n: version for n, version in self.versions.items() if kept(n)}
-        return replace(self, versions=versions, trials=tuple(filter(kept, self.trials)))
+        stretches = (tuple(filter(kept, stretch)) for stretch in self.overruled)
+        trials, overruled = tuple(filter(kept, self.trials)), tuple(filter(None, stretches))
+        return replace(self, versions=versions, trials=trials, overruled=overruled)
 
     def to_json(self) -> str:
         versions = [_stored(version) for _, version in sorted(self.versions.items())]
@@ -271,6 +300,7 @@ def _first_release_defaults(versions: Mapping[int, Version], origins: list[str])
         "run": _name_run(versions[min(versions)]),
         "head": head.number,
         "trials": [],
+        "overruled": [],
         "started": next((origin for origin in origins if origin in own), ""),
         "settings": {},
         "changes": {},

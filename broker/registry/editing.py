@@ -77,9 +77,9 @@ class Editor(ABC):
                 return catalog
             added = self._adding(catalog, manifest, weights, notes or {})
             number = added.latest.number
-            if label in (None, "current"):
-                added = added.leading(number)
-            return _by_hand(added, label, number) if label else added.following()
+            if label == "current":
+                return _pinning(added.overruling(number), number)
+            return added.labelling(label, number) if label else added.leading(number).following()
 
         return self._update(change, weights, lease)
 
@@ -96,12 +96,15 @@ class Editor(ABC):
             if origin in catalog.origins and told == catalog:
                 return catalog
             added = self._adding(told, manifest, weights, {}, again=told != catalog)
-            return added.leading(added.latest.number).following().noting_origin(origin)
+            return added.leading(added.latest.number).accepting().following().noting_origin(origin)
 
         return self._update(lambda catalog: change(self._existing(catalog)), weights)
 
     def promote(self, version: int | str, label: str = "current") -> Catalog:
-        """Move a label by hand. Moving `current` pins it, and a trial that it names leads."""
+        """Move a label by hand. Moving `current` pins it, and a trial that it names leads.
+
+        Moving it back from weights that were put in by hand takes their lead away too.
+        """
         number = self.catalog().resolve(version).number  # once: a retry must not move it again
         return self._edit(lambda c: _by_hand(c, label, c.resolve(number).number))
 
@@ -113,7 +116,7 @@ class Editor(ABC):
 
     def release(self) -> Catalog:
         """Unpin `current`: the trainer or the arena moves it again."""
-        return self._edit(lambda c: replace(c, pinned=False).following())
+        return self._edit(lambda c: replace(c, pinned=False).accepting().following())
 
     def set_gated(self, gated: bool) -> Catalog:
         return self._edit(lambda c: c if c.gated == gated else replace(c, gated=gated).following())
@@ -142,9 +145,9 @@ class Editor(ABC):
         kept = catalog and catalog.with_digest(manifest.digest(weights))
         if catalog is None or not kept:
             catalog = self._adding(catalog, manifest, weights, {})
-            catalog = catalog.leading(catalog.latest.number, origin)
+            catalog = catalog.leading(catalog.latest.number, origin).accepting()
         elif kept.number != catalog.head:
-            catalog = catalog.leading(kept.number, origin)
+            catalog = catalog.leading(kept.number, origin).accepting()
         return catalog.following().noting_origin(origin)
 
     def _adding(
@@ -168,7 +171,14 @@ class Editor(ABC):
 
 
 def _by_hand(catalog: Catalog, label: str, number: int) -> Catalog:
-    if label == "current":
-        catalog = catalog.leading(number) if number in catalog.trials else catalog
-        catalog = replace(catalog, pinned=True)
-    return catalog.labelling(label, number)
+    if label != "current":
+        return catalog.labelling(label, number)
+    if number in catalog.trials:
+        catalog = catalog.overruling(number)
+    elif number != catalog.labels["current"]:
+        catalog = catalog.returning_to(number)
+    return _pinning(catalog, number)
+
+
+def _pinning(catalog: Catalog, number: int) -> Catalog:
+    return replace(catalog, pinned=True).labelling("current", number)

@@ -25,6 +25,14 @@ def clashes(ours: Catalog, theirs: Catalog) -> list[int]:
     return sorted(n for n in shared if ours.versions[n].digest != theirs.versions[n].digest)
 
 
+def overwrites(stored: Catalog, known: Catalog) -> bool:
+    """Whether `stored` is the later, and lacks the newest version or a label given by hand."""
+    moving = ("latest", "previous") if known.pinned else ("latest", "previous", "current")
+    given = {(label, n) for label, n in known.labels.items() if label not in moving}
+    is_pruned = known.highest < stored.highest and known.highest not in stored.versions
+    return stored.revision > known.revision and (is_pruned or not given <= stored.labels.items())
+
+
 def _whole(known: Catalog, held: Held) -> Catalog | None:
     found = {n: version for n, version in known.versions.items() if held(version)}
     if not found:
@@ -58,6 +66,7 @@ def _merged(known: Catalog, stored: Catalog, held: Held) -> Catalog:
         highest=max(known.highest, stored.highest),
         conflicts=tuple(dict.fromkeys([*stored.conflicts, *conflicts]))[-MAX_NOTES:],
         head=leader.head,
+        overruled=leader.overruled,
         started=leader.started,
         trials=tuple(sorted({*newer.trials, *(n for n in known.trials if n in found)})),
     )

@@ -74,11 +74,12 @@ class Registry(Editor):
             self._restore_weights([v for v in catalog.versions.values() if v.size], weights)
         return catalog
 
-    def remove(self) -> None:
+    def remove(self, keep_episodes: bool = False) -> None:
         """Delete all that Redis holds of the model. Replies expire by themselves."""
         keys, catalog = self._keys, self.find()
         weights = [keys.weights(number) for number in (catalog.versions if catalog else ())]
-        queues = (*keys.requests, keys.readers, keys.episodes, keys.dead_letters, keys.trainer)
+        queues = (*keys.requests, keys.readers, keys.trainer)
+        queues += () if keep_episodes else (keys.episodes, keys.dead_letters)
         self._execute("UNLINK", keys.catalog, keys.info, keys.reports, keys.pins, *queues, *weights)
         Directory(self.transport).delist(self.model)
 

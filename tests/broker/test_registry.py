@@ -60,6 +60,33 @@ def test_current_moves_according_to_the_mode(registry):
     assert registry.promote_gated(4).labels["current"] == 4
 
 
+@pytest.mark.parametrize("label", ["trial", "current"])
+@pytest.mark.parametrize("rounds", [0, 30])
+def test_a_rollback_takes_the_lead_from_the_rejected_weights(registry, label, rounds):
+    publish(registry, b"1", b"2")
+    registry.promote(2)
+    publish(registry, b"3")
+    publish(registry, b"rejected", label=label)
+    assert registry.promote(4).head == 4
+    for number in range(rounds):
+        publish(registry, b"trained from the rejected, %d" % number)
+    assert registry.promote("previous").resolve().number == 2
+    assert registry.release().resolve() == registry.catalog().line[0]
+    assert registry.catalog().head == 3
+    assert registry.promote(registry.catalog().highest).head == 4 + rounds
+
+
+def test_a_rollback_may_pass_several_files_but_none_that_was_accepted(registry):
+    publish(registry, b"1", b"2", b"3", label="current")
+    assert [registry.promote(number).head for number in (2, 0, 3, 0, 1)] == [2, 0, 3, 0, 1]
+    registry.release()
+    publish(registry, b"4")
+    assert registry.promote(0).head == 4
+    publish(registry, b"5", label="current")
+    publish(registry, b"6")
+    assert [registry.promote(number).head for number in (6, 4)] == [6, 6]
+
+
 def test_pruning_keeps_labels_the_newest_and_a_thinning_history(registry, server):
     publish(registry, b"1", label="keep")
     catalog = publish(registry, *(b"%d" % n for n in range(2, 201)))

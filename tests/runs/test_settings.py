@@ -1,5 +1,7 @@
 """An option that is left out is as stored."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,33 @@ def test_a_workers_options_outlast_it_until_they_are_changed(serve, fleet, trans
     notes = [registry.publish(MANIFEST, weights).latest.notes for weights in (b"2", b"3")]
     assert notes == [{"settings": {"max_message_mb": [80, 70], "batching": ["on", "off"]}}, {}]
     assert restart(unset=["max-message-mb", "--max-batch", "batching"]) == restart() == usual
+
+
+def test_batching_on_holds_only_for_the_graph_that_it_was_given_for(serve, fleet, transport):
+    class Alone(Scale):
+        batched = False
+
+    def is_batched(version):
+        wait_until(lambda: fleet.predict("scale", [1, 1, 1, 1]).version == version)
+        return worker.worker.servers[0]._cache.current.batched
+
+    registry, worker = Registry(transport, "scale"), serve(factory=Alone, given={"batching": "on"})
+    registry.publish(MANIFEST, b"2")
+    assert is_batched(1)
+    for number in (2, 3):  # an ONNX file's weights hold its graph
+        registry.publish(replace(MANIFEST, architecture={"kind": "onnx"}), b"%d" % number)
+        assert not is_batched(number)
+    for given, version, expected in [
+        ({}, 3, False),
+        ({}, 0, True),
+        ({"batching": "on"}, 3, True),
+        ({}, 3, True),
+        ({}, 2, False),
+    ]:
+        worker.stop()
+        registry.promote(version)
+        worker = serve(factory=Alone, given=given)
+        assert is_batched(version) == expected
 
 
 def test_a_worker_that_seeded_a_wiped_server_takes_the_restored_settings(

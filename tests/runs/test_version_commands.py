@@ -84,6 +84,15 @@ def test_an_exported_file_is_published_under_a_label_or_as_current(folder, regis
     assert "current is version 4; it is pinned" in run("publish", "one.safetensors")
 
 
+def test_the_documented_rollback_ends_on_the_trained_weights(folder):
+    run("export", "first.safetensors", "--version", "0")
+    run("publish", "first.safetensors", "--label", "trial")
+    run("promote", "trial")
+    assert "version 2 leads again, and version 3 is a trial" in run("promote", "previous")
+    assert "current is version 2" in run("promote", "--release")
+    assert folder.catalog().head == 2
+
+
 @pytest.mark.parametrize("loss", ["wiped", "away"])
 def test_versions_and_export_work_from_the_folder_alone(server, folder, loss):
     server.redis.flushall() if loss == "wiped" else server.kill()

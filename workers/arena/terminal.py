@@ -40,7 +40,9 @@ def play(options: PlayOptions) -> None:
 
 def _loader(options: MatchOptions | PlayOptions, threads: int) -> PlayerLoader:
     place = (options.redis, options.namespace)
-    return PlayerLoader(options.model, *place, threads, data_dir=options.data_dir)
+    return PlayerLoader(
+        options.model, *place, threads, data_dir=options.data_dir, redis_first=options.redis_first
+    )
 
 
 def _play_with_progress(contest: Match) -> None:

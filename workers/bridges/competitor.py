@@ -150,7 +150,13 @@ def compete(options: CompeteOptions) -> None:
     threads = options.threads or min(available_cores(), _MOST_USEFUL_THREADS)
     timeout = min(seconds / 3, 3.0)  # so alpha-beta has most of the clock if the fleet is silent
     with PlayerLoader(
-        options.model, options.redis, options.namespace, threads, timeout, options.data_dir
+        options.model,
+        options.redis,
+        options.namespace,
+        threads,
+        timeout,
+        options.data_dir,
+        options.redis_first,
     ) as loader:
         find_player = partial(loader.player, options.player, game, 32, follow=True)
         competitor = Competitor(find_player, seconds, options.simulations)

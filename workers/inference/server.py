@@ -11,7 +11,7 @@ from broker.connection.backoff import PASSING, UntilStopped
 from broker.connection.transport import Transport
 from broker.queues.requests import DEFAULT_LEASE_SECONDS, RequestQueue
 from broker.registry.bumps import listen_for_bumps
-from broker.registry.catalog import Catalog
+from broker.registry.catalog import Catalog, Version
 from broker.registry.directory import Directory, Limits
 from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
@@ -20,6 +20,7 @@ from workers.inference.counters import Counters
 from workers.inference.dispatcher import Dispatcher
 from workers.inference.loop import Loop
 from workers.inference.versions import VersionCache
+from workers.models.networks import graph_of
 from workers.models.sources.source import Source
 from workers.process.pulse import Pulse
 from workers.runs.settings import Given, in_force, limits_to_inherit, limits_under, store
@@ -56,7 +57,9 @@ class ModelServer:
         self.counters = Counters()
         self._transport, self._source, self._settings = transport, source, settings
         self._directory, self._registry = Directory(transport), Registry(transport, self.name)
-        self._cache = VersionCache(source, self._registry)
+        self._cache = VersionCache(source, self._registry, self._batching_of)
+        self._batching: tuple[str | None, str | None] = None, None  # and the graph of an `on`
+        self._own_graph: str | None = None
         self._started_with = settings, source.options
         self._stored_in: str | None = None
         self._posted: object = None
@@ -112,6 +115,7 @@ class ModelServer:
         memory.check(self._settings.limits.max_message_bytes)
         if memory.danger:
             log.warning("%s", memory.danger)
+        self._own_graph = None
         self._cache.open()
         self._settle(self._store())
         self._post()
@@ -127,20 +131,40 @@ class ModelServer:
             if self._stored_in is None:
                 posted = self._directory.info(self.name).limits
                 self._registry.set(partial(limits_to_inherit, posted=posted))
-            catalog = store(self._registry, self._settings.given)
+            vouched = {"batching_graph": self._own_graph} if self._own_graph else {}
+            catalog = store(self._registry, {**self._settings.given, **vouched})
             self._stored_in = catalog.run
         return catalog
 
     def _settle(self, catalog: Catalog | None) -> Given:
         """What was left out follows the run."""
-        settings, runtime = self._started_with
+        settings = self._started_with[0]
         options = in_force(catalog, settings.given)
         if (settings := settings.under(options)) != self._settings:
             self._settings = settings
-        if (batching := options.get("batching", runtime.batching)) != self._source.options.batching:
-            self._source.options = replace(self._source.options, batching=batching)
+        follows = options.get("batching") == "on" and "batching" not in settings.given
+        batching = options.get("batching"), options.get("batching_graph") if follows else None
+        if batching != self._batching:
+            self._batching = batching
             self._cache.unload()
         return options
+
+    def _batching_of(self, version: Version) -> str:
+        """`on` vouches for one graph: that of the worker's source, or else the first it serves."""
+        batching, vouched = self._batching
+        if self._settings.given.get("batching") == "on":
+            if self._own_graph is None:
+                own = self._cache.catalog.with_digest(self._source.claim.origin or "")
+                self._own_graph = graph_of(own or version)
+            vouched = self._own_graph
+        if batching == "on" and graph_of(version) != vouched:
+            log.info(
+                "%s: --batching on was for another graph than that of version %d",
+                self.name,
+                version.number,
+            )
+            return "auto"
+        return batching or self._started_with[1].batching
 
     def _post(self) -> None:
         """Tell clients of a version that is served in a new way, and tell again after a wipe."""

@@ -4,8 +4,10 @@ import logging
 import threading
 import time
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 
 from broker.connection.backoff import PASSING
 from broker.registry.catalog import Catalog, Version
@@ -24,18 +26,23 @@ Wanted = int | str
 
 
 class VersionCache:
-    """The serving thread reads `current` and calls `get` and `loaded`. Another calls the rest."""
+    """The serving thread reads `current` and calls `get` and `loaded`. Another calls the rest.
+
+    batching: the value of --batching that holds for a version.
+    """
 
     catalog: Catalog
     current: Served
 
-    def __init__(self, source: Source, registry: Registry) -> None:
+    def __init__(
+        self, source: Source, registry: Registry, batching: Callable[[Version], str]
+    ) -> None:
         self.changed = threading.Event()
         """Set when there may be something for `refresh` to do."""
         self.trouble: str | None = None
         """Why the version that should be served is not."""
         self.swaps = 0
-        self._source, self._registry = source, registry
+        self._source, self._registry, self._batching = source, registry, batching
         self._loaded: OrderedDict[tuple[int, str], Served] = OrderedDict()
         self._lock = threading.Lock()
         self._wishes: deque[tuple[Wanted, Future[Served]]] = deque()
@@ -140,6 +147,7 @@ class VersionCache:
         until, failure = self._failures.get(version.digest, (0.0, None))
         if failure and time.monotonic() < until:
             raise ModelError(str(failure))
+        self._source.options = replace(self._source.options, batching=self._batching(version))
         try:
             model = self._source.load(version, self._fetch(version))
             served = Served(version, model, self._source.options)

@@ -21,7 +21,7 @@ from workers.process.supervisor import CannotStart, Child, Program, Supervisor
 from workers.report.observer import Observer, Report
 from workers.report.screens import PlainScreen, open_screen
 from workers.runs.keeping import Keeper, removal_requests
-from workers.runs.private import SERVER_FOLDER
+from workers.runs.notes import SERVER_FOLDER
 from workers.runs.recalling import remember
 from workers.runs.settings import store
 
@@ -214,7 +214,7 @@ def run(options: UpOptions, monitor: Monitor) -> None:
             url = server.url
         transport = stack.enter_context(Transport(url, options.namespace))
         transport.check_login()
-        record_address(data_dir, url)
+        record_address(data_dir, url, options.namespace)
         stack.callback(forget_address, data_dir)
         screen.announce(f"Redis: {transport.where}")
         if plan.gateway_port:

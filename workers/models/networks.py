@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from broker.registry.catalog import Manifest
+from broker.registry.catalog import Manifest, Version
 from broker.wire.errors import ModelError
 from broker.wire.tensors import Array
 from workers.models.formats import graphs
@@ -141,6 +141,12 @@ def network_of(
 ) -> Network:
     """The manifest alone tells its kind; running or exporting it takes the rest."""
     return _KINDS.get(manifest.architecture.get("kind"), Network)(manifest, weights, find_graph)
+
+
+def graph_of(version: Version) -> str:
+    """Names what a version computes. An ONNX file's weights cannot be told from its graph."""
+    network = network_of(version.manifest)
+    return (version.digest if isinstance(network, OnnxNetwork) else network.graph)[:16]
 
 
 def is_trainable(manifest: Manifest) -> bool:

@@ -65,4 +65,9 @@ class FleetOptions:
             metavar="URL",
         ),
     ] = None
-    namespace: Annotated[str, option("--namespace", "Prefix of the fleet's keys.")] = "plyfleet"
+    namespace: Annotated[
+        str,
+        option("--namespace", "Prefix of the fleet's keys. An `up` on --data-dir gives its own."),
+    ] = "plyfleet"
+    redis_first: bool = False
+    """Not an option. The command line has --redis and no --data-dir, so it means Redis's run."""

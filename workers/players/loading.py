@@ -34,10 +34,11 @@ class PlayerLoader(ExitStack):
         threads: int = 1,
         timeout: float = 30.0,
         data_dir: Path = DEFAULT_DATA_DIR,
+        redis_first: bool = False,
     ) -> None:
         super().__init__()
         self._model, self._redis, self._namespace, self._timeout = model, redis, namespace, timeout
-        self._threads, self._data_dir = threads, data_dir
+        self._threads, self._data_dir, self._redis_first = threads, data_dir, redis_first
         self._files: dict[str, Exported] = {}
         self._runs: dict[str, Library] = {}
 
@@ -87,7 +88,9 @@ class PlayerLoader(ExitStack):
 
     def _find(self, model: str) -> tuple[Catalog, Library]:
         if model not in self._runs:
-            opening = open_library(model, self._data_dir, self._redis, self._namespace)
+            opening = open_library(
+                model, self._data_dir, self._redis, self._namespace, self._redis_first
+            )
             self._runs[model] = self.enter_context(opening)
         return self._runs[model].read(), self._runs[model]
 

@@ -9,17 +9,19 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog, Manifest, Version
-from broker.registry.restoring import clashes
+from broker.registry.restoring import clashes, overwrites
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, ModelError, UnknownVersion
-from broker.wire.keys import check_name, is_name
+from broker.wire.keys import DEFAULT_NAMESPACE, check_name, is_name
 from workers.process.durable import locked, write_atomically
-from workers.runs.local import LocalRecord
+from workers.runs.local import REMOVED, LocalRecord
+from workers.runs.notes import ServerNotes
 
 log = logging.getLogger(__name__)
 
-REMOVED = "_removed"
+_OFFLINE = "none"
 
 
 def models_in(data_dir: Path) -> list[str]:
@@ -28,12 +30,20 @@ def models_in(data_dir: Path) -> list[str]:
 
 
 class OtherRun(BadRequest):
-    def __init__(self, folder: "ModelFolder", ours: Catalog, theirs: Catalog) -> None:
+    def __init__(
+        self, folder: "ModelFolder", ours: Catalog, theirs: Catalog, namespace: str
+    ) -> None:
+        other = f"another under the name {folder.model!r}: {theirs.describe()}"
+        if ours.is_same_run(theirs):
+            other = f"a copy that has gone another way: {theirs.describe()}"
+            for n in clashes(ours, theirs)[:1]:
+                here, there = (catalog.versions[n].digest[:12] for catalog in (ours, theirs))
+                other += f", whose version {n} is {there}, not {here}"
+        scope = "" if namespace == DEFAULT_NAMESPACE else f" --namespace {namespace}"
         super().__init__(
-            f"{folder.path} holds {ours.describe()}, and Redis holds another under the name "
-            f"{folder.model!r}: {theirs.describe()}; neither was changed. Keep them apart with "
-            "--namespace, --redis or --data-dir, or delete Redis's with "
-            f"`plyfleet remove --model {folder.model} --redis URL`"
+            f"{folder.path} holds {ours.describe()}, and Redis holds {other}; neither was changed. "
+            "Keep them apart with --namespace, --redis or --data-dir, or delete Redis's with "
+            f"`plyfleet remove --model {folder.model} --redis URL{scope}`"
         )
 
 
@@ -51,6 +61,7 @@ class ModelFolder:
         self.ratings = self.path / "ratings.json"
         self.graphs = GraphFolder(self.path / "graphs", self.lock)
         self.local = LocalRecord(self.path / "local.json", self.lock)
+        self.notes = ServerNotes(Path(data_dir), model)
         self._seen: tuple[bytes, Catalog | None] = (b"", None)
 
     def catalog(self) -> Catalog | None:
@@ -85,20 +96,25 @@ class ModelFolder:
 
     def restore(self, registry: Registry) -> Catalog | None:
         """Give Redis back what it lacks, and return the catalog as it then stands there."""
-        known = self.catalog()
-        if known is None:
-            return registry.find()
-        if (stored := registry.find()) and self.is_stranger(stored):
-            raise OtherRun(self, known, stored)
-        return registry.restore(known, self.weights)
+        catalog = self._restore(registry)
+        self._note_redis(registry.transport)
+        return catalog
 
-    def is_stranger(self, stored: Catalog) -> bool:
-        """Whether this holds another run than Redis, and neither is a fresh seed that may go."""
+    def holds(self, stored: Catalog, transport: Transport) -> bool:
+        """Whether Redis has this folder's run, and not a copy of it that has gone another way.
+
+        A Redis that once had all that is here, and now differs, has only gone back in time.
+        """
         known = self.catalog()
-        if known is None or known.is_same_run(stored):
+        if known is None or not known.is_same_run(stored):
             return False
-        has_history = known.revision > 0 or self.replay.exists()
-        return known.signature != stored.signature or (has_history and stored.revision > 0)
+        if known == stored or (last := self.local.read().get("redis")) == _name(transport):
+            return True
+        return not (clashes(known, stored) or (last == _OFFLINE and overwrites(stored, known)))
+
+    def note_offline_change(self) -> None:
+        """Call it before the catalog here gets a change that no Redis has."""
+        self.local.write(redis=_OFFLINE)
 
     def mirror(self, registry: Registry) -> Catalog | None:
         """Copy Redis's catalog and weights in, and return that catalog.
@@ -111,11 +127,12 @@ class ModelFolder:
         if self._seen[1] and not self.path.exists():
             log.warning("%s has gone while in use, and is written again; see `remove`", self.path)
         with self.lock():
-            while catalog := self.restore(registry):
+            while catalog := self._restore(registry):
                 with suppress(UnknownVersion):  # pruned while we copied: start again
                     self._keep_displaced(catalog)
                     self.write(catalog, registry.weights)
                     break
+        self._note_redis(registry.transport)
         return catalog
 
     def lock(self) -> AbstractContextManager[bool]:
@@ -167,11 +184,28 @@ class ModelFolder:
                     write_atomically(path, weights(version))
                 except ModelError as error:
                     log.warning("%s; they are not copied to %s", error, self.path)
+        old = self.catalog()
         write_atomically(self._catalog, catalog.to_json().encode())
+        self.notes.follow(old, catalog)
         kept = {self._weights_file(version) for version in catalog.versions.values()}
         for path in {*self._versions.glob("*.weights"), *self._versions.glob(".*.draft")} - kept:
             path.unlink()
         self.graphs.prune(catalog)
+
+    def _restore(self, registry: Registry) -> Catalog | None:
+        known, stored, transport = self.catalog(), registry.find(), registry.transport
+        if known is None:
+            return stored
+        if stored and not self.holds(stored, transport):
+            has_history = known.revision > 0 or self.replay.exists()  # a fresh seed may go
+            if known.signature != stored.signature or (has_history and stored.revision > 0):
+                raise OtherRun(self, known, stored, transport.namespace)
+        return registry.restore(known, self.weights)
+
+    def _note_redis(self, transport: Transport) -> None:
+        """This Redis has now had all that is here."""
+        if self._catalog.exists():
+            self.local.write(redis=_name(transport))
 
     def _keep_displaced(self, catalog: Catalog) -> None:
         """Where Redis has gone another way, ours may be the only copy: keep it."""
@@ -189,6 +223,11 @@ class ModelFolder:
     def _weights_file(self, version: Version) -> Path:
         # The catalog may come from Redis, so only numbers go into the name.
         return self._versions / f"{version.number:06d}-{int(version.digest[:12], 16):012x}.weights"
+
+
+def _name(transport: Transport) -> str:
+    """A digest, since an address may be a path."""
+    return hashlib.sha256(f"{transport.where} {transport.namespace}".encode()).hexdigest()[:16]
 
 
 class GraphFolder:

@@ -11,8 +11,9 @@ from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.registry.store import Registry
 from broker.wire.errors import FleetError
-from workers.runs.folder import REMOVED, ModelFolder
+from workers.runs.folder import ModelFolder
 from workers.runs.library import Library
+from workers.runs.local import REMOVED
 from workers.runs.private import copy_aside, drop_if_gone, note_folder
 
 log = logging.getLogger(__name__)
@@ -67,8 +68,7 @@ class Keeper:
         backoff = UntilDeadline(time.monotonic() + _HEARTBEAT_LAPSE)
         while directory.members(model) and not backoff.expired:  # of a killed `up`?
             backoff.wait()
-        stored, known = registry.find(), folder.catalog()
-        if stored and not (known and known.is_same_run(stored)):
+        if (stored := registry.find()) and not folder.holds(stored, self._transport):
             Library(registry, folder).require_idle()
             copy_aside(folder, registry, stored)
             registry.remove()

@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from broker.connection.addresses import DEFAULT_DATA_DIR, DEFAULT_URL
+from broker.connection.addresses import DEFAULT_DATA_DIR, DEFAULT_URL, recorded_url
 from broker.connection.transport import Transport
-from broker.registry.catalog import Catalog, Version
+from broker.registry.catalog import Catalog, Manifest, Version
 from broker.registry.directory import Directory
 from broker.registry.editing import Change, Editor
 from broker.registry.lease import Lease
@@ -25,17 +25,23 @@ from broker.wire.errors import (
 )
 from workers.process.durable import using_disk
 from workers.runs.folder import ModelFolder, models_in
-from workers.runs.private import SERVER_FOLDER, note_folder
+from workers.runs.notes import SERVER_FOLDER
+from workers.runs.private import note_folder
 
 log = logging.getLogger(__name__)
 
 
 class Library:
-    """named: whether the user, or an `up` on the data folder, said which Redis is meant."""
+    """named: whether the user, or an `up` on the data folder, said which Redis is meant.
 
-    def __init__(self, registry: Registry, folder: ModelFolder, named: bool = True) -> None:
+    redis_first: whether Redis's run is meant, should the folder hold another.
+    """
+
+    def __init__(
+        self, registry: Registry, folder: ModelFolder, named: bool = True, redis_first: bool = False
+    ) -> None:
         self.model, self.folder, self.registry = registry.model, folder, registry
-        self._named, self._said = named, False
+        self._named, self._redis_first, self._said = named, redis_first, False
         self._directory = Directory(registry.transport)
 
     @cached_property
@@ -44,7 +50,7 @@ class Library:
         data_dir = self.folder.path.parent
         if not self._named and is_stopped_up(data_dir):
             return "its `up` is stopped"
-        if (known := self.folder.catalog()) is None:
+        if self.folder.catalog() is None:
             return None
         try:
             stored = self.registry.find()
@@ -55,7 +61,7 @@ class Library:
         where = self.registry.transport.where
         if stored is None:
             return None if self._named else f"{where} does not have it"
-        if known.is_same_run(stored):
+        if self._redis_first or self.folder.holds(stored, self.registry.transport):
             return None
         is_meant = is_default(data_dir) and (self._named or self._directory.members(self.model))
         return None if is_meant else f"{where} has another, {stored.describe()}"
@@ -84,10 +90,18 @@ class Library:
         return any(member.role == "worker" for member in members)
 
     def is_mirrored(self) -> bool:
-        """Whether the folder holds the run that the commands act on."""
-        known = self.folder.catalog()
+        """Whether the folder holds the run that the commands act on, or is where it belongs."""
+        transport = self.registry.transport
+        if self.folder.catalog() is None:
+            return recorded_url(self.folder.path.parent) == transport.url
         stored = None if self.why_offline else self.registry.find()
-        return bool(known and (stored is None or known.is_same_run(stored)))
+        return stored is None or self.folder.holds(stored, transport)
+
+    def keep_graph(self, manifest: Manifest, file: bytes) -> None:
+        """In any data folder that holds no other run, as a worker does."""
+        is_vacant = self.folder.catalog() is None and self.folder.path.parent.is_dir()
+        if is_vacant or self.is_mirrored():
+            self.folder.graphs.keep(manifest, file)
 
     @contextmanager
     def editing(self) -> Iterator[Editor]:
@@ -135,13 +149,15 @@ class Library:
 
 
 @contextmanager
-def open_library(model: str, data_dir: Path, url: str | None, namespace: str) -> Iterator[Library]:
+def open_library(
+    model: str, data_dir: Path, url: str | None, namespace: str, redis_first: bool = False
+) -> Iterator[Library]:
     """`url` is None where none is named, and no `up` is running on the folder."""
     folder = ModelFolder(data_dir, model)
     # An `up` on another folder has another run, even if that began as a copy of this one.
     guess = DEFAULT_URL if folder.catalog() and not is_default(data_dir) else None
     with Transport(url or guess, namespace) as transport:
-        yield Library(Registry(transport, model), folder, named=url is not None)
+        yield Library(Registry(transport, model), folder, url is not None, redis_first)
 
 
 def is_default(data_dir: Path) -> bool:
@@ -173,7 +189,8 @@ class FolderEditor(Editor):
     def _update(
         self, change: Change, weights: bytes = b"", lease: Lease | None = None, seed: bool = False
     ) -> Catalog:
-        change(self.find())  # a mistake makes no folder
+        if change(old := self.find()) != old:  # a mistake makes no folder
+            self._folder.note_offline_change()
         with self._folder.lock():
             old = self.find()
             if (new := change(old)) == old:

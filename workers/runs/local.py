@@ -17,6 +17,7 @@ from workers.process.durable import write_atomically
 
 log = logging.getLogger(__name__)
 
+REMOVED = "_removed"
 _FORMAT = 1
 _RELATIVE = f"{os.curdir}{os.sep}"
 
@@ -64,7 +65,11 @@ class LocalRecord:
 
     @property
     def _data_dir(self) -> Path:
-        return self._path.parents[1].resolve()
+        """For a run that was set aside, the one that it was in, and may be moved back to."""
+        data_dir = self._path.parents[1].resolve()
+        while data_dir.parent.name == REMOVED:
+            data_dir = data_dir.parents[1]
+        return data_dir
 
 
 def _split(reference: str) -> tuple[str, str]:

@@ -2,38 +2,43 @@
 
 import logging
 from contextlib import suppress
-from pathlib import Path
 
 from broker.registry.catalog import Catalog
 from broker.registry.store import Registry
 from broker.wire.errors import Unavailable
-from workers.runs.folder import REMOVED, ModelFolder
+from workers.runs.folder import ModelFolder
+from workers.runs.local import REMOVED
 
 log = logging.getLogger(__name__)
 
-SERVER_FOLDER = "_redis"
-
 
 def note_folder(folder: ModelFolder, namespace: str) -> None:
-    """Record, for the private server if there is one, that the model has had a folder."""
-    note = _note(folder, namespace)
-    if note.parents[1].is_dir():
-        note.parent.mkdir(exist_ok=True)
-        note.touch()
+    """Record, for the private server if there is one, that this is the model's folder."""
+    revision = known.revision if (known := folder.catalog()) else 0
+    if folder.notes.read(namespace) != revision:
+        with folder.lock():
+            folder.notes.write(namespace, revision)
 
 
 def drop_if_gone(folder: ModelFolder, registry: Registry, is_wanted: bool) -> None:
     """For the private server at its start. A model that only other processes served may stay."""
     stored, known = registry.find(), folder.catalog()
-    note = _note(folder, registry.transport.namespace)
-    was_deleted = known is None and note.exists()
-    if stored is None or (known.is_same_run(stored) if known else not (is_wanted or was_deleted)):
+    noted = folder.notes.read(namespace := registry.transport.namespace)
+    was_deleted = known is None and noted is not None
+    if stored is None:
+        folder.notes.forget(namespace)
+        return
+    if known is None:
+        stays = not (is_wanted or was_deleted)
+    else:
+        stays = folder.holds(stored, registry.transport) and known.revision >= (noted or 0)
+    if stays:
         return
     log.info("%s no longer holds %s, so Redis drops that too", folder.path, stored.describe())
     if not was_deleted:
         copy_aside(folder, registry, stored)
-    registry.remove()
-    note.unlink(missing_ok=True)
+    registry.remove(keep_episodes=bool(known and known.is_same_run(stored)))
+    folder.notes.forget(namespace)
 
 
 def copy_aside(folder: ModelFolder, registry: Registry, stored: Catalog) -> None:
@@ -44,7 +49,3 @@ def copy_aside(folder: ModelFolder, registry: Registry, stored: Catalog) -> None
                 return
     (aside := folder.aside()).mirror(registry)
     log.warning("the versions of %s are now in %s", stored.describe(), aside.path)
-
-
-def _note(folder: ModelFolder, namespace: str) -> Path:
-    return folder.path.parent / SERVER_FOLDER / "mirrored" / f"{namespace}@{folder.model}"

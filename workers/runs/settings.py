@@ -33,6 +33,11 @@ TRAINING = (
 )
 PLAYING = ("simulations", "threshold", "gate_games")
 _OPTIONS = (*SERVING, *TRAINING, *PLAYING)
+_LABELS = {
+    "rules": "the game's fingerprint",
+    "search": "self-play's search",
+    "batching_graph": "the graph of --batching on",
+}
 _RIVALS = {"reuse": "steps", "steps": "reuse"}  # each sets the length of a round
 
 Given = Mapping[str, Any]
@@ -87,7 +92,7 @@ def flag(name: str) -> str:
 
 
 def _label(name: str) -> str:
-    return {"rules": "the game's fingerprint", "search": "self-play's search"}.get(name, flag(name))
+    return _LABELS.get(name, flag(name))
 
 
 def limits_under(limits: Limits, options: Given) -> Limits:

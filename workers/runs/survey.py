@@ -4,7 +4,6 @@ import json
 import time
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from rich.console import Console
 
@@ -25,7 +24,7 @@ _VERSIONS_SHOWN = 8
 
 def status(options: StatusOptions) -> None:
     data_dir, namespace = options.data_dir, options.namespace
-    where, reports = survey(options.model, data_dir, options.redis, namespace, options.window)
+    where, reports = survey(options)
     if options.as_json:
         models = {report.snapshot.model: report.to_json() for report in reports}
         print(json.dumps({"redis": where, "namespace": namespace, "models": models}))
@@ -38,15 +37,14 @@ def status(options: StatusOptions) -> None:
         console.print("", draw(report, _VERSIONS_SHOWN))
 
 
-def survey(
-    models: list[str] | None, data_dir: Path, url: str | None, namespace: str, window: float
-) -> tuple[str | None, list[Report]]:
+def survey(options: StatusOptions) -> tuple[str | None, list[Report]]:
     """The Redis that answered, if one did, and a report on each model."""
-    saved = {}
+    models, data_dir, url = options.model, options.data_dir, options.redis
+    namespace, window, saved = options.namespace, options.window, {}
     # Whoever names a Redis and no folder is asking whether that Redis is well.
     if url is None or not is_default(data_dir):
         for model in models or models_in(data_dir):
-            with open_library(model, data_dir, url, namespace) as library:
+            with open_library(model, data_dir, url, namespace, options.redis_first) as library:
                 catalog = library.folder.catalog()
                 if catalog and (library.why_offline or not library.registry.find()):
                     saved[model] = report_on(library.folder, catalog)

@@ -22,7 +22,10 @@ def promote(options: tools.PromoteOptions) -> None:
         raise BadRequest("give one of VERSION, --release and --unlabel LABEL")
     with _open(options.model, options) as library, library.editing() as registry:
         if version is not None:
-            print(describe_label(registry.promote(version, label), label))
+            before, after = registry.catalog(), registry.promote(version, label)
+            print(describe_label(after, label))
+            if len(after.overruled) < len(before.overruled) and after.head != before.head:
+                print(f"version {after.head} leads again, and version {before.head} is a trial")
         elif unlabel is None:
             print(describe_label(registry.release(), "current"))
         else:
@@ -40,9 +43,8 @@ def publish(options: tools.PublishOptions) -> None:
     with _open(options.model, options) as library, library.editing() as registry:
         manifest, weights = read_model_file(file, registry.find(), options.outputs)
         catalog = registry.publish(manifest, weights, label=label, notes={"file": file.name})
-        has_graph = needs_graph_file(manifest) and file.suffix in KERAS_SUFFIXES
-        if has_graph and library.is_mirrored():
-            library.folder.graphs.keep(manifest, file.expanduser().read_bytes())
+        if needs_graph_file(manifest) and file.suffix in KERAS_SUFFIXES:
+            library.keep_graph(manifest, file.expanduser().read_bytes())
         print(describe_label(catalog, label))
 
 
@@ -72,4 +74,6 @@ def remove(options: tools.RemoveOptions) -> None:
 
 
 def _open(model: str, options: FleetOptions) -> AbstractContextManager[Library]:
-    return open_library(model, options.data_dir, options.redis, options.namespace)
+    return open_library(
+        model, options.data_dir, options.redis, options.namespace, options.redis_first
+    )
