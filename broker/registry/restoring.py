@@ -25,12 +25,17 @@ def clashes(ours: Catalog, theirs: Catalog) -> list[int]:
     return sorted(n for n in shared if ours.versions[n].digest != theirs.versions[n].digest)
 
 
-def overwrites(stored: Catalog, known: Catalog) -> bool:
-    """Whether `stored` is the later, and lacks the newest version or a label given by hand."""
+def merging_loses(known: Catalog, stored: Catalog, parted: int) -> bool:
+    """Whether both have changed since the revision `parted`, and the later lacks what was published
+    or labelled by hand in the other."""
+    if stored.revision <= parted:
+        return False
+    if stored.revision <= known.revision:
+        return not stored.labels.keys() <= known.labels.keys()
     moving = ("latest", "previous") if known.pinned else ("latest", "previous", "current")
     given = {(label, n) for label, n in known.labels.items() if label not in moving}
     is_pruned = known.highest < stored.highest and known.highest not in stored.versions
-    return stored.revision > known.revision and (is_pruned or not given <= stored.labels.items())
+    return is_pruned or not given <= stored.labels.items()
 
 
 def _whole(known: Catalog, held: Held) -> Catalog | None:

@@ -78,8 +78,8 @@ class Registry(Editor):
         """Delete all that Redis holds of the model. Replies expire by themselves."""
         keys, catalog = self._keys, self.find()
         weights = [keys.weights(number) for number in (catalog.versions if catalog else ())]
-        queues = (*keys.requests, keys.readers, keys.trainer)
-        queues += () if keep_episodes else (keys.episodes, keys.dead_letters)
+        episodes = () if keep_episodes else (keys.episodes, keys.dead_letters)
+        queues = (*keys.requests, keys.readers, keys.trainer, *episodes)
         self._execute("UNLINK", keys.catalog, keys.info, keys.reports, keys.pins, *queues, *weights)
         Directory(self.transport).delist(self.model)
 

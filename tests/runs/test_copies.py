@@ -105,6 +105,17 @@ def test_copies_that_have_gone_different_ways_are_refused(folder, registry, ours
     assert (folder.catalog(), registry.catalog()) == (before, stored)
 
 
+def test_a_later_change_to_one_copy_takes_no_label_from_the_other(folder, registry):
+    other = copy(folder, "other")
+    FolderEditor(other).promote(0, "best")
+    stored = other.mirror(registry)
+    FolderEditor(folder).promote(0)
+    with pytest.raises(BadRequest, match="another way"):
+        folder.mirror(registry)
+    FolderEditor(other).unlabel("best")
+    assert (registry.catalog(), "best" in other.mirror(registry).labels) == (stored, False)
+
+
 @pytest.mark.parametrize("diverged", [False, True])
 def test_a_copy_from_another_server_may_be_behind_but_not_apart(server, folder, registry, diverged):
     other = copy(folder, "other")

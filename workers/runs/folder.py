@@ -11,7 +11,7 @@ from pathlib import Path
 
 from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog, Manifest, Version
-from broker.registry.restoring import clashes, overwrites
+from broker.registry.restoring import clashes, merging_loses
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, ModelError, UnknownVersion
 from broker.wire.keys import DEFAULT_NAMESPACE, check_name, is_name
@@ -20,8 +20,6 @@ from workers.runs.local import REMOVED, LocalRecord
 from workers.runs.notes import ServerNotes
 
 log = logging.getLogger(__name__)
-
-_OFFLINE = "none"
 
 
 def models_in(data_dir: Path) -> list[str]:
@@ -108,13 +106,18 @@ class ModelFolder:
         known = self.catalog()
         if known is None or not known.is_same_run(stored):
             return False
-        if known == stored or (last := self.local.read().get("redis")) == _name(transport):
+        record = self.local.read()
+        if known == stored or record.get("redis") == _name(transport):
             return True
-        return not (clashes(known, stored) or (last == _OFFLINE and overwrites(stored, known)))
+        parted = record.get("parted")
+        return not (
+            clashes(known, stored) or (parted and merging_loses(known, stored, int(parted)))
+        )
 
     def note_offline_change(self) -> None:
         """Call it before the catalog here gets a change that no Redis has."""
-        self.local.write(redis=_OFFLINE)
+        if (known := self.catalog()) and not self.local.read().get("parted"):
+            self.local.write(redis=None, parted=str(known.revision))
 
     def mirror(self, registry: Registry) -> Catalog | None:
         """Copy Redis's catalog and weights in, and return that catalog.
@@ -205,7 +208,7 @@ class ModelFolder:
     def _note_redis(self, transport: Transport) -> None:
         """This Redis has now had all that is here."""
         if self._catalog.exists():
-            self.local.write(redis=_name(transport))
+            self.local.write(redis=_name(transport), parted=None)
 
     def _keep_displaced(self, catalog: Catalog) -> None:
         """Where Redis has gone another way, ours may be the only copy: keep it."""
