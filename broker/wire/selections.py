@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy import ndarray
 
 from broker.wire.convert import as_array, as_indices
 from broker.wire.errors import BadRequest
@@ -39,22 +40,30 @@ def encode_selection(
 ) -> tuple[SparseTensors, Selection]:
     """From a Sparse, or a mask or a list of indices for each row."""
     if isinstance(value, Sparse):
-        field = f"select.{name}"
-        parts = as_array(value.offsets, field), as_array(value.indices, field)
-        if parts[0].dtype.kind not in "iu" or parts[1].dtype.kind not in "iu":
-            raise BadRequest(f"select.{name}: expected offsets and indices that are integers")
-        sparse = SparseTensors(*map(encode_tensor, parts))
+        sparse = SparseTensors(_integers(value.offsets, name), _integers(value.indices, name))
+        selection = read_selection(sparse, name, rows)
     else:
         offsets, indices = as_indices(value, f"select.{name}")
-        sparse = SparseTensors(
-            Tensor("int64", (len(offsets),), offsets.tobytes()),
-            Tensor("int64", (offsets[-1],), indices),
-        )
-    selection = read_selection(sparse, name, rows)
+        if len(offsets) != rows + 1:
+            raise _other_rows(name, rows, len(offsets))
+        bounds = Tensor("int64", (rows + 1,), offsets.tobytes())
+        sparse = SparseTensors(bounds, Tensor("int64", (offsets[-1],), indices))
+        selection = Selection(offsets, "int64", indices)
     is_dense = width > 2 and selection.offsets[-1] == rows * width
     if is_dense and sparse.indices.to_array(name).max() <= 1:
         raise BadRequest(f"select.{name}: this looks like a mask, which must be of booleans")
     return sparse, selection
+
+
+def _integers(part: Any, name: str) -> Tensor[bytes]:
+    array = part if type(part) is ndarray else as_array(part, f"select.{name}")
+    if array.dtype.kind not in "iu":
+        raise BadRequest(f"select.{name}: expected offsets and indices that are integers")
+    return encode_tensor(array)
+
+
+def _other_rows(name: str, rows: int, bounds: int) -> BadRequest:
+    return BadRequest(f"select.{name}: expected indices for {rows} rows, got {bounds - 1}")
 
 
 def read_selection(sparse: SparseTensors, name: str, rows: int) -> Selection:
@@ -65,7 +74,7 @@ def read_selection(sparse: SparseTensors, name: str, rows: int) -> Selection:
     except (KeyError, ValueError):
         raise BadRequest(f"select.{name}: expected one axis of integers for each part") from None
     if bounds != rows + 1:
-        raise BadRequest(f"select.{name}: expected indices for {rows} rows, got {bounds - 1}")
+        raise _other_rows(name, rows, bounds)
     if len(offsets.data) != bounds * size or len(indices.data) != count * index_size:
         raise BadRequest(f"select.{name}: expected data as long as its shapes say")
     view: Sequence[int] = memoryview(offsets.data).cast(code)

@@ -29,7 +29,7 @@ _LARGEST_OUTCOME = 1.001  # with room for rounding
 _VALUE_TARGETS = ("returns", "extras.search_value", "extras.lambda_return")
 
 
-class _Span(NamedTuple):
+class _Extremes(NamedTuple):
     """The least and the greatest number in one field of an episode, and their flat places."""
 
     field: str
@@ -38,7 +38,7 @@ class _Span(NamedTuple):
     places: tuple[int, int]
 
     @classmethod
-    def of(cls, field: str, array: Array) -> "_Span":
+    def of(cls, field: str, array: Array) -> "_Extremes":
         low, high = int(array.argmin()), int(array.argmax())
         return cls(field, float(array.flat[low]), float(array.flat[high]), (low, high))
 
@@ -61,7 +61,7 @@ class OutlierFilter:
 
     def reasons(self, episodes: Sequence[CheckedEpisode], probe: Probe) -> list[str | None]:
         """For each episode, why it must be set aside; None if it is fit to train on."""
-        inputs = [[_Span.of(*field) for field in e.observations.items()] for e in episodes]
+        inputs = [[_Extremes.of(*field) for field in e.observations.items()] for e in episodes]
         targets = [list(self._targets(episode)) for episode in episodes]
         self._take_in([span for spans in inputs + targets for span in spans])
         for spans in zip(*inputs, strict=True):
@@ -76,13 +76,13 @@ class OutlierFilter:
 
         return [next(filter(None, faults(n)), None) for n in range(len(episodes))]
 
-    def _targets(self, episode: CheckedEpisode) -> Iterator[_Span]:
-        yield _Span.of("returns", episode.returns)
+    def _targets(self, episode: CheckedEpisode) -> Iterator[_Extremes]:
+        yield _Extremes.of("returns", episode.returns)
         for name, extra in episode.extras.items():
             if name in self._extras and extra.size:
-                yield _Span.of(f"extras.{name}", extra)
+                yield _Extremes.of(f"extras.{name}", extra)
 
-    def _take_in(self, spans: Sequence[_Span]) -> None:
+    def _take_in(self, spans: Sequence[_Extremes]) -> None:
         """Outliers count too, so that a lasting change of scale soon becomes usual."""
         for span in spans:
             if span.size:  # or a sparse reward would be compared with nothing
@@ -91,7 +91,7 @@ class OutlierFilter:
             usual = np.quantile(self._sizes[field] or [0], _USUAL, method="lower")
             self._usual[field] = max(1.0, float(usual))
 
-    def _judge_target(self, span: _Span, probe: Probe) -> str | None:
+    def _judge_target(self, span: _Extremes, probe: Probe) -> str | None:
         usual = self._usual[span.field]
         if span.field in _VALUE_TARGETS:
             if probe.built_in and self._known_loss and span.size > _LARGEST_OUTCOME:
@@ -105,7 +105,7 @@ class OutlierFilter:
             return f"{span}, where {usual:.3g} is usual"
         return None
 
-    def _judge_input(self, episode: CheckedEpisode, span: _Span, probe: Probe) -> str | None:
+    def _judge_input(self, episode: CheckedEpisode, span: _Extremes, probe: Probe) -> str | None:
         """Only the network knows if it masks, clips or looks up a number, so it is asked."""
         usual = self._usual[span.field]
         low, high = self._tried.get(span.field, (np.inf, -np.inf))
@@ -131,7 +131,7 @@ class OutlierFilter:
             return 0.0
 
 
-def _extreme_rows(episode: CheckedEpisode, span: _Span) -> dict[str, Array]:
+def _extreme_rows(episode: CheckedEpisode, span: _Extremes) -> dict[str, Array]:
     """All inputs of the two steps at which one of them is least and greatest."""
     steps = [place // episode.observations[span.field][0].size for place in span.places]
     return {name: rows[steps] for name, rows in episode.observations.items()}
