@@ -13,8 +13,9 @@ from broker.wire.errors import BadRequest, FleetError
 
 
 class Pipeline:
-    """`Client.submit` without the hand-overs to another thread: calls move only during a wait.
+    """`Client.submit` without the hand-overs to another thread.
 
+    Calls move only during a wait, so a long pause between waits is not held against them.
     block: the seconds after which `wait` returns though no call has ended.
     """
 
@@ -40,8 +41,14 @@ class Pipeline:
         if not self._pending:
             return
         connection, calls = self._connection, [pending.call for pending in self._pending.values()]
+        began = monotonic()
+        for pending in self._pending.values():
+            if (pause := began - pending.paused) > self._block:
+                pending.call.deadline += pause
+            if pause > self._client.timeout:
+                pending.call.link = None  # its reply may have expired
         unsent = [call for call in calls if call.link is None or call.link is not connection.link]
-        *earlier, last = unsent if unsent and monotonic() < calls[0].deadline else calls[:1]
+        *earlier, last = unsent if unsent and began < calls[0].deadline else calls[:1]
         wait = frame([("BLPOP", *map(connection.keys.reply, self._pending), self._block)])
         try:
             for call in earlier:
@@ -52,6 +59,8 @@ class Pipeline:
         else:
             if reply and reply.id in self._pending:
                 self._end(reply.id, self._pending[reply.id].call.read(reply))
+        for pending in self._pending.values():
+            pending.paused = monotonic()
 
     def close(self) -> None:
         self._connection.close()
@@ -66,7 +75,7 @@ class PendingCall:
     """The part of a future that needs no thread."""
 
     def __init__(self, pipeline: Pipeline, call: Call) -> None:
-        self._pipeline, self.call = pipeline, call
+        self._pipeline, self.call, self.paused = pipeline, call, monotonic()
         self.outcome: Prediction | FleetError | None = None
 
     def done(self) -> bool:

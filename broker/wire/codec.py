@@ -160,7 +160,10 @@ class Codec:
 
     def _width(self, name: Any, layout: Layout) -> int:
         if not layout.rows:
-            raise BadRequest(f"select: expected as many rows of each input, got {layout.shapes}")
+            came = ", ".join(f"{input} {shape}" for input, shape in layout.shapes.items())
+            raise BadRequest(
+                f"select: expected some data, and as many rows of each input; got {came}"
+            )
         if name not in self.widths:
             known = ", ".join(map(repr, self.widths))
             raise BadRequest(

@@ -10,7 +10,7 @@ from broker.wire.errors import BadRequest, FleetError, TooLarge, brief
 from broker.wire.keys import is_id, is_name
 from broker.wire.selections import SparseTensors
 from broker.wire.signature import Signature
-from broker.wire.tensors import Array, Tensor, decode_tensor
+from broker.wire.tensors import Array, Tensor, decode_tensor, plain
 
 WIRE_FORMAT = 1
 DEFAULT_TTL_MS = 10_000
@@ -18,6 +18,7 @@ MAX_TTL_MS = 86_400_000
 MAX_REPLY_BYTES = 256 << 20
 MAX_ITEMS = 1 << 17  # in all of a message's arrays and maps; a numeric tensor's data is one item
 
+_ID_GRAMMAR = "1 to 64 of A-Za-z0-9_-"
 _is_steps_back = re.compile(r"current~[0-9]{1,9}").fullmatch
 _ADDRESS = re.compile(rb"(\xa2id|\xa8reply_to)(?:([\xa1-\xbf])|\xd9([\x01-\x40]))")
 
@@ -56,7 +57,7 @@ class Reply(msgspec.Struct, Generic[T], omit_defaults=True, gc=False):
     error: Refusal | None = None
 
 
-_encode = msgspec.msgpack.Encoder().encode
+_encode = msgspec.msgpack.Encoder(enc_hook=plain).encode
 _decode_request = msgspec.msgpack.Decoder(Request[msgspec.Raw]).decode
 # Writable, since callers mask logits in place.
 _decode_reply = msgspec.msgpack.Decoder(Reply[bytearray | list[Any]]).decode
@@ -85,7 +86,7 @@ def unpack(body: bytes, limit: int) -> dict[str, Any]:
         raise BadRequest(f"the body: expected a map, got {brief(message)}")
     _check_format(message.get("v"))
     if type(id := message.get("id")) is not str or not is_id(id):
-        raise BadRequest(f"id: expected 1 to 64 of A-Za-z0-9_-, got {brief(id)}")
+        raise BadRequest(f"id: expected {_ID_GRAMMAR}, got {brief(id)}")
     return message
 
 
@@ -146,6 +147,7 @@ def open_request(body: bytes, limit: int) -> Request[msgspec.Raw]:
         request = _decode_request(body)
     except msgspec.ValidationError as error:
         fault, _, place = str(error).partition(" - at `$")
+        fault = re.sub("`str` matching regex .*", _ID_GRAMMAR, fault).replace("`object`", "a map")
         raise BadRequest(
             f"{place.strip('.`') or 'the body'}: {fault[0].lower()}{fault[1:]}"
         ) from None

@@ -55,10 +55,19 @@ def encode_tensor(array: Array) -> Tensor[Any]:
         return Tensor(name, array.shape, array.tobytes())
     if array.dtype.kind != "O":
         return encode_tensor(array.astype(NUMERIC[array.dtype.name]))  # it was big-endian
-    items = array.ravel().tolist()
+    items = [item if type(item) is str else plain(item) for item in array.flat]
     if (name := dtype_name(array)) == "bytes":  # a binary `str` tensor may hold both
         items = [item.encode() if isinstance(item, str) else item for item in items]
     return Tensor(name, array.shape, items)
+
+
+def plain(value: object) -> str | bytes:
+    """msgspec takes no subclass, such as NumPy's strings."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes):
+        return bytes(memoryview(value))
+    raise BadRequest(f"expected text or bytes, got {brief(value)}")
 
 
 def decode_tensor(tensor: Any, field: str) -> Array:

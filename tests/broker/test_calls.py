@@ -1,6 +1,7 @@
 """Every kind of call gives the same, whether it is alone, repeated or merged."""
 
 import asyncio
+import enum
 import itertools
 import signal
 import threading
@@ -245,3 +246,21 @@ def test_a_repeated_call_can_be_interrupted(serve, fleet, interruption):
         signal.signal(signal.SIGUSR1, before)
         release.set()
     np.testing.assert_array_equal([fleet.predict("scale", row)["y"] for row in X[3:9]], X[3:9])
+
+
+class Echo(Model):
+    inputs = {"word": TensorSpec("str"), "blob": TensorSpec("bytes")}
+    outputs = {np.str_("word"): TensorSpec("str"), "blob": TensorSpec("bytes")}
+
+    def predict(self, batch):
+        return {"word": [*map(np.str_, batch["word"])], "blob": [*map(np.bytes_, batch["blob"])]}
+
+
+def test_subclasses_of_text_and_bytes_travel_as_what_they_hold(serve, fleet):
+    serve("echo", lambda _: CheckedModel(Echo()))
+    words = [np.str_("é"), "é", enum.Enum("Word", {"E": "é"}, type=str).E, np.str_("é")]
+    calls = [{np.str_("word"): word, "blob": np.bytes_(b"\xff")} for word in words]
+    alone = [fleet.predict("echo", inputs) for inputs in calls]
+    together = [fleet.submit("echo", inputs) for inputs in calls]
+    for out in [*alone, *(future.result() for future in together)]:
+        assert dict(out) == {"word": "é", "blob": b"\xff"}

@@ -1,5 +1,6 @@
 """Calls in flight on the caller's own thread."""
 
+import time
 from contextlib import closing
 
 import numpy as np
@@ -64,3 +65,15 @@ def test_only_the_calls_past_the_backlog_are_refused(serve, fleet):
         assert not any(call.done() for call in calls[:3])
         gate.open()
         assert [call.result()["total"] for call in calls[:3]] == [0, 1, 2]
+
+
+def test_time_between_waits_does_not_count(serve, server):
+    serve()
+    with Client(timeout=2.0) as client, pipeline_of(client) as pipeline:
+        sent = [pipeline.submit([n, 0, 0, 0]) for n in range(3)]
+        pipeline.wait()
+        unsent = pipeline.submit([3, 0, 0, 0])
+        time.sleep(2.2)
+        for key in server.redis.keys("*:reply:*"):
+            server.redis.delete(key)  # as they would expire
+        assert [call.result()["total"] for call in [*sent, unsent]] == [0, 1, 2, 3]

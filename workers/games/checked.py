@@ -15,6 +15,7 @@ from workers.games.game import Game
 from workers.games.notation import IllegalMove
 from workers.games.states import StateArray
 from workers.games.symmetry import Symmetry
+from workers.plugins import describe
 
 _LONGEST_QUOTE = 200
 _SEARCHED = ("to_move", "legal", "play", "outcome", "planes")
@@ -28,10 +29,6 @@ def quote(value: Any) -> str:
         value = getattr(value, "__dict__", value)
     text = " ".join(repr(value).split())
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
-
-
-def describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
 def has_built_in_rules(game: Game[Any], *others: str) -> bool:

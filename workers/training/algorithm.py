@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from broker.registry.catalog import SEARCHES
 from broker.wire.errors import BadRequest
-from workers.games.loading import load_class
 from workers.models.runtimes.backend import load_tensorflow
 from workers.models.runtimes.options import RuntimeOptions
+from workers.plugins import load_class
 from workers.training.optimizer import fused_adamw
 
 Tensor = Any

@@ -17,7 +17,6 @@ from broker.registry.catalog import Catalog, Manifest, Version
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, ModelError
 from broker.wire.signature import Signature
-from workers.games.loading import load_class
 from workers.models.failures import blaming
 from workers.models.model import Model
 from workers.models.networks import (
@@ -29,6 +28,7 @@ from workers.models.runtimes.saved_model import DEFAULT_SIGNATURE, SavedModel
 from workers.models.sources.loaded_files import LoadedFiles, guarded
 from workers.models.sources.source import Source
 from workers.models.sources.specs import ModelSpec
+from workers.plugins import load_class
 
 if TYPE_CHECKING:
     from workers.models.runtimes.onnx import OnnxModel
