@@ -39,7 +39,7 @@ def calls(pool, options) -> dict:
             baseline.up(*models)
         ours.wait()
         baseline.wait()
-        for number in range(options.repeats):
+        for number in range(2 * options.repeats - 1):  # these short runs are the noisiest
             for name, own in rounds.items():
                 other = baseline if name == "baseline" else ours
                 pair = in_turn([("plain", ours, _PLAIN), ("rate", other, KINDS[name])], number)
