@@ -1,4 +1,4 @@
-"""The interface of a two-player game of perfect information."""
+"""The interface of a game of perfect information, whose sides move in turn."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,6 +14,8 @@ from workers.games.states import PlainStateArray, StateArray
 from workers.games.symmetry import Symmetry, numbered
 
 State = TypeVar("State")
+Outcome = Any
+"""A number; with more than two sides, a sequence of them."""
 
 
 class Game(ABC, Generic[State]):
@@ -28,7 +30,10 @@ class Game(ABC, Generic[State]):
     """A game that is unfinished after this many moves is a draw."""
     name: str
     """Defaults to the class's name in lower case."""
-    sides: tuple[str, str] = ("first", "second")
+    sides: tuple[str, ...] = ("first", "second")
+    """A name for each: one for a puzzle, or two, or more."""
+    graded: bool = False
+    """Set it if an outcome may be any number from -1 to 1."""
     actions_per_square: int | None = None
     """Set it if action = square * actions_per_square + kind; None if the policy is not spatial."""
     slides: bool = False
@@ -46,7 +51,7 @@ class Game(ABC, Generic[State]):
 
     @abstractmethod
     def to_move(self, state: State) -> int:
-        """0 for the side that moves first, 1 for the other. A side may move twice in a row."""
+        """The index in `sides` of the side to move. A side may move twice in a row."""
 
     @abstractmethod
     def legal(self, state: State) -> Sequence[int]:
@@ -57,12 +62,19 @@ class Game(ABC, Generic[State]):
         """The state after a legal action. `state` itself stays as it is."""
 
     @abstractmethod
-    def outcome(self, state: State) -> int | None:
-        """None while the game goes on, then 1, 0 or -1 for the first player."""
+    def outcome(self, state: State) -> Outcome | None:
+        """None while the game goes on, then 1, 0 or -1 for the first side.
+
+        With more than two sides, a sequence with one for each.
+        """
 
     @abstractmethod
     def planes(self, state: State) -> NDArray[np.uint8]:
         """What the network sees: (planes, rows, columns)."""
+
+    def chance(self, state: State) -> tuple[Sequence[int], Sequence[float]] | None:
+        """Where dice decide, the actions and their probabilities. `play` takes these too."""
+        return None
 
     @cached_property
     def board_shape(self) -> tuple[int, int, int]:
