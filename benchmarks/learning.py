@@ -27,7 +27,7 @@ from workers.arena.score import Results, Score
 from workers.games import Game, load_game
 from workers.models.formats.files import export
 from workers.players.loading import PlayerLoader
-from workers.players.players import Player
+from workers.players.players import Strategy
 from workers.process.cores import available_cores
 
 EVERY_LINE = "every line of play"
@@ -58,7 +58,7 @@ TARGETS = {
 }
 
 
-def play_every_line(game: Game[Any], player: Player) -> Score:
+def play_every_line(game: Game[Any], player: Strategy) -> Score:
     """The player's results, with each colour, over all that an opponent could do."""
     score, rng = Score(), np.random.default_rng(0)
     for side in (0, 1):

@@ -12,7 +12,7 @@ from broker.registry.directory import ModelInfo
 from workers.arena.ledger import Entrant
 from workers.arena.match import Match
 from workers.games import Game
-from workers.players.players import AlphaBetaPlayer, NetworkPlayer, Player, find_anchor
+from workers.players.players import AlphaBetaPlayer, NetworkPlayer, Strategy, find_anchor
 from workers.players.remote import RemoteEvaluation, RemoteNetwork
 from workers.process.pulse import beat
 from workers.search.evaluation import Leaves
@@ -65,7 +65,7 @@ class FleetMatches:
         seconds, self._worker_seconds, self._loaded = self._worker_seconds, 0.0, set()
         return seconds
 
-    def _seat(self, entrant: Entrant, info: ModelInfo) -> Player:
+    def _seat(self, entrant: Entrant, info: ModelInfo) -> Strategy:
         if anchor := find_anchor(entrant.key):
             return anchor
         workers = [member.stats for member in info.members if member.role == "worker"]
@@ -91,7 +91,7 @@ class FleetMatches:
 class _Watched:
     """A player that reports when a failure is its own version's fault."""
 
-    def __init__(self, player: Player, on_fault: Callable[[], None]) -> None:
+    def __init__(self, player: Strategy, on_fault: Callable[[], None]) -> None:
         self.name, self._player, self._on_fault = player.name, player, on_fault
 
     def moves(

@@ -11,7 +11,7 @@ from broker import BadRequest
 from workers.arena.openings import openings, usual_length
 from workers.arena.score import Score
 from workers.games import Game
-from workers.players.players import Player
+from workers.players.players import Strategy
 
 _AT_ONCE = 64
 
@@ -34,8 +34,8 @@ class Match:
     def __init__(
         self,
         game: Game[Any],
-        player: Player,
-        opponent: Player,
+        player: Strategy,
+        opponent: Strategy,
         games: int,
         seed: int | None = 0,
         opening: int | None = None,

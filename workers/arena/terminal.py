@@ -14,7 +14,7 @@ from workers.arena.match import Match
 from workers.games import Game, IllegalMove
 from workers.options.tools import MatchOptions, PlayOptions
 from workers.players.loading import PlayerLoader
-from workers.players.players import Player
+from workers.players.players import Strategy
 
 
 def match(options: MatchOptions) -> None:
@@ -68,7 +68,7 @@ def find_side(game: Game[Any], text: str) -> int:
 
 def play_person(
     game: Game[Any],
-    opponent: Player,
+    opponent: Strategy,
     side: int,
     rng: np.random.Generator,
     ask: Callable[[str], str] = input,

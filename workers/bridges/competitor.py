@@ -20,7 +20,7 @@ from workers.games.tablut import Tablut
 from workers.options.tools import CompeteOptions
 from workers.players.alphabeta import deepen
 from workers.players.loading import PlayerLoader
-from workers.players.players import NetworkPlayer, Player
+from workers.players.players import NetworkPlayer, Strategy
 from workers.process.cores import available_cores
 from workers.search.search import TIMED, search_until
 
@@ -42,10 +42,12 @@ class Competitor:
     `find_player` is called there, and again after each failure.
     """
 
-    def __init__(self, find_player: Callable[[], Player], seconds: float, simulations: int) -> None:
+    def __init__(
+        self, find_player: Callable[[], Strategy], seconds: float, simulations: int
+    ) -> None:
         self._game, self._rng = Tablut(), np.random.default_rng()
         self._find_player = find_player
-        self._player: Player | None = None
+        self._player: Strategy | None = None
         self._thought: Future[Any] | None = None
         self._seconds = seconds
         self._reserve = min(0.3 + seconds / 30, seconds / 2)  # for the wire, and a busy machine
@@ -58,7 +60,7 @@ class Competitor:
         state = game.from_board(game.start, 0)
         game.play(state, deepen(game, state, self._rng, deadline=0).action)
 
-        def rehearse(player: Player) -> int:
+        def rehearse(player: Strategy) -> int:
             return player.moves(game, [state], self._rng)[0]
 
         try:
@@ -111,7 +113,7 @@ class Competitor:
             return quick.action, reason
         return deepen(game, state, self._rng, deadline).action, reason
 
-    def _think(self, state: Position, deadline: float, player: Player) -> tuple[int, str]:
+    def _think(self, state: Position, deadline: float, player: Strategy) -> tuple[int, str]:
         if not isinstance(player, NetworkPlayer):
             return player.moves(self._game, [state], self._rng)[0], player.name
         choice = search_until(self._game, state, player.evaluate, deadline, self._settings)
@@ -120,7 +122,7 @@ class Competitor:
             raise TimeoutError(f"the search ended after {choice.simulations} simulations")
         return choice.action, f"{choice.simulations} simulations, value {choice.value:+.2f}"
 
-    def _start(self, task: Callable[[Player], T]) -> Future[T]:
+    def _start(self, task: Callable[[Strategy], T]) -> Future[T]:
         if self._thought and not self._thought.done():
             raise TimeoutError("the player is still busy")
         future: Future[T] = Future()

@@ -12,7 +12,7 @@ from workers.games import BUILT_IN, Game, load_game
 from workers.models.formats.exported import Exported, load_exported
 from workers.players.joining import stored_game
 from workers.players.local import LocalNetwork
-from workers.players.players import NetworkPlayer, Player, find_anchor
+from workers.players.players import NetworkPlayer, Strategy, find_anchor
 from workers.players.remote import RemoteNetwork
 from workers.runs.library import Library, open_library
 
@@ -57,7 +57,9 @@ class PlayerLoader(ExitStack):
             raise BadRequest("say which game with --game NAME, file.py:Class or module:Class")
         return self._game_of(self._model)
 
-    def player(self, name: str, game: Game[Any], simulations: int, follow: bool = False) -> Player:
+    def player(
+        self, name: str, game: Game[Any], simulations: int, follow: bool = False
+    ) -> Strategy:
         """With `follow` a player moves on with its label. Otherwise it stays one version."""
         if _is_file(name):
             file = self._file(name)

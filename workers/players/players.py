@@ -17,7 +17,7 @@ from workers.search.search import SearchSettings, search
 _MOST_NODES = 100_000  # in the trees that grow together, which bounds their memory
 
 
-class Player(Protocol):
+class Strategy(Protocol):
     @property
     def name(self) -> str: ...
 
@@ -94,7 +94,7 @@ class NetworkPlayer:
         return [choice.action for choice in choices]
 
 
-def find_anchor(name: str) -> Player | None:
+def find_anchor(name: str) -> Strategy | None:
     """The anchor called `random` or `alphabeta:DEPTH`; None for any other kind of name."""
     if name == "random":
         return RandomPlayer()
