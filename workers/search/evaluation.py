@@ -31,11 +31,14 @@ class Evaluation(NamedTuple):
     logits: (moves,) in the order of `Leaves.actions`.
     values: (n,) or (n, 1), from -1 to 1 for the side to move.
     version: the version that answered, if the network has one.
+    others: (n, sides - 1) for the sides after the mover, wrapping round, where there are more
+        than two. With None, each gets -value / (sides - 1).
     """
 
     logits: NDArray[np.float32]
     values: NDArray[np.float32]
     version: int | None = None
+    others: NDArray[np.float32] | None = None
 
 
 class PendingEvaluation(Protocol):

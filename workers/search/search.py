@@ -53,6 +53,7 @@ class Choice(NamedTuple):
     planes: the position, (*board_shape).
     legal, policy: (moves,) the legal actions and the improved policy, the target for training.
     version: the network version that evaluated the position, if known.
+    others: (sides - 1,) the values of the sides after the mover; empty up to two sides.
     """
 
     action: int
@@ -62,6 +63,7 @@ class Choice(NamedTuple):
     policy: NDArray[np.float32]
     simulations: int
     version: int | None
+    others: NDArray[np.float32] = np.zeros(0, np.float32)
 
 
 class Search:

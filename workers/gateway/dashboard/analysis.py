@@ -114,7 +114,7 @@ class Analyst:
         game = self._game
         legal, planes = np.array(game.legal(state), np.int32), np.asarray(game.planes(state))
         leaves = Leaves(planes[None], np.array([0, len(legal)], np.int32), legal)
-        logits, values, version = network(leaves).result()
+        logits, values, version, _ = network(leaves).result()
         if not (np.isfinite(logits).all() and np.isfinite(values).all()):
             raise ModelError(f"version {version} gave NaN or infinity")
         weights = np.exp(logits.astype(float) - logits.max())
