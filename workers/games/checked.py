@@ -1,9 +1,11 @@
 """A user's game, with each answer checked as it is read."""
 
+import inspect
 import math
 import operator
 import traceback
 from collections.abc import Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from broker import BadRequest
-from workers.games.game import Game
-from workers.games.notation import IllegalMove
+from workers.games.game import Game, Outcome
+from workers.games.notation import IllegalMove, quote
 from workers.games.states import StateArray
 from workers.games.symmetry import Symmetry
+from workers.games.walks import first_position, narrowest_dtype
 from workers.plugins import describe
 
-_LONGEST_QUOTE = 200
-_SEARCHED = ("to_move", "legal", "play", "outcome", "planes")
-
-
-def quote(value: Any) -> str:
-    """A state or an answer, on one short line."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    elif repr(value) == object.__repr__(value):  # which shows only an address
-        value = getattr(value, "__dict__", value)
-    text = " ".join(repr(value).split())
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+_SEARCHED = ("to_move", "legal", "play", "outcome", "planes", "chance")
+_SLACK = 1e-5  # for probabilities and outcomes that were worked out in float32
 
 
 def has_built_in_rules(game: Game[Any], *others: str) -> bool:
@@ -46,8 +39,19 @@ class CheckedGame(Game[Any]):
     def __init__(self, rules: Game[Any]) -> None:
         self._rules = rules
         self.name, self.sides, self.max_moves = rules.name, rules.sides, rules.max_moves
-        self.policy_shape, self.board_shape = rules.policy_shape, rules.board_shape
+        self.policy_shape, self.graded = rules.policy_shape, rules.graded
         self.actions_per_square, self.slides = rules.actions_per_square, rules.slides
+        self.has_chance = rules.has_chance
+        shape = np.shape(self._ask("planes", first_position(self)))
+        if len(shape) != 3:
+            raise BadRequest(
+                f"planes() must have the shape (planes, rows, columns), not {shape}; "
+                "that of a vector is (n, 1, 1)"
+            )
+        self.board_shape = rules.board_shape
+        if isinstance(inspect.getattr_static(rules, "board_dtype"), cached_property):
+            rules.board_dtype = narrowest_dtype(self, partial(self._ask, "planes"))
+        self.board_dtype = np.dtype(rules.board_dtype).name
 
     def __getattr__(self, name: str) -> Any:
         """Whatever else the user's class has."""
@@ -55,9 +59,33 @@ class CheckedGame(Game[Any]):
 
     def to_move(self, state: Any) -> int:
         side = self._ask("to_move", state)
-        if not _among(side, (0, 1)):
-            raise self._fault("to_move", state, side, "0 or 1")
+        if not _among(side, range(len(self.sides))):
+            wanted = " or ".join(map(str, range(len(self.sides))))
+            raise self._fault("to_move", state, side, f"{wanted}, a place in `sides`")
         return int(side)
+
+    def chance(self, state: Any) -> tuple[list[int], list[float]] | None:
+        if not self.has_chance or (dice := self._ask("chance", state)) is None:
+            return None
+        try:
+            listed, shares = dice
+            actions, probabilities = list(map(operator.index, listed)), list(map(float, shares))
+        except (TypeError, ValueError):
+            wanted = "None, or a list of integers and a list of their probabilities"
+            raise self._fault("chance", state, dice, wanted) from None
+        total = sum(probabilities)
+        if not actions or len(actions) != len(probabilities):
+            wanted = "None, or at least one action and a probability for each"
+        elif len(set(actions)) < len(actions) or min(actions) < 0 or max(actions) >= 2**31:
+            wanted = "different actions, from 0 to 2**31 - 1"
+        elif min(probabilities) < 0:
+            wanted = "no probability below 0"
+        elif not abs(total - 1) <= _SLACK:
+            wanted = f"probabilities that sum to 1, not to {total:.6g}"
+        else:
+            possible = [action for action, p in zip(actions, probabilities, strict=True) if p]
+            return possible, [p / total for p in probabilities if p]
+        raise self._fault("chance", state, dice, wanted)
 
     def legal(self, state: Any) -> list[int]:
         listed = self._ask("legal", state)
@@ -76,16 +104,26 @@ class CheckedGame(Game[Any]):
             raise self._fault("legal", state, moves, wanted)
         return moves
 
-    def outcome(self, state: Any) -> int | None:
+    def outcome(self, state: Any) -> Outcome | None:
         outcome = self._ask("outcome", state)
         if outcome is None:
             return None
-        # "Did the first player win?" would make a draw of each loss.
-        if isinstance(outcome, bool | np.bool_) or not _among(outcome, (1, 0, -1)):
-            raise self._fault("outcome", state, outcome, "None, 1, 0 or -1, for the first player")
-        return int(outcome)
+        sides, each = len(self.sides), "a number from -1 to 1" if self.graded else "1, 0 or -1"
+        if sides <= 2:
+            if (score := self._score(outcome)) is not None:
+                return score
+            wanted = f"None, {each}, for the first player"
+        else:
+            listed = isinstance(outcome, Sequence) or getattr(outcome, "ndim", 0) == 1
+            scores = tuple(map(self._score, outcome)) if listed else ()
+            if len(scores) == sides and None not in scores:
+                return scores
+            wanted = f"None, or for each of the {sides} sides {each}"
+        if not self.graded and _has_fractions(outcome):
+            wanted += ", unless the game declares graded = True"
+        raise self._fault("outcome", state, outcome, wanted)
 
-    def planes(self, state: Any) -> NDArray[np.uint8]:
+    def planes(self, state: Any) -> NDArray[Any]:
         given = self._ask("planes", state)
         try:
             planes = np.asarray(given)
@@ -94,13 +132,18 @@ class CheckedGame(Game[Any]):
         if planes.shape != self.board_shape:
             raise self._fault("planes", state, planes.shape, f"the shape {self.board_shape}")
         if planes.dtype.char in "B?":  # uint8 or bool
-            return planes.astype(np.uint8)
+            return planes.astype(self.board_dtype)
         if planes.dtype.kind not in "iuf":
             raise self._fault("planes", state, planes.dtype, "numbers")
-        with np.errstate(invalid="ignore"):
-            cells = planes.astype(np.uint8)
-        if (changed := cells != planes).any():
-            raise self._fault("planes", state, planes[changed][0], "whole numbers from 0 to 255")
+        with np.errstate(invalid="ignore", over="ignore"):
+            cells = planes.astype(self.board_dtype)
+        if self.board_dtype == "float32":
+            unfit, wanted = ~np.isfinite(cells), "finite numbers"
+        else:
+            unfit = cells != planes
+            wanted = 'whole numbers from 0 to 255, unless the game declares board_dtype = "float32"'
+        if unfit.any():
+            raise self._fault("planes", state, planes[unfit][0], wanted)
         return cells
 
     def material(self, state: Any) -> float:
@@ -126,7 +169,8 @@ class CheckedGame(Game[Any]):
 
     def parse_move(self, state: Any, text: str) -> int:
         action = self._ask("parse_move", state, text)
-        if not _among(action, self.legal(state)):
+        dice = self.chance(state) if self.outcome(state) is None else None
+        if not _among(action, dice[0] if dice else self.legal(state)):
             raise IllegalMove(f"{text.strip()[:40]!r} is not a legal move")
         return int(action)
 
@@ -137,6 +181,16 @@ class CheckedGame(Game[Any]):
         if has_built_in_rules(self._rules):
             return self._rules.state_array(roots, capacity)
         return super().state_array(roots, capacity)
+
+    def _score(self, value: Any) -> float | None:
+        """One side's outcome, or None if `value` cannot be that."""
+        if isinstance(value, bool | np.bool_):  # "did it win?" would make a draw of each loss
+            return None
+        if not self.graded:
+            return int(value) if _among(value, (1, 0, -1)) else None
+        if _is_number(value) and abs(value) <= 1 + _SLACK:
+            return max(-1.0, min(1.0, float(value)))
+        return None
 
     def _ask(self, method: str, state: Any, *arguments: Any) -> Any:
         try:
@@ -162,6 +216,15 @@ class CheckedGame(Game[Any]):
             f"{method}() of {self.name} gave {quote(value)} at the position {quote(state)}; "
             f"it must give {wanted}"
         )
+
+
+def _is_number(value: Any) -> bool:
+    return hasattr(value, "__float__") and getattr(value, "ndim", 0) == 0
+
+
+def _has_fractions(outcome: Any) -> bool:
+    parts = outcome if isinstance(outcome, Sequence) or getattr(outcome, "ndim", 0) else [outcome]
+    return any(_is_number(part) and 0 < abs(part) < 1 for part in parts)
 
 
 def _among(value: Any, allowed: Sequence[int]) -> bool:

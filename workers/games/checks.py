@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 
 from broker import BadRequest
-from workers.games.checked import CheckedGame, quote
+from workers.games.checked import CheckedGame
 from workers.games.game import Game
+from workers.games.notation import quote
 from workers.games.symmetry_checks import check_symmetries
 from workers.games.trials import play_trials
 
 _TRIAL_SECONDS, _SYMMETRY_SECONDS = 0.65, 0.25
+_MOST_SIDES = 127  # the search keeps a side in a byte
 
 
 def check_game(game: Game[Any]) -> None:
     """Check the declarations, and seeded games for about a second. Raises `BadRequest`."""
     _check_declarations(game)
-    _check_board(game)
     checked = CheckedGame(game)
+    _check_board(checked)
     if (outcome := checked.outcome(game.initial())) is not None:
         raise BadRequest(f"outcome() must be None before the first move, not {outcome}")
     check_symmetries(checked, play_trials(checked, _TRIAL_SECONDS), _SYMMETRY_SECONDS)
@@ -46,16 +48,17 @@ def _check_declarations(game: Game[Any]) -> None:
     )
     _require(isinstance(game.name, str) and game.name, "name must be a string")
     _require(
-        len(game.sides) == len(set(game.sides)) == 2
+        # ("solo") is a string, and would make four sides. "xo" has long made two.
+        (not isinstance(game.sides, str) or len(game.sides) == 2)
+        and 1 <= len(game.sides) == len(set(game.sides)) <= _MOST_SIDES
         and all(isinstance(side, str) for side in game.sides),
-        "sides must be two different names",
+        f'sides must be a tuple of 1 to {_MOST_SIDES} different names, such as ("solo",)',
     )
 
 
 def _check_board(game: Game[Any]) -> None:
-    shape = np.shape(game.planes(game.initial()))
-    _require(len(shape) == 3, f"planes() must have the shape (planes, rows, columns), not {shape}")
-    terrain = np.array(game.terrain())
+    _require(game.board_dtype in ("uint8", "float32"), 'board_dtype must be "uint8" or "float32"')
+    shape, terrain = game.board_shape, np.array(game.terrain())
     _require(
         terrain.shape[1:] == shape[1:], f"terrain() must have the shape (k, {shape[1]}, {shape[2]})"
     )

@@ -5,17 +5,15 @@ stranger.
 """
 
 import hashlib
-import random
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from workers.games.game import Game
+from workers.games.walks import walk
 
-# Work is counted and never timed: a position costs `_POSITION`, and one more for each move.
-_POSITION = 20
-_ENOUGH_WORK, _MOST_WORK = 16_000, 64_000
+_STEPS = 2**12  # in a unit, for fractions: their last digits may depend on the machine
 
 
 def fingerprint(game: Game[Any]) -> str:
@@ -32,17 +30,20 @@ def fingerprint(game: Game[Any]) -> str:
 
 def _behaviour(game: Game[Any]) -> Iterator[Any]:
     yield from (game.policy_shape, game.board_shape, min(game.max_moves, 2**63 - 1))
-    draw = random.Random(0).random  # the one method whose sequence Python promises to keep
-    work, decided = 0, False
-    # Only a game that somebody wins shows which way round the outcomes are.
-    while work < (_ENOUGH_WORK if decided else _MOST_WORK):
-        state, played = game.initial(), 0
-        while (outcome := game.outcome(state)) is None and played < game.max_moves:
-            if work >= _MOST_WORK:
-                return
-            moves = sorted(map(int, game.legal(state)))
-            yield from (game.to_move(state), moves, game.planes(state))
-            state = game.play(state, moves[int(draw() * len(moves))])
-            played, work = played + 1, work + _POSITION + len(moves)
-        yield () if outcome is None else outcome
-        work, decided = work + _POSITION, decided or bool(outcome)
+    if len(game.sides) != 2:
+        yield len(game.sides)
+    for state, actions, probabilities, outcome in walk(game):
+        if probabilities:
+            yield from (actions, _rounded(probabilities))
+        elif actions:
+            planes = game.planes(state)
+            yield from (game.to_move(state), actions)
+            yield planes if game.board_dtype == "uint8" else _rounded(planes)
+        elif outcome is None:
+            yield ()
+        else:
+            yield _rounded(outcome) if game.graded else outcome
+
+
+def _rounded(fractions: Any) -> Any:
+    return np.rint(np.asarray(fractions, np.float64) * _STEPS).clip(-(2**62), 2**62)

@@ -9,9 +9,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.games.notation import IllegalMove, draw_board
+from workers.games.notation import IllegalMove, draw_board, quote
 from workers.games.states import PlainStateArray, StateArray
 from workers.games.symmetry import Symmetry, numbered
+from workers.games.walks import first_position, narrowest_dtype
 
 State = TypeVar("State")
 Outcome = Any
@@ -27,7 +28,7 @@ class Game(ABC, Generic[State]):
 
     policy_shape: tuple[int, ...]
     max_moves: int
-    """A game that is unfinished after this many moves is a draw."""
+    """A game that is unfinished after this many moves, not counting chance's, is a draw."""
     name: str
     """Defaults to the class's name in lower case."""
     sides: tuple[str, ...] = ("first", "second")
@@ -69,17 +70,26 @@ class Game(ABC, Generic[State]):
         """
 
     @abstractmethod
-    def planes(self, state: State) -> NDArray[np.uint8]:
-        """What the network sees: (planes, rows, columns)."""
+    def planes(self, state: State) -> NDArray[Any]:
+        """What the network sees: (planes, rows, columns), of uint8 or float32."""
 
     def chance(self, state: State) -> tuple[Sequence[int], Sequence[float]] | None:
         """Where dice decide, the actions and their probabilities. `play` takes these too."""
         return None
 
     @cached_property
+    def has_chance(self) -> bool:
+        return getattr(self.chance, "__func__", None) is not Game.chance
+
+    @cached_property
     def board_shape(self) -> tuple[int, int, int]:
-        planes, rows, columns = np.shape(self.planes(self.initial()))
+        planes, rows, columns = np.shape(self.planes(first_position(self)))
         return planes, rows, columns
+
+    @cached_property
+    def board_dtype(self) -> str:
+        """Either "uint8" or "float32". Declare the latter if random games may not show it."""
+        return narrowest_dtype(self, self.planes)
 
     @cached_property
     def policy_size(self) -> int:
@@ -104,13 +114,15 @@ class Game(ABC, Generic[State]):
         return 0
 
     def format_move(self, state: State, action: int) -> str:
-        """A move as people write it."""
+        """A move, or an action of chance, as people write it."""
         return str(action)
 
     def parse_move(self, state: State, text: str) -> int:
-        """The legal action that `text` names. Raises `IllegalMove`, saying why, if none."""
+        """The move or roll that `text` names. Raises `IllegalMove`, saying why, if none."""
         self._require_unfinished(state)
-        moves = {self.format_move(state, action): int(action) for action in self.legal(state)}
+        dice = self.chance(state)
+        actions = self.legal(state) if dice is None else dice[0]
+        moves = {self.format_move(state, action): int(action) for action in actions}
         if text.strip() in moves:  # in chess, bxc3 is not Bxc3
             return moves[text.strip()]
         for name, action in moves.items():
@@ -120,7 +132,13 @@ class Game(ABC, Generic[State]):
         raise IllegalMove(f"{text.strip()[:40]!r} is not a legal move; choose from {choices}")
 
     def render(self, state: State) -> str:
-        """The board as text. By default a square shows the number of its first set plane."""
+        """The board as text. By default a square shows the number of its first set plane.
+
+        Where that would say little, as of fractions or a flat board, it is the state itself.
+        """
+        in_the_air = self.has_chance and self.outcome(state) is None and self.chance(state)
+        if in_the_air or self.board_dtype != "uint8" or self.board_shape[1:] == (1, 1):
+            return quote(state)
         planes = np.asarray(self.planes(state)) != 0
         symbols = np.where(planes.any(axis=0), (planes.argmax(axis=0) + 1).astype(str), ".")
         return draw_board(symbols.tolist())

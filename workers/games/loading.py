@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 from functools import cache
-from typing import Any
+from typing import Any, TypeGuard
 
 from broker import BadRequest
 from workers.games.checked import CheckedGame, has_built_in_rules
@@ -17,13 +17,19 @@ _BUILT_IN_CLASSES = {
     "tictactoe": "workers.games.tictactoe:TicTacToe",
 }
 BUILT_IN = tuple(_BUILT_IN_CLASSES)
+OPENSPIEL = "openspiel:"
+
+
+def needs_no_code(name: str | None) -> TypeGuard[str]:
+    """Whether a game's name is mere data, which may be loaded wherever it was read."""
+    return name in BUILT_IN or (name or "").startswith(OPENSPIEL)
 
 
 def load_game(name: str) -> Game[Any]:
     """The game with a built-in name, or at `module:Class` or `file.py:Class`.
 
-    The last two run the user's code: never pass a name that was read from Redis unless it is
-    in `BUILT_IN`. Such a game is tried out first, and its answers are checked from then on.
+    The last two run the user's code: never pass a name that was read from Redis unless it
+    `needs_no_code`. Such a game is tried out first, and its answers are checked from then on.
     """
     if name in BUILT_IN:
         module, _, class_name = _BUILT_IN_CLASSES[name].partition(":")

@@ -3,12 +3,27 @@
 import re
 from collections.abc import Sequence
 from string import ascii_lowercase
+from typing import Any
+
+import numpy as np
 
 from broker import BadRequest
+
+_LONGEST_QUOTE = 200
 
 
 class IllegalMove(BadRequest):
     """A move that is mistyped or against the rules. The message says why."""
+
+
+def quote(value: Any) -> str:
+    """A state or an answer, on one short line."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    elif repr(value) == object.__repr__(value):  # which shows only an address
+        value = getattr(value, "__dict__", value)
+    text = " ".join(repr(value).split())
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
 
 
 def square_name(square: int, size: int) -> str:

@@ -12,23 +12,24 @@ from typing import Any
 import numpy as np
 
 from broker import BadRequest
-from workers.games.checked import quote
 from workers.games.game import Game
+from workers.games.notation import quote
 from workers.games.symmetry import Symmetry
 from workers.games.trials import Reading, Trial, read
+from workers.games.walks import first_position
 
-_MOST_PRODUCTS = 256
+_MOST_PRODUCTS = _MOST_TWINS = 256
 # Planes may hide part of a state, such as a ko, so a few positions that differ prove nothing.
 _ENOUGH_MISMATCHES = 8
 
 Named = dict[str, Symmetry]
-Positions = dict[tuple[bytes, int], tuple[Any, Reading]]
+Positions = dict[tuple[bytes, int | None], tuple[Any, Reading]]
 """A state and its reading, by its planes and the side to move."""
 
 
 def check_symmetries(game: Game[Any], trials: Sequence[Trial], seconds: float) -> None:
     deadline = time.monotonic() + seconds
-    declared, start = _declared(game), trials[0].readings[0]
+    declared, start = _declared(game), read(game, first_position(game))
     moving = {n: s for n, s in declared.items() if _turn(start, s).planes != start.planes}
     fixing = {n: s for n, s in declared.items() if n not in moving} | _products(moving, start)
     seen = _positions(trials)
@@ -73,7 +74,10 @@ def _products(moving: Named, start: Reading) -> Named:
 
 
 def _turn(reading: Reading, symmetry: Symmetry) -> Reading:
-    planes = np.frombuffer(reading.planes, np.uint8)[symmetry.board]
+    if reading.chance:
+        return reading
+    cells = np.frombuffer(reading.planes, np.uint8).reshape(len(symmetry.board), -1)
+    planes = cells[symmetry.board]
     legal = sorted(symmetry.actions[reading.legal].tolist())
     return reading._replace(planes=planes.tobytes(), legal=legal)
 
@@ -83,23 +87,47 @@ def _play_turned(
 ) -> tuple[str, str] | None:
     """Play each trial with its actions turned. Gives the first false symmetry, and why it is."""
     for trial in trials:
-        twins = dict.fromkeys(symmetries, trial.states[0])
-        for (moves, reading), name in product(enumerate(trial.readings), symmetries):
-            if time.monotonic() > deadline:
-                return None
-            symmetry = symmetries[name]
-            if moves:
-                action = int(symmetry.actions[trial.actions[moves - 1]])
-                twins[name] = game.play(twins[name], action)
-            wanted, got = _turn(reading, symmetry), read(game, twins[name])
-            for method in ("to_move", "outcome", "planes", "legal"):
-                if getattr(wanted, method) != getattr(got, method):
-                    return name, (
-                        f"{name} is false: the actions {quote(trial.actions[:moves])} lead to the "
-                        f"position {quote(trial.states[moves])} and their images to "
-                        f"{quote(twins[name])}, for which {method}() does not correspond"
-                    )
+        twins = {name: [trial.states[0]] for name in symmetries}
+        for moves, reading in enumerate(trial.readings):
+            for name, states in list(twins.items()):
+                if time.monotonic() > deadline:
+                    return None
+                symmetry = symmetries[name]
+                if moves and trial.readings[moves - 1].chance:
+                    states = _after_dice(game, states)
+                elif moves:
+                    action = int(symmetry.actions[trial.actions[moves - 1]])
+                    states = [game.play(state, action) for state in states]
+                if len(states) > _MOST_TWINS:
+                    del twins[name]
+                    continue
+                wanted = _turn(reading, symmetry)
+                faults = [_difference(wanted, read(game, state)) for state in states]
+                twins[name] = [s for s, fault in zip(states, faults, strict=True) if not fault]
+                if twins[name]:
+                    continue
+                if all(earlier.chance for earlier in trial.readings[:moves]):
+                    del twins[name]  # dice may deal a start whose image is never dealt
+                    continue
+                return name, (
+                    f"{name} is false: the actions {quote(trial.actions[:moves])} lead to the "
+                    f"position {quote(trial.states[moves])} and their images to "
+                    f"{quote(states[0])}, for which {faults[0]}() does not correspond"
+                )
     return None
+
+
+def _after_dice(game: Game[Any], states: Sequence[Any]) -> list[Any]:
+    """A symmetry does not say what becomes of chance's actions, so any may be the image."""
+    rolls = ((state, game.chance(state) or ((), ())) for state in states)
+    following = (game.play(state, action) for state, (actions, _) in rolls for action in actions)
+    return list(islice(following, _MOST_TWINS + 1))
+
+
+def _difference(wanted: Reading, got: Reading) -> str | None:
+    """The first method by which two readings differ."""
+    methods = ("to_move", "outcome", "planes", "legal")
+    return next((name for name in methods if getattr(wanted, name) != getattr(got, name)), None)
 
 
 def _positions(trials: Sequence[Trial]) -> Positions:

@@ -13,22 +13,30 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from broker import BadRequest
-from workers.games.checked import quote
-from workers.games.game import Game
-from workers.games.notation import IllegalMove
+from workers.games.game import Game, Outcome
+from workers.games.notation import IllegalMove, quote
+from workers.games.outcomes import MOST_ROLLS, endless_chance
 
 _MOST_GAMES = 200
 _TRIES = 8  # random answers may agree by chance
 
 
 class Reading(NamedTuple):
-    """What the methods of these names say of a state. A finished one has no moves or material."""
+    """What the methods of these names say of a state.
 
-    to_move: int
-    outcome: int | None
+    A finished one has no moves or material, and one that is up to chance has only its dice.
+    """
+
+    to_move: int | None
+    outcome: Outcome | None
     legal: list[int]
     planes: bytes
     material: float
+    chance: dict[int, float]
+
+    @property
+    def actions(self) -> list[int]:
+        return self.legal or list(self.chance)
 
 
 class Trial(NamedTuple):
@@ -59,8 +67,15 @@ def _play(game: Game[Any], chooser: random.Random, deadline: float) -> Trial:
     trial = states, readings, actions = Trial([game.initial()], [], [])
     with _after(actions):
         readings.append(read(game, states[0]))
-        while (moves := readings[-1].legal) and len(actions) < game.max_moves:
-            state, action = states[-1], chooser.choice(moves)
+        moves = rolls = 0
+        while (dice := readings[-1].chance) or (readings[-1].legal and moves < game.max_moves):
+            state = states[-1]
+            if not dice:
+                action, moves, rolls = chooser.choice(readings[-1].legal), moves + 1, 0
+            elif rolls < MOST_ROLLS:
+                action, rolls = chooser.choices(list(dice), list(dice.values()))[0], rolls + 1
+            else:
+                raise endless_chance(game, state)
             for method in ("format_move", "parse_move", "render"):
                 _use(game, method, state, action)
             states.append(game.play(state, action))
@@ -78,7 +93,7 @@ def _replay(game: Game[Any], trial: Trial, deadline: float) -> None:
     states, failure = [game.initial()], None
     try:
         for reading, action in zip(trial.readings, trial.actions, strict=False):
-            game.play(states[-1], reading.legal[0])
+            game.play(states[-1], reading.actions[0])
             states.append(game.play(states[-1], action))
             if time.monotonic() > deadline:
                 break
@@ -87,7 +102,7 @@ def _replay(game: Game[Any], trial: Trial, deadline: float) -> None:
     for moves, (state, reading) in enumerate(zip(states, trial.readings, strict=False)):
         if (again := read(game, state)) != reading:
             with _after(actions := trial.actions[:moves]):
-                _blame(game, actions, min(reading.legal, default=None), reading, again)
+                _blame(game, actions, min(reading.actions, default=None), reading, again)
     if failure:
         raise failure
 
@@ -129,14 +144,17 @@ def _blame(
     raise BadRequest(
         f"{'play' if actions else 'initial'}() did not lead to the position "
         f"{quote(reach(actions))} each time: {readers[0]}() gave {contrast}; no method may draw "
-        "random numbers, or change the game or anything that states share"
+        "random numbers, which is for chance(), or change the game or anything that states share"
     )
 
 
 def _answer(game: Game[Any], method: str, state: Any) -> Any:
     """One field of a `Reading`."""
-    if method in ("legal", "material") and game.outcome(state) is not None:
-        return [] if method == "legal" else 0
+    dice = game.has_chance and game.outcome(state) is None and game.chance(state)
+    if method == "chance":
+        return dict(sorted(zip(*dice, strict=True))) if dice else {}
+    if dice or (method in ("legal", "material") and game.outcome(state) is not None):
+        return {"legal": [], "planes": b"", "material": 0}.get(method)
     answer = getattr(game, method)(state)
     if method == "legal":
         return sorted(answer)
@@ -159,7 +177,10 @@ def _use(game: Game[Any], method: str, state: Any, action: int | None) -> None:
 def _contrast(game: Game[Any], first: Any, second: Any) -> str:
     if not isinstance(first, bytes):
         return f"{quote(first)} and then {quote(second)}"
-    place = next(n for n, cell in enumerate(first) if cell != second[n])
+    if len(first) != len(second):
+        return "planes, in a position that was then up to chance"
+    first, second = (np.frombuffer(planes, game.board_dtype) for planes in (first, second))
+    place = int(np.argmax(first != second))
     cell = tuple(map(int, np.unravel_index(place, game.board_shape)))
     return f"{first[place]} and then {second[place]} in the cell {cell}"
 
