@@ -9,11 +9,12 @@ import pytest
 
 from broker.wire.errors import BadRequest, ModelError, UnknownModel
 from tests.models.builders import assert_like_keras, load_current, trained, version_of
+from tests.support.games import Darts, NimForThree, Pig
 from tests.support.waiting import wait_until
 from workers.games import load_game
 from workers.models.formats.weights import pack, set_weights, shapes_of, unpack, weights_of
 from workers.models.resnet.residual import Residual, _slides
-from workers.models.resnet.residual_keras import build_keras
+from workers.models.resnet.residual_keras import build_keras, measure
 from workers.models.resnet.residual_numpy import forward
 from workers.models.runtimes.traced import TracedGraph, padded_sizes
 from workers.models.samples import sample_batch
@@ -26,6 +27,8 @@ CONNECT_FOUR = "examples/connect_four.py:ConnectFour"
     [
         *((game, {}) for game in ("tablut", "reversi", "tictactoe", CONNECT_FOUR)),
         ("tablut", {"blocks": 1, "filters": 5, "policy": (9, 9, 32), "spatial": False}),
+        ("tests.support.games:NimForThree", {"dtype": "float32"}),
+        ("tests.support.games:Darts", {"board": (2, 1, 3), "others": 3, "terrain": ("000102",)}),
         ("reversi", {"blocks": 4, "filters": 24, "policy": (8, 8)}),
     ],
 )
@@ -45,6 +48,31 @@ def test_litert_at_every_batch_size_and_its_reference_equal_keras(source, game, 
         predict=lambda batch: forward(network, unpack(weights), batch["board"]),
     )
     assert_like_keras(reference, keras_model, tolerance=1e-5)
+    assert measure(keras_model) == network
+
+
+def test_a_flat_board_gets_dense_layers_and_a_third_side_a_value():
+    flat, three = Residual.for_game(Pig()), Residual.for_game(NimForThree())
+    assert (flat.shapes()["stem/kernel"], flat.shapes()["block1_out/kernel"]) == (
+        (18, 128),
+        (128, 128),
+    )
+    assert "other_values" not in flat.signature.outputs
+    assert three.signature.outputs["other_values"].shape == (2,)
+    assert Residual.for_game(Darts()).signature.inputs["board"].dtype == "float32"
+    for network in (flat, three):
+        assert network.to_json()["format"] == 2
+        assert Residual.from_json(network.to_json()) == network
+
+
+def test_a_run_that_began_with_convolutions_on_a_flat_board_keeps_them(source, registry):
+    first = replace(Residual.for_game(Pig()), flat=False, filters=16)
+    manifest = first.manifest("pig")
+    assert manifest.architecture["format"] == 1
+    assert manifest.architecture.keys().isdisjoint({"flat", "dtype", "others"})
+    registry().register(manifest, first.seed(0), manifest.digest(b""))
+    catalog = source("net", game="tests.support.games:Pig").register(registry())
+    assert [version.manifest for version in catalog.versions.values()] == [manifest]
 
 
 def test_the_policy_head_pairs_each_tablut_move_with_its_own_two_squares():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from broker.registry.catalog import Catalog
 from broker.wire.errors import BadRequest
-from workers.games import BUILT_IN, load_game
+from workers.games import BUILT_IN, load_game, needs_no_code
 from workers.models.networks import is_built_in, is_trainable
 from workers.models.sources.specs import ModelSpec, may_be_a_saved_model, parse_specs
 from workers.options.roles import NetworkOptions, ServingOptions, TrainingOptions, UpOptions
@@ -85,7 +85,7 @@ class FleetPlan:
         given = given_among(SERVING, vars(self.options))
         sizes = [in_force(catalog, given).get("max_message_mb") for catalog in (*catalogs, None)]
         limit = {"max_message_mb": max(filter(None, sizes), default=None)}
-        own = sorted({s.game for s in self.specs if s.game and s.game not in BUILT_IN})
+        own = sorted({s.game for s in self.specs if s.game and not needs_no_code(s.game)})
         return _role("gateway", "gateway", CLIENTS, port=self.gateway_port, game=own, **limit)
 
     def trainer(self, spec: ModelSpec, catalog: Catalog) -> Program | None:
@@ -176,7 +176,7 @@ def _typed(spec: ModelSpec) -> str:
 
 def _why_no_play(spec: ModelSpec, catalog: Catalog) -> str | None:
     manifest = catalog.line[0].manifest
-    game = spec.game or (catalog.game if catalog.game in BUILT_IN else None)
+    game = spec.game or (catalog.game if needs_no_code(catalog.game) else None)
     if game is None:
         return "it plays no built-in game, and no --game is given"
     if is_built_in(manifest):

@@ -8,7 +8,7 @@ from broker.connection.backoff import UntilStopped
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.registry.store import Registry
-from workers.games import BUILT_IN, Game, load_game
+from workers.games import Game, load_game, needs_no_code
 from workers.options.roles import PlayingOptions
 from workers.players.remote import built_in_game, outputs_for
 from workers.process.monitor import Monitor, exiting_at_once
@@ -18,7 +18,7 @@ from workers.runs.rules import join_game
 
 def stored_game(folder: ModelFolder, name: str | None) -> Game[Any]:
     """The game that a run calls `name`: a built-in one, or the class that its folder names."""
-    reference = None if name in BUILT_IN else folder.local.recall("game")
+    reference = None if needs_no_code(name) else folder.local.recall("game")
     return load_game(reference) if reference else built_in_game(folder.model, name)
 
 

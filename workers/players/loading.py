@@ -8,7 +8,7 @@ from broker import BadRequest, Client
 from broker.connection.addresses import DEFAULT_DATA_DIR
 from broker.registry.catalog import Catalog
 from broker.registry.pins import Pin
-from workers.games import BUILT_IN, Game, load_game
+from workers.games import BUILT_IN, Game, load_game, needs_no_code
 from workers.models.formats.exported import Exported, load_exported
 from workers.players.joining import stored_game
 from workers.players.local import LocalNetwork
@@ -47,8 +47,8 @@ class PlayerLoader(ExitStack):
         if wanted:
             return load_game(wanted)
         for name in names:
-            if _is_file(name) and (carried := self._file(name).manifest.game) in BUILT_IN:
-                return load_game(str(carried))
+            if _is_file(name) and needs_no_code(carried := self._file(name).manifest.game):
+                return load_game(carried)
             if not _is_file(name) and not find_anchor(name):
                 return self._game_of(self._split(name)[0])
         if self._model in BUILT_IN:

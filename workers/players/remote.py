@@ -10,7 +10,7 @@ from broker import BadRequest, Client, ModelInfo, Prediction, Sparse
 from broker.client.pipeline import PendingCall, Pipeline
 from broker.wire.signature import Signature
 from broker.wire.tensors import Array
-from workers.games import BUILT_IN, Game, load_game
+from workers.games import Game, load_game, needs_no_code
 from workers.models.softmax import PROBED_ROWS, as_logits, could_be_probabilities, ends_in_softmax
 from workers.search.evaluation import Evaluation, Leaves
 
@@ -74,7 +74,7 @@ class RemoteNetwork:
 
 def built_in_game(model: str, game: str | None) -> Game[Any]:
     """The game that a model's manifest names. A name from Redis never loads a user's code."""
-    if game is None or game not in BUILT_IN:
+    if not needs_no_code(game):
         raise BadRequest(
             f"model {model!r} plays no built-in game; say which with "
             "--game NAME, --game file.py:Class or --game module:Class"

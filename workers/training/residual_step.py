@@ -24,12 +24,12 @@ def training_pass(
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The logits of `moves`, and the whole outputs, which cost nothing unless a loss uses them."""
     tf, rows = load_tensorflow(), boards.shape[0]
-    policy, value = residual.wire(_TrainingBuilder(network, boards))
-    if not callable(policy):
-        return _pick(policy, moves), {"policy": policy, "value": value}
+    outputs = residual.wire(_TrainingBuilder(network, boards))
+    if not callable(policy := outputs["policy"]):
+        return _pick(policy, moves), outputs
     every_move = tf.tile(tf.range(int(np.prod(residual.policy)))[None], (rows, 1))
     whole = tf.reshape(policy(every_move), (rows, *residual.policy))
-    return policy(moves), {"policy": whole, "value": value}
+    return policy(moves), outputs | {"policy": whole}
 
 
 def _pick(table: Tensor, places: Tensor, entry: Shape = ()) -> Tensor:
@@ -46,7 +46,7 @@ class _TrainingBuilder:
         self._tf, self._network, self._boards = load_tensorflow(), network, boards
         self._weights = {name: v.value for name, v in variables_of(network).items()}
 
-    def board(self, shape: Shape, terrain: Array) -> Tensor:
+    def board(self, shape: Shape, dtype: str, terrain: Array) -> Tensor:
         tf = self._tf
         planes = tf.cast(tf.transpose(self._boards, (0, 2, 3, 1)), tf.float32)
         constant = tf.tile(terrain[None].astype(np.float32), (planes.shape[0], 1, 1, 1))

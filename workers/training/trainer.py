@@ -12,7 +12,7 @@ from broker.registry.catalog import Version
 from broker.registry.lease import LeaseLost
 from broker.registry.store import Registry
 from broker.wire.errors import ModelError, UnknownVersion
-from workers.games import BUILT_IN, load_game
+from workers.games import load_game, needs_no_code
 from workers.models.sources.source import Source
 from workers.process.durable import using_disk
 from workers.process.pulse import excused
@@ -175,7 +175,7 @@ class Trainer:
     def _new_rounds(self, version: Version) -> Rounds:
         manifest = version.manifest
         # A name from Redis is loaded only if it is a built-in's.
-        name = self._source.spec.game or (manifest.game if manifest.game in BUILT_IN else None)
+        name = self._source.spec.game or (manifest.game if needs_no_code(manifest.game) else None)
         game = load_game(name) if name else None
         if manifest.game and not game:
             log.warning("with no --game, samples are not turned by %s's symmetries", manifest.game)

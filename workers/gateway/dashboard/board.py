@@ -14,7 +14,7 @@ from broker import BadRequest, Client, ModelInfo, Overloaded
 from broker.client.session import in_thread
 from broker.wire.errors import TooLarge, brief
 from broker.wire.messages import check_version
-from workers.games import BUILT_IN, Game, load_game
+from workers.games import Game, load_game, needs_no_code
 from workers.gateway.answers import answer
 from workers.gateway.bodies import as_list, as_object, media_type, parse_json, read_body
 from workers.gateway.context import Context
@@ -32,7 +32,7 @@ def why_no_board(game: str | None, own_games: Iterable[Game[Any]]) -> str | None
     """`game` is read from Redis, so it only chooses among rules that the gateway already has."""
     if game is None:
         return "this model plays no game"
-    if game in BUILT_IN or any(own.name == game for own in own_games):
+    if needs_no_code(game) or any(own.name == game for own in own_games):
         return None
     return f"the gateway lacks the rules of {brief(game)}; start it with --game file.py:Class"
 
@@ -76,7 +76,7 @@ class Board:
         with self._loading:
             if name not in self._analysts:
                 own = {game.name: game for game in self._own_games}
-                game = load_game(name) if name in BUILT_IN else own[name]
+                game = load_game(name) if needs_no_code(name) else own[name]
                 self._analysts[name] = Analyst(game, self.fleet)
             return self._analysts[name]
 

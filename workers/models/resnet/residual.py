@@ -20,9 +20,11 @@ from workers.models.formats.weights import Shapes, pack
 
 KIND = "residual"
 NORM_EPSILON = 1e-3
-_FORMAT = 1
+_FORMAT = 2
+_SINCE_FORMAT_2 = {"dtype": "uint8", "others": 0, "flat": False}
 _DEFAULT_BLOCKS, _DEFAULT_FILTERS = 3, 16  # small enough to learn in minutes on a CPU
 _TINY_BOARD = 16  # squares; two blocks already see all of it several times over
+_FLAT_BLOCKS, _FLAT_UNITS = 2, 128
 _HEAD_PLANES = 8
 _VALUE_UNITS = 64
 
@@ -36,7 +38,7 @@ class Builder(Protocol[T]):
     A `hidden` layer has batch norm in place of a bias; the others end a head.
     """
 
-    def board(self, shape: Shape, terrain: Array) -> T:
+    def board(self, shape: Shape, dtype: str, terrain: Array) -> T:
         """The input as floats, with `terrain` (rows, columns, k) after its own planes."""
 
     def conv(self, name: str, x: T, planes: int, size: int, *, hidden: bool = True) -> T: ...
@@ -55,6 +57,8 @@ class Residual:
     """
     terrain: one string of hex for each constant plane.
     spatial: the policy is per square. slides: as `Game.slides`.
+    dtype: the board's. others: how many `other_values` it gives.
+    flat: the board is read as one vector, by dense layers of `filters` units.
     """
 
     board: Shape
@@ -64,18 +68,28 @@ class Residual:
     blocks: int
     filters: int
     slides: bool = False
+    dtype: str = "uint8"
+    others: int = 0
+    flat: bool = False
 
     @classmethod
     def for_game(cls, game: Game[Any]) -> "Residual":
         _, rows, columns = game.board_shape
+        spatial, squares = game.actions_per_square is not None, rows * columns
+        # Along one row, only moves that belong to its squares give a convolution much to share.
+        flat = squares == 1 or (1 in (rows, columns) and not spatial)
+        blocks = 2 if squares <= _TINY_BOARD else _DEFAULT_BLOCKS
         return cls(
             board=tuple(map(int, game.board_shape)),
             policy=tuple(map(int, game.policy_shape)),
             terrain=tuple(plane.tobytes().hex() for plane in np.asarray(game.terrain(), np.uint8)),
-            spatial=game.actions_per_square is not None,
-            blocks=2 if rows * columns <= _TINY_BOARD else _DEFAULT_BLOCKS,
-            filters=_DEFAULT_FILTERS,
+            spatial=spatial and not flat,
+            blocks=_FLAT_BLOCKS if flat else blocks,
+            filters=_FLAT_UNITS if flat else _DEFAULT_FILTERS,
             slides=game.slides,
+            dtype=game.board_dtype,
+            others=len(game.sides) - 1 if len(game.sides) > 2 else 0,
+            flat=flat,
         )
 
     @classmethod
@@ -83,32 +97,45 @@ class Residual:
         check_format(document.get("format"), "the residual network's architecture", _FORMAT)
         board, policy, terrain = (tuple(document[key]) for key in ("board", "policy", "terrain"))
         sizes = document["blocks"], document["filters"]
-        return cls(board, policy, terrain, document["spatial"], *sizes, document["slides"])
+        later = {key: document.get(key, usual) for key, usual in _SINCE_FORMAT_2.items()}
+        return cls(board, policy, terrain, document["spatial"], *sizes, document["slides"], **later)
 
     def to_json(self) -> dict[str, Any]:
+        """In the oldest format that can describe it, so that its digest never changes."""
         fields = {key: list(v) if isinstance(v, tuple) else v for key, v in vars(self).items()}
+        if fields.items() >= _SINCE_FORMAT_2.items():
+            first = {key: v for key, v in fields.items() if key not in _SINCE_FORMAT_2}
+            return {"kind": KIND, "format": 1, **first}
         return {"kind": KIND, "format": _FORMAT, **fields}
 
     @property
     def signature(self) -> Signature:
+        """Its outputs are in the order of their names, as Keras has those of a dict."""
+        shapes = {"other_values": (self.others,), "policy": self.policy, "value": (1,)}
         return Signature(
-            {"board": TensorSpec("uint8", self.board)},
-            {"policy": TensorSpec("float32", self.policy), "value": TensorSpec("float32", (1,))},
+            {"board": TensorSpec(self.dtype, self.board)},
+            {name: TensorSpec("float32", shape) for name, shape in shapes.items() if all(shape)},
         )
 
     def manifest(self, game: str | None) -> Manifest:
         return Manifest(self.signature, self.to_json(), game, softmax=False)
 
-    def wire(self, b: Builder[T]) -> tuple[T, T]:
-        """The policy and the value."""
-        _, rows, columns = self.board
+    def wire(self, b: Builder[T]) -> dict[str, T]:
+        """The outputs, as the signature has them."""
+        planes, rows, columns = self.board
         terrain = np.frombuffer(bytes.fromhex("".join(self.terrain)), np.uint8)
-        x = b.board(self.board, terrain.reshape(-1, rows, columns).transpose(1, 2, 0))
-        x = b.relu(b.conv("stem", x, self.filters, 3))
+        x = b.board(self.board, self.dtype, terrain.reshape(-1, rows, columns).transpose(1, 2, 0))
+        if self.flat:
+            x = b.reshape(x, ((planes + len(self.terrain)) * rows * columns,), "vector")
+        x = b.relu(self._layer(b, "stem", x))
         for block in range(self.blocks):
-            y = b.relu(b.conv(f"block{block}_in", x, self.filters, 3))
-            x = b.relu(b.add(x, b.conv(f"block{block}_out", y, self.filters, 3)))
-        return self._policy_head(b, x), self._value_head(b, x)
+            y = b.relu(self._layer(b, f"block{block}_in", x))
+            x = b.relu(b.add(x, self._layer(b, f"block{block}_out", y)))
+        outputs = {"policy": self._policy_head(b, x), **self._value_heads(b, x)}
+        return {name: outputs[name] for name in self.signature.outputs}
+
+    def _layer(self, b: Builder[T], name: str, x: T) -> T:
+        return b.dense(name, x, self.filters) if self.flat else b.conv(name, x, self.filters, 3)
 
     def _policy_head(self, b: Builder[T], x: T) -> T:
         actions, squares = math.prod(self.policy), math.prod(self.board[1:])
@@ -125,12 +152,18 @@ class Residual:
             logits = b.add(flat, b.pairs(start, end, _slides(self.board[1])))
         return b.reshape(logits, self.policy, "policy")
 
-    def _value_head(self, b: Builder[T], x: T) -> T:
+    def _value_heads(self, b: Builder[T], x: T) -> dict[str, T]:
         # Batch norm before each ReLU keeps the units alive under a high learning rate.
         x = b.relu(b.dense("value_hidden", self._features(b, x, "value"), _VALUE_UNITS))
-        return b.tanh(b.dense("value_logit", x, 1, hidden=False), "value")
+        return {
+            name: b.tanh(b.dense(f"{name}_logit", x, count, hidden=False), name)
+            for name, count in (("value", 1), ("other_values", self.others))
+            if count
+        }
 
     def _features(self, b: Builder[T], x: T, head: str) -> T:
+        if self.flat:
+            return x
         planes = b.relu(b.conv(f"{head}_planes", x, _HEAD_PLANES, 1))
         return b.reshape(planes, (math.prod(self.board[1:]) * _HEAD_PLANES,), f"{head}_features")
 
@@ -169,7 +202,7 @@ class _Seeder:
         self.weights: dict[str, Array] = {}
         self._random = np.random.RandomState(number)  # the generator whose stream NumPy froze
 
-    def board(self, shape: Shape, terrain: Array) -> int:
+    def board(self, shape: Shape, dtype: str, terrain: Array) -> int:
         return shape[0] + int(terrain.shape[-1])
 
     def conv(self, name: str, x: int, planes: int, size: int, *, hidden: bool = True) -> int:

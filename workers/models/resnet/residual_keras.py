@@ -14,8 +14,7 @@ _NORM_MOMENTUM = 0.9  # the statistics must keep up with weights that are publis
 
 def build_keras(network: Residual) -> Any:
     builder = _KerasBuilder()
-    policy, value = network.wire(builder)
-    outputs = {"policy": policy, "value": value}
+    outputs = network.wire(builder)
     return load_keras().Model(builder.input, outputs, name=RESIDUAL_NAME)
 
 
@@ -28,12 +27,15 @@ def measure(model: Any) -> Residual | None:
     planes = np.array(layers["terrain"].offset, np.uint8) if "terrain" in layers else np.zeros(0)
     return Residual(
         board=board,
-        policy=tuple(model.outputs[0].shape[1:]),
+        policy=tuple(layers["policy"].output.shape[1:]),
         terrain=tuple(p.tobytes().hex() for p in np.moveaxis(planes, -1, 0)[board[0] :]),
         spatial=layers["policy_logits"].kernel.ndim == 4,
         blocks=sum(name.endswith("_out") for name in layers),
-        filters=layers["stem"].filters,
+        filters=layers["stem"].kernel.shape[-1],
         slides="policy_end" in layers,
+        dtype=model.inputs[0].dtype,
+        others=layers["other_values"].output.shape[-1] if "other_values" in layers else 0,
+        flat=layers["stem"].kernel.ndim == 2,
     )
 
 
@@ -43,8 +45,8 @@ class _KerasBuilder:
         self._layers = self._keras.layers
         self.input: Any = None
 
-    def board(self, shape: Shape, terrain: Array) -> Any:
-        self.input = self._keras.Input(shape, dtype="uint8", name="board")
+    def board(self, shape: Shape, dtype: str, terrain: Array) -> Any:
+        self.input = self._keras.Input(shape, dtype=dtype, name="board")
         x = self._layers.Permute((2, 3, 1))(self._layers.Rescaling(1.0)(self.input))
         if not terrain.size:
             return x

@@ -67,7 +67,7 @@ def _fold(weights: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
 def _template(network: Residual) -> tuple[bytes | str, ...]:
     """The network's file in pieces: bytes, and between them the names of the weights."""
     builder = _LiteRTBuilder()
-    builder.graph.outputs = list(network.wire(builder))
+    builder.graph.outputs = list(network.wire(builder).values())
     content = serialize(builder.model)
     written, origin = schema.Model.GetRootAs(content), np.frombuffer(content, np.uint8).ctypes.data
     views = {name: written.Buffers(buffer).DataAsNumpy() for name, buffer in builder.blanks.items()}
@@ -90,10 +90,11 @@ class _LiteRTBuilder:
             version=3, subgraphs=[self.graph], operatorCodes=[], buffers=[schema.BufferT()]
         )
 
-    def board(self, shape: Shape, terrain: Array) -> int:
+    def board(self, shape: Shape, dtype: str, terrain: Array) -> int:
         planes, rows, columns = shape
-        self.graph.inputs = [self._tensor("board", shape, "uint8")]
-        x = self._op(_Op.CAST, self.graph.inputs, shape)
+        self.graph.inputs = [x := self._tensor("board", shape, dtype)]
+        if dtype != "float32":
+            x = self._op(_Op.CAST, [x], shape)
         order = self._constant(np.array([0, 2, 3, 1], np.int32))
         x = self._op(_Op.TRANSPOSE, [x, order], (rows, columns, planes))
         if not terrain.size:

@@ -15,8 +15,7 @@ from workers.models.resnet.residual import NORM_EPSILON, Residual, Shape
 def forward(network: Residual, weights: Mapping[str, Array], boards: Array) -> dict[str, Array]:
     """The outputs for `boards`, which are (rows, *network.board)."""
     with np.errstate(all="ignore"):  # weights that give NaN fail the comparison, which says so
-        policy, value = network.wire(_NumPyBuilder(weights, boards))
-    return {"policy": policy, "value": value}
+        return network.wire(_NumPyBuilder(weights, boards))
 
 
 class _NumPyBuilder:
@@ -26,7 +25,7 @@ class _NumPyBuilder:
         self._weights = {name: np.asarray(array, np.float32) for name, array in weights.items()}
         self._boards = boards
 
-    def board(self, shape: Shape, terrain: Array) -> Array:
+    def board(self, shape: Shape, dtype: str, terrain: Array) -> Array:
         constant = np.broadcast_to(terrain, (len(self._boards), *terrain.shape))
         planes = self._boards.transpose(0, 2, 3, 1)
         return np.concatenate([planes, constant], axis=-1, dtype=np.float32)

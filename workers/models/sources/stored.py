@@ -82,7 +82,11 @@ class NetworkSource(StoredSource):
                 f"{name!r} is neither registered nor built in ({', '.join(BUILT_IN)}); "
                 f"say what it is with --model {name}=SOURCE or --game"
             )
-        sized = registered or network
+        if self.game and registered and network.flat and not registered.flat:
+            # A run that began with convolutions keeps them, and so what it has learnt.
+            spatial = self.game.actions_per_square is not None
+            network = replace(network, flat=False, spatial=spatial)
+        sized = registered if registered and registered.flat == network.flat else network
         blocks, filters = self.spec.blocks or sized.blocks, self.spec.filters or sized.filters
         return replace(network, blocks=blocks, filters=filters)
 
