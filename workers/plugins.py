@@ -5,9 +5,10 @@ import importlib
 import importlib.util
 import inspect
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from broker import BadRequest
 
@@ -34,6 +35,25 @@ def load_class(reference: str, base: type[T]) -> type[T]:
     if missing := sorted(getattr(found, "__abstractmethods__", ())):
         raise BadRequest(f"{reference} is incomplete; define {', '.join(missing)}")
     return found
+
+
+def class_copier(found: type[T]) -> Callable[[], type[T]]:
+    """Makes the class anew by running its module again, as that is now, whatever is edited later.
+
+    The copies share nothing that the class or its module holds.
+    """
+    module = sys.modules.get(found.__module__)
+    spec = module and module.__spec__
+    if not spec or getattr(module, found.__name__, None) is not found:
+        return lambda: found
+    code = spec.loader.get_code(spec.name)  # type: ignore[union-attr]
+
+    def copy() -> type[T]:
+        names = vars(importlib.util.module_from_spec(spec))
+        exec(code, names)
+        return cast(type[T], names[found.__name__])
+
+    return copy if code else lambda: found
 
 
 def describe(error: Exception) -> str:

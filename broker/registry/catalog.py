@@ -48,6 +48,9 @@ class Manifest:
     algorithm: str | None = None
     softmax: bool | None = field(default=None, compare=False)  # the first release would drop it
     """Whether its policy is probabilities rather than logits, if that is known."""
+    planes: str | None = field(default=None, compare=False)
+    """Where its input has a game's planes: first, last, or auto for where the shapes say. None is
+    the built-in network's way and the first release's: first if that fits, and the policy flat."""
 
     @property
     def deterministic(self) -> bool:
@@ -133,6 +136,12 @@ class Catalog:
     @property
     def game(self) -> str | None:
         return self.settings.get("game") or self.line[0].manifest.game
+
+    @property
+    def planes(self) -> str | None:
+        """As `Manifest.planes`, for all of its versions."""
+        head = self.line[0].manifest
+        return None if head.deterministic else self.settings.get("planes") or head.planes
 
     @property
     def algorithm(self) -> str | None:

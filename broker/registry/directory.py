@@ -20,7 +20,7 @@ from broker.wire.keys import is_name, models_key
 from broker.wire.signature import Signature, TensorSpec
 
 # How the fields of a model's summary in Redis are written.
-_TEXTS = ("game", "algorithm", "mode", "rules")
+_TEXTS = ("game", "algorithm", "mode", "rules", "planes")
 _DOCUMENTS = {
     *("versions", "labels", "deterministic", "softmax", "search"),
     *("batched", "optional", "binary"),  # which workers post
@@ -63,6 +63,8 @@ class ModelInfo:
     """Whether self-play searches for its algorithm, once that is known."""
     softmax: Mapping[int, bool] = field(default_factory=dict)
     """Whether the policy is probabilities, for the versions of which that is known."""
+    planes: str | None = None
+    """Where its input has the game's planes, as `Manifest.planes`."""
 
     @property
     def inputs(self) -> Mapping[str, TensorSpec]:

@@ -186,6 +186,7 @@ def _summary(catalog: Catalog) -> list[str]:
         "softmax": json.dumps({n: known for n, known in softmax.items() if known is not None}),
         "mode": catalog.mode,
         "game": catalog.game or "",
+        "planes": catalog.planes or "",
         "rules": settings.get("rules", ""),
         "algorithm": catalog.algorithm or manifest.algorithm or "",
         "search": json.dumps(settings.get("search")),

@@ -11,6 +11,9 @@ import numpy as np
 from broker.wire.errors import BadRequest, brief
 from broker.wire.tensors import MAX_AXES, NUMERIC, OBJECTS, Array, dtype_name
 
+OTHER_VALUES = "other_values"
+"""The output for the sides that are not to move, which is neither the policy nor the value."""
+
 
 @dataclass(frozen=True)
 class TensorSpec:
@@ -125,6 +128,7 @@ class Signature:
     def _output(self, name: str, candidates: list[str]) -> str | None:
         if name in self.outputs:
             return name
+        candidates = [other for other in candidates if other != OTHER_VALUES]
         return candidates[0] if len(candidates) == 1 else None
 
     def check_names(self, given: Mapping[Any, Any], field: str) -> None:

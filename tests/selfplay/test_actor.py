@@ -270,11 +270,6 @@ def test_a_model_that_cannot_play_the_game_is_refused(fleet, worker):
         actor_for(fleet, load_game("reversi"))
 
 
-def test_a_model_that_takes_its_planes_last_is_refused():
-    with pytest.raises(BadRequest, match=r"\(2, 3, 3\), planes first, or \(18,\)"):
-        LocalNetwork(network_for(TICTACTOE, (3, 3, 2))(b"1"), "m", TICTACTOE)
-
-
 def test_a_softmax_is_searched_as_its_logits(fleet, serve, transport):
     class Network(network_for(TICTACTOE)):
         """Its logits are between 0 and 1 too. The weights b"2" put a softmax after them."""

@@ -15,9 +15,8 @@ from workers.runs.settings import SERVING, given_among
 
 
 def run(options: WorkerOptions, monitor: Monitor) -> None:
-    settings = ServingSettings(
-        lease=options.lease_seconds, given=given_among(SERVING, vars(options))
-    )
+    given = given_among(SERVING, vars(options))
+    settings = ServingSettings(lease=options.lease_seconds, given=given, data_dir=options.data_dir)
     how = RuntimeOptions(options.runtime, options.device, options.threads, options.mixed_precision)
     sources = open_sources(parse_specs(options.model, *options.network, options.signature), how)
     for source in sources if options.data_dir.is_dir() else ():

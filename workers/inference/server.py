@@ -5,6 +5,7 @@ import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from broker.connection.backoff import PASSING, UntilStopped
@@ -23,6 +24,8 @@ from workers.inference.versions import VersionCache
 from workers.models.networks import graph_of
 from workers.models.sources.source import Source
 from workers.process.pulse import Pulse
+from workers.runs.folder import ModelFolder
+from workers.runs.recalling import remember_source
 from workers.runs.settings import Given, in_force, limits_to_inherit, limits_under, store
 
 log = logging.getLogger(__name__)
@@ -37,12 +40,14 @@ class ServingSettings:
 
     lease: seconds of silence after which other workers take over this one's requests.
     given: the options to store with the run. They, and else the run's, outrank the other fields.
+    data_dir: where to note the sources that are code, so that their versions play with no worker.
     """
 
     limits: Limits = field(default_factory=Limits)
     max_wait: float | None = None
     lease: float = DEFAULT_LEASE_SECONDS
     given: Given = field(default_factory=dict)
+    data_dir: Path | None = None
 
     def under(self, options: Given) -> "ServingSettings":
         wait = options["max_wait_ms"] / 1000 if "max_wait_ms" in options else self.max_wait
@@ -63,6 +68,7 @@ class ModelServer:
         self._started_with = settings, source.options
         self._stored_in: str | None = None
         self._posted: object = None
+        self._unaware = ModelFolder(settings.data_dir, self.name) if settings.data_dir else None
         self._pulse = Pulse(f"the serving of {self.name}")
         self._heartbeat = Heartbeat(transport, self.name, "worker", self.stats)
         source.claim.announce = self._heartbeat.beat
@@ -116,9 +122,11 @@ class ModelServer:
         if memory.danger:
             log.warning("%s", memory.danger)
         self._own_graph = None
+        self._source.planes = self._settings.given.get("planes")
         self._cache.open()
         self._settle(self._store())
         self._post()
+        self._remember()
         self.state, self.failure, self.counters = "serving", None, Counters()
         self._heartbeat.beat()
         stats = self.stats()
@@ -176,6 +184,10 @@ class ModelServer:
         self._directory.post_serving(self.name, served.signature, served.batched, replace=new)
         self._posted = facts, limits
 
+    def _remember(self) -> None:
+        if self._unaware and remember_source(self._source.spec, self._unaware, self._cache.catalog):
+            self._unaware = None
+
     def _withdraw(self) -> None:
         """A mistyped name must not stay among the models."""
         with suppress(FleetError):
@@ -220,6 +232,7 @@ class ModelServer:
                 cache.refresh()
                 self._settle(self._store())
                 self._post()
+                self._remember()
                 self._directory.enlist(self.name)  # on a cluster, another shard may lose the list
             except PASSING:
                 done.wait(0.1)  # the serving loop reports the outage

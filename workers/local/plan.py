@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from broker.registry.catalog import Catalog
 from broker.wire.errors import BadRequest
 from workers.games import BUILT_IN, load_game, needs_no_code
+from workers.models.encoding import Encoding
 from workers.models.networks import is_built_in, is_trainable
 from workers.models.sources.specs import ModelSpec, may_be_a_saved_model, parse_specs
 from workers.options.roles import NetworkOptions, ServingOptions, TrainingOptions, UpOptions
-from workers.players.remote import outputs_for
 from workers.process.cores import available_cores, usual_threads
 from workers.process.server import choose_port
 from workers.process.supervisor import Program
@@ -29,7 +29,7 @@ _PLYFLEET = (sys.executable, "-P", "-m", "cli")  # -P: never a cli.py of the use
 _USUAL_GATEWAY_PORT = 8000
 _EVERY_ROLE = ("namespace", "log_format", "log_level", "hang_seconds")
 _SERVER = ("port", "redis_memory_mb")
-_OF_THE_RUN = ("device", "data_dir", "unset")
+_OF_THE_RUN = ("planes", "device", "data_dir", "unset")
 _GATING = ("gate", "threshold", "gate_games")
 _PLAYING = ("actors", "simulations", "games_at_once", *_GATING)
 
@@ -182,7 +182,7 @@ def _why_no_play(spec: ModelSpec, catalog: Catalog) -> str | None:
     if is_built_in(manifest):
         return None  # it was made for its game, whose rules take seconds to load
     try:
-        outputs_for(load_game(game), spec.name, catalog.signature)
+        Encoding(load_game(game), spec.name, catalog.signature, catalog.planes).value_outputs()
     except BadRequest as error:
         return str(error)
     return None

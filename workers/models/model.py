@@ -26,6 +26,10 @@ class Model:
     def setup(self) -> None:
         """Load what `predict` needs. Each worker calls this once, before it reads requests."""
 
+    def load(self, weights: dict[str, Array]) -> None:
+        """Define it to serve published weights. Each version gets a new instance, after `setup`."""
+        raise NotImplementedError
+
     def predict(self, batch: dict[str, Array]) -> Mapping[str, Array]:
         """Every output for the rows of `batch`. Arrays are (rows, ...), unless whole."""
         raise NotImplementedError

@@ -10,7 +10,7 @@ from broker.wire.tensors import Array
 from workers.models.formats import graphs
 from workers.models.formats.keras_file import write_keras
 from workers.models.formats.stamps import STAMP_NAME, write_stamp
-from workers.models.formats.weights import layout_of, pack, set_weights, unpack
+from workers.models.formats.weights import layout_of, pack, pack_in_order, set_weights, unpack
 from workers.models.resnet import residual
 from workers.models.resnet.residual_keras import build_keras
 from workers.models.runtimes.converter import CONVERTER
@@ -25,6 +25,8 @@ class Network:
 
     is_whole = False
     """Whether its manifest and its weights are all that it takes to run it."""
+    needs_source = True
+    """Whether it runs only where `--model NAME=SOURCE` names its code."""
     suffixes: tuple[str, ...] = ()
     """Of the files that it exports."""
 
@@ -45,17 +47,28 @@ class Network:
         return self.weights
 
 
+class ClassWeights(Network):
+    """Safetensors for `Model.load`. They name no code, so that they outlive edits to the class."""
+
+    kind = "weights"
+    suffixes = (".safetensors",)
+
+    def export(self, suffix: str) -> bytes:
+        return pack_in_order(unpack(self.weights), {STAMP_NAME: write_stamp(self.manifest)})
+
+
 class OnnxNetwork(Network):
     """Its weights are the whole file."""
 
     kind = "onnx"
-    is_whole = True
+    is_whole, needs_source = True, False
     suffixes = (".onnx",)
 
 
 class KerasNetwork(Network):
     """What the trainer can train. Its weights are safetensors."""
 
+    needs_source = False
     suffixes = (".keras", ".safetensors", ".tflite")
 
     def build(self) -> Any:
@@ -133,6 +146,7 @@ _KINDS: dict[object, type[Network]] = {
     residual.KIND: BuiltInNetwork,
     graphs.KIND: UserGraph,
     OnnxNetwork.kind: OnnxNetwork,
+    ClassWeights.kind: ClassWeights,
 }
 
 
@@ -155,6 +169,15 @@ def is_trainable(manifest: Manifest) -> bool:
 
 def is_built_in(manifest: Manifest) -> bool:
     return isinstance(network_of(manifest), BuiltInNetwork)
+
+
+def is_class_weights(manifest: Manifest) -> bool:
+    return isinstance(network_of(manifest), ClassWeights)
+
+
+def takes_class_weights(manifest: Manifest) -> bool:
+    """Whether it is a class that defines `load`, or weights for one."""
+    return is_class_weights(manifest) or bool(manifest.architecture.get("loads"))
 
 
 def needs_graph_file(manifest: Manifest) -> bool:

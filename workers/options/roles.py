@@ -13,6 +13,7 @@ from workers.options.shared import (
     ModelName,
     ModelSource,
     OutputNames,
+    Planes,
     Runtime,
     Seed,
     SignatureName,
@@ -66,6 +67,7 @@ class NetworkOptions(RoleOptions):
 
     game: GameName = None
     outputs: OutputNames = None
+    planes: Planes = None
     blocks: Annotated[int | None, option("--blocks", "Residual blocks in the network.", min=1)] = (
         None
     )

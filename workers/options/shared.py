@@ -35,6 +35,10 @@ GameName = Annotated[
 OutputNames = Annotated[
     str | None, option("--outputs", "Names for a file's outputs, in order: value,policy.")
 ]
+Planes = Annotated[
+    Literal["first", "last"] | None,
+    option("--planes", "Where your network has the game's planes, if its shapes do not say."),
+]
 SignatureName = Annotated[
     str | None, option("--signature", "Which of a SavedModel's signatures.", metavar="NAME")
 ]

@@ -9,8 +9,9 @@ from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.registry.store import Registry
 from workers.games import Game, load_game, needs_no_code
+from workers.models.encoding import Encoding
 from workers.options.roles import PlayingOptions
-from workers.players.remote import built_in_game, outputs_for
+from workers.players.remote import built_in_game
 from workers.process.monitor import Monitor, exiting_at_once
 from workers.runs.folder import ModelFolder
 from workers.runs.rules import join_game
@@ -40,7 +41,7 @@ def join_run(
     if info is None or stop.is_set():
         return None
     game = given or stored_game(ModelFolder(options.data_dir, model), info.game)
-    outputs_for(game, model, info.signature)
+    Encoding(game, model, info.signature, info.planes).value_outputs()
 
     def join() -> tuple[ModelInfo, Game[Any]]:
         join_game(Registry(transport, model), game)

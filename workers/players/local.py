@@ -4,36 +4,45 @@ from typing import Any
 
 import numpy as np
 
+from broker.wire.convert import as_dtype
 from broker.wire.signature import Signature
 from workers.games import Game
+from workers.models.encoding import Encoding
 from workers.models.model import Model
-from workers.models.softmax import (
-    as_logits,
-    probe_softmax,
-)
-from workers.players.remote import outputs_for
+from workers.models.softmax import PolicyReader
 from workers.search.evaluation import Evaluation, Leaves
 
 
 class LocalNetwork:
-    """Raises `BadRequest` if the model cannot play `game`. `softmax` is as its manifest has it."""
+    """Raises `BadRequest` if the model cannot play `game`.
+
+    softmax, planes: as its manifest has them.
+    """
 
     def __init__(
-        self, model: Model, name: str, game: Game[Any], softmax: bool | None = None
+        self,
+        model: Model,
+        name: str,
+        game: Game[Any],
+        softmax: bool | None = None,
+        planes: str | None = None,
     ) -> None:
-        self._model, signature = model, Signature(model.inputs, model.outputs)
-        self._policy, self._value = outputs_for(game, name, signature)
-        ((self._input, self._spec),) = model.inputs.items()
-        self._softmax = probe_softmax(signature, model.predict) if softmax is None else softmax
+        self._model, self._softmax, self._reader = model, softmax, PolicyReader()
+        self._encoding = Encoding(game, name, Signature(model.inputs, model.outputs), planes)
+        self._value, self._others = self._encoding.value_outputs()
 
     def __call__(self, leaves: Leaves) -> Evaluation:
-        boards = leaves.planes.reshape(-1, *self._spec.shape).astype(self._spec.dtype, copy=False)
-        size = self._model.max_batch
+        model, encoding = self._model, self._encoding
+        name = encoding.input
+        boards = as_dtype(encoding.boards(leaves.planes), model.inputs[name].dtype, "planes")
         answers = [
-            self._model.predict({self._input: boards[start : start + size]})
-            for start in range(0, len(boards), size)
+            model.predict({name: boards[start : start + model.max_batch]})
+            for start in range(0, len(boards), model.max_batch)
         ]
-        policy = np.concatenate([answer[self._policy] for answer in answers])
-        values = np.concatenate([answer[self._value] for answer in answers])
-        legal = leaves.select(policy)
-        return Evaluation(as_logits(legal) if self._softmax else legal, values)
+        policy, values, *others = (
+            np.concatenate([answer[output] for answer in answers])
+            for output in filter(None, (encoding.policy, self._value, self._others))
+        )
+        entries = leaves._replace(actions=encoding.entries(leaves.actions)).select(policy)
+        logits = self._reader.logits(entries, self._softmax, "", lambda: policy)
+        return Evaluation(logits, values, None, *others)

@@ -1,19 +1,20 @@
 """A model's game, source and versions from its folder, where a command names none of its own."""
 
+import logging
 from contextlib import closing
 from dataclasses import replace
 
-from broker.registry.catalog import Version
-from broker.wire.errors import BadRequest
+from broker.registry.catalog import Catalog, Version
+from broker.wire.errors import BadRequest, FleetError
 from workers.games import BUILT_IN
 from workers.models.model import Model
-from workers.models.networks import (
-    network_of,
-)
+from workers.models.networks import network_of
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.opening import open_source
 from workers.models.sources.specs import ModelSpec, may_be_a_saved_model
 from workers.runs.folder import ModelFolder
+
+log = logging.getLogger(__name__)
 
 
 def with_stored_game(spec: ModelSpec, folder: ModelFolder) -> ModelSpec:
@@ -25,7 +26,7 @@ def with_stored_game(spec: ModelSpec, folder: ModelFolder) -> ModelSpec:
 def with_stored_source(spec: ModelSpec, folder: ModelFolder) -> ModelSpec:
     """Only code needs its source again: all other versions are whole in the folder."""
     catalog, record = folder.catalog(), folder.local.read()
-    if not catalog or not network_of(catalog.resolve().manifest).code:
+    if not catalog or not network_of(catalog.resolve().manifest).needs_source:
         return spec
     if spec.source is None:
         spec = replace(spec, source=folder.local.recall("source"))
@@ -43,14 +44,28 @@ def remember(spec: ModelSpec, folder: ModelFolder, has_trainer: bool) -> None:
         folder.local.remember("game", spec.game)
 
 
+def remember_source(spec: ModelSpec, folder: ModelFolder, served: Catalog) -> bool:
+    """For a worker. False until the folder holds the run that it serves, as it may never do."""
+    try:
+        if not ((kept := folder.catalog()) and kept.is_same_run(served)):
+            return False
+        if network_of(served.line[0].manifest).needs_source:
+            remember(replace(spec, game=None), folder, has_trainer=False)
+    except (OSError, FleetError) as error:
+        log.warning("where %s is, is not kept in %s: %s", spec.source, folder.path, error)
+    return True
+
+
 def load_saved(folder: ModelFolder, version: Version, weights: bytes, threads: int) -> Model:
     """A version from its folder, to run in this process."""
     spec = ModelSpec(folder.model)
-    if network_of(version.manifest).code and (reference := folder.local.recall("source")):
+    if network_of(version.manifest).needs_source and (reference := folder.local.recall("source")):
         spec = replace(spec, source=reference, signature=folder.local.read().get("signature"))
     source = open_source(spec, RuntimeOptions(device="cpu", threads=threads))
     source.graphs = folder.graphs
     with closing(source):
+        if catalog := folder.catalog():
+            source.default_version(catalog)  # from which a class learns what it may stand in for
         if not source.can_load(version):
             raise BadRequest(
                 f"{folder.path} lacks the code or the graph of version {version.number}; start "

@@ -13,6 +13,7 @@ from broker.wire.errors import BadRequest, brief
 log = logging.getLogger(__name__)
 
 SERVING = (
+    "planes",
     "batching",
     "max_batch",
     "max_wait_ms",
@@ -21,6 +22,7 @@ SERVING = (
     "max_message_mb",
 )
 TRAINING = (
+    "planes",
     "episodes_per_round",
     "batch_size",
     "learning_rate",
@@ -32,7 +34,7 @@ TRAINING = (
     "seed",
 )
 PLAYING = ("simulations", "threshold", "gate_games")
-_OPTIONS = (*SERVING, *TRAINING, *PLAYING)
+_OPTIONS = dict.fromkeys((*SERVING, *TRAINING, *PLAYING))
 _LABELS = {
     "rules": "the game's fingerprint",
     "search": "self-play's search",

@@ -52,7 +52,7 @@ class Actor:
         self._next_look, self._next_log = 0.0, time.monotonic() + _LOG_SECONDS
         self._push_seconds = _FIRST_PUSH_SECONDS
         self._said_waiting: str | None = None
-        self._followed: tuple[Signature, int | None] | None = None
+        self._followed: tuple[Signature, str | None, int | None] | None = None
         self._follow(info)
 
     @property
@@ -93,11 +93,13 @@ class Actor:
             self._stop.wait(_LOOK_SECONDS)
         elif (finished := self._pool.advance(self._pipeline)) is not None:
             self._backoff.reset()
-            board_shape = self._current.network.board_shape
+            encoding = self._current.network.encoding
             for trajectory in finished:
-                if episode := trajectory.episode(board_shape, self._pool.searching):
+                if episode := trajectory.episode(self._game.board_shape, self._pool.searching):
                     guessed = self._pool.searching and self._told is None
-                    self._unsent.append((marked_id(self._rules, guessed), episode))
+                    self._unsent.append(
+                        (marked_id(self._rules, guessed), encoding.episode(episode))
+                    )
 
     def _send_episodes(self) -> None:
         while self._unsent:
@@ -128,8 +130,9 @@ class Actor:
         if info.rules not in (None, self._rules):
             raise OtherRules(self._model, str(info.rules), self._game.name, self._rules)
         opponent = past_opponent(info)
-        if self._followed != (info.signature, opponent):  # a network remembers what it has probed
-            self._followed = (info.signature, opponent)
+        followed = (info.signature, info.planes, opponent)
+        if self._followed != followed:  # a network remembers what it has probed
+            self._followed = followed
             self._current = network(None)
             self._past = None if opponent is None else network(opponent)
         for cache in filter(None, (self._current, self._past)):

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from broker.wire.episodes import CheckedEpisode
+from broker.wire.errors import BadRequest
 from broker.wire.signature import Signature
 from broker.wire.tensors import Array, Sparse
 from workers.games import Game
+from workers.models.encoding import Encoding
 from workers.training.algorithm import Batch
 
 log = logging.getLogger(__name__)
@@ -30,8 +32,8 @@ _STEP = np.dtype(
 class Symmetries:
     """A game's symmetries as two tables, so that each row of a batch can take its own."""
 
-    def __init__(self, game: Game[Any]) -> None:
-        boards, actions = zip(*game.symmetries(), strict=True)
+    def __init__(self, encoding: Encoding) -> None:
+        boards, actions = zip(*encoding.symmetries(), strict=True)
         self._boards = np.stack(boards)
         self._actions = np.stack(actions).astype(np.int32)
 
@@ -39,7 +41,7 @@ class Symmetries:
         return len(self._boards)
 
     def turn_boards(self, boards: Array, turns: Array) -> Array:
-        """boards: (rows, planes, height, width). turns: (rows,), a symmetry's number for each."""
+        """boards: (rows, ...), as the model takes them. turns: (rows,), a symmetry for each."""
         row_starts = np.arange(len(boards))[:, None] * self._boards.shape[1]
         cells: Array = self._boards[turns] + row_starts
         return boards.take(cells).reshape(boards.shape)
@@ -49,13 +51,18 @@ class Symmetries:
         return self._actions[turns[:, None], actions]
 
 
-def symmetries_for(game: Game[Any] | None, signature: Signature) -> Symmetries | None:
-    """None unless the model takes the game's own planes and gives its own policy."""
-    if game is None or signature.policy_output is None:
+def symmetries_for(
+    game: Game[Any] | None, signature: Signature, planes: str | None = None
+) -> Symmetries | None:
+    """None unless the model takes the game's planes and gives its policy.
+
+    planes: the run's, `Catalog.planes`.
+    """
+    try:
+        return Symmetries(Encoding(game, "", signature, planes)) if game else None
+    except BadRequest as error:
+        log.info("samples are not turned by the game's symmetries: %s", error)
         return None
-    same_board = [spec.shape for spec in signature.inputs.values()] == [game.board_shape]
-    same_policy = signature.outputs[signature.policy_output].size == game.policy_size
-    return Symmetries(game) if same_board and same_policy else None
 
 
 class SlidingArray:

@@ -1,20 +1,19 @@
 """Versions as files: in, for `publish` and `--from`, and out, for `export`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import safetensors
 
 from broker.registry.catalog import Catalog, Manifest, Version
 from broker.wire.errors import BadRequest
+from broker.wire.tensors import Array
 from workers.models.failures import blaming
 from workers.models.formats.keras_file import UNZIPPED, read_keras, zip_folder
 from workers.models.formats.stamps import STAMP_NAME, read_stamp
-from workers.models.formats.weights import pack, unpack
-from workers.models.networks import (
-    is_trainable,
-    network_of,
-)
+from workers.models.formats.weights import layout_of, pack, pack_in_order, unpack
+from workers.models.networks import ClassWeights, is_trainable, network_of, takes_class_weights
 from workers.models.sources.source import Source, adopt
 from workers.models.sources.specs import FILE_SUFFIXES, KERAS_SUFFIXES, parse_outputs
 from workers.process.durable import write_atomically
@@ -52,10 +51,22 @@ def _read_safetensors(path: Path, catalog: Catalog | None) -> tuple[Manifest, by
     with safetensors.safe_open(path, "numpy") as file:
         stamp = (file.metadata() or {}).get(STAMP_NAME)
     manifest = read_stamp(stamp) if stamp else catalog.line[0].manifest if catalog else None
-    if manifest is None or not is_trainable(manifest):
-        raise BadRequest("it holds only weights, and the model has no Keras graph for them")
-    network_of(manifest, weights := path.read_bytes()).check()
-    return manifest, pack(unpack(weights))
+    return describe_arrays(unpack(path.read_bytes()), manifest)
+
+
+def describe_arrays(arrays: Mapping[str, Array], like: Manifest | None) -> tuple[Manifest, bytes]:
+    """As other weights for the network of `like`."""
+    if like and is_trainable(like):
+        network_of(like, weights := pack(arrays)).check()
+        return like, weights
+    if not (like and takes_class_weights(like)):
+        raise BadRequest(
+            "it holds only weights, and the model is neither a Keras network nor a class that "
+            "defines load(self, weights); start its worker with one of these first"
+        )
+    sample = {name: row for name, row in like.architecture.items() if name == "sample"}
+    architecture = {"kind": ClassWeights.kind, "layout": layout_of(arrays), **sample}
+    return replace(like, architecture=architecture), pack_in_order(arrays)
 
 
 def export(

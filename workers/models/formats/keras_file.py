@@ -38,7 +38,8 @@ def read_keras(file: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, by
         "layout": layout,
     }
     softmax = softmax_to_store(signature, partial(graphs.call_by_name, model, signature))
-    return Manifest(signature, architecture, game, softmax=softmax), weights
+    planes = stamp.planes if stamp else "auto"
+    return Manifest(signature, architecture, game, softmax=softmax, planes=planes), weights
 
 
 def _stamp_of(file: bytes) -> Manifest | None:

@@ -1,4 +1,4 @@
-"""Keras weights as safetensors, the form in which they are stored and travel."""
+"""Weights as safetensors, the form in which they are stored and travel."""
 
 import hashlib
 import json
@@ -13,6 +13,7 @@ from broker.wire.tensors import Array
 from workers.models.failures import blaming
 
 RESIDUAL_NAME = "plyfleet_residual"
+_ORDER = "plyfleet.order"
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -51,6 +52,17 @@ def pack(arrays: Mapping[str, Array], metadata: dict[str, str] | None = None) ->
     return safetensors.numpy.save(contiguous, metadata)
 
 
+def pack_in_order(arrays: Mapping[str, Array], metadata: dict[str, str] | None = None) -> bytes:
+    """For a user's code, which may go by position. The format itself sorts its names."""
+    return pack(arrays, {**(metadata or {}), _ORDER: json.dumps(list(arrays))})
+
+
+def _names(weights: bytes) -> list[str]:
+    header = json.loads(weights[8 : 8 + int.from_bytes(weights[:8], "little")])
+    order = json.loads((header.pop("__metadata__", None) or {}).get(_ORDER, "[]"))
+    return order if sorted(order) == sorted(header) else sorted(header)
+
+
 def _array(dtype: str, shape: list[int], data: bytes) -> Array:
     if dtype == "BF16":  # the upper half of a float32, which is how it is stored here
         return np.ndarray(shape, "<f4", np.frombuffer(data, "<u2").astype("<u4") << 16)
@@ -61,8 +73,8 @@ def _array(dtype: str, shape: list[int], data: bytes) -> Array:
 def unpack(weights: bytes, shapes: Shapes | None = None) -> dict[str, Array]:
     """The arrays in `weights`, if they are finite and have exactly these `shapes`."""
     with blaming("the weights are not valid safetensors"):
-        views = safetensors.deserialize(weights)  # type: ignore[no-untyped-call]
-        arrays = {name: _array(**view) for name, view in views}
+        views = dict(safetensors.deserialize(weights))  # type: ignore[no-untyped-call]
+        arrays = {name: _array(**views[name]) for name in _names(weights)}
     for name in sorted({*arrays, *(shapes or ())}):
         found = arrays[name].shape if name in arrays else "nothing"
         if shapes is not None and found != (expected := shapes.get(name, "nothing")):

@@ -1,5 +1,6 @@
 """Holding a model to what it declares."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +26,15 @@ def declared_signature(model: Model) -> Signature:
         raise BadRequest(f"{name}.batched: expected True or False, got {brief(model.batched)}")
     declared_sample(model, signature)
     return signature
+
+
+def defines_load(model: Model) -> bool:
+    """A `load` that cannot take one argument is some other method of the user's."""
+    try:
+        inspect.signature(model.load).bind({})
+    except (TypeError, ValueError):
+        return False
+    return getattr(model.load, "__func__", None) is not Model.load
 
 
 def declared_sample(model: Model, signature: Signature) -> dict[str, Array] | None:
@@ -67,6 +77,9 @@ class CheckedModel(Model):
 
     def setup(self) -> None:
         self.inner.setup()
+        self.try_sample()
+
+    def try_sample(self) -> None:
         if batch := declared_sample(self.inner, Signature(self.inputs, self.outputs)):
             with blaming("it fails on its sample"):
                 self.predict(batch)

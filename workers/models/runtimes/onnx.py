@@ -30,7 +30,8 @@ def read_onnx(content: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, 
     """A file's manifest and weights, once it is known to load."""
     model = OnnxModel(content, outputs, RuntimeOptions(device="cpu"))
     softmax = softmax_to_store(model.signature, model.predict)
-    return Manifest(model.signature, {"kind": OnnxNetwork.kind}, softmax=softmax), content
+    manifest = Manifest(model.signature, {"kind": OnnxNetwork.kind}, softmax=softmax, planes="auto")
+    return manifest, content
 
 
 class OnnxModel(GraphModel):

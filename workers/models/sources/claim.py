@@ -2,7 +2,7 @@
 
 | The head is | A new source | One that has led before |
 |---|---|---|
-| trained | changes nothing | changes nothing |
+| trained, or weights that the source can `load` | changes nothing | changes nothing |
 | published by hand | leads, but for Keras while pinned | changes nothing |
 | another source's | leads | leads once no live role was started with the other |
 
@@ -22,8 +22,10 @@ from broker.registry.store import Registry
 from broker.wire.errors import BadRequest
 from workers.models.networks import (
     BuiltInNetwork,
+    is_class_weights,
     is_trainable,
     network_of,
+    takes_class_weights,
 )
 from workers.models.sources.specs import ModelSpec
 
@@ -42,6 +44,9 @@ class _Offer(NamedTuple):
     weights: bytes
     origin: str
     seed: bool
+
+    def loads(self, version: Version) -> bool:
+        return takes_class_weights(self.manifest) and is_class_weights(version.manifest)
 
     def is_met_by(self, version: Version) -> bool:
         return self.origin == (version.manifest.digest(b"") if self.seed else version.digest)
@@ -93,7 +98,7 @@ class Claim:
     def explain(self, catalog: Catalog, served: Version) -> None:
         """Log, once for each reason, why the role has `served` and not what it was given."""
         offer = self._offer
-        if offer is None or offer.is_met_by(served):
+        if offer is None or offer.is_met_by(served) or offer.loads(served):
             self._said = ""
             return
         reason = self._reason(catalog)
@@ -165,7 +170,7 @@ def _size(version: Version) -> str:
 
 
 def _outranks(catalog: Catalog, offer: _Offer) -> bool:
-    if catalog.trained:
+    if catalog.trained or any(map(offer.loads, catalog.line)):
         return True
     if offer.seed:  # random weights replace neither what was published, nor their own size
         return not catalog.started or offer.is_met_by(catalog.line[0])

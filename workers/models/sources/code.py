@@ -1,10 +1,6 @@
 """Sources that come with the worker. Only their digest is registered; a restart upgrades them."""
 
-import base64
 import hashlib
-import inspect
-import json
-import logging
 import shutil
 import tempfile
 from abc import abstractmethod
@@ -19,24 +15,16 @@ from broker.wire.errors import BadRequest, ModelError
 from broker.wire.signature import Signature
 from workers.models.failures import blaming
 from workers.models.model import Model
-from workers.models.networks import (
-    network_of,
-)
-from workers.models.runtimes.checked import CheckedModel, declared_sample, declared_signature
+from workers.models.networks import network_of
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.runtimes.saved_model import DEFAULT_SIGNATURE, SavedModel
-from workers.models.sources.loaded_files import LoadedFiles, guarded
 from workers.models.sources.source import Source
 from workers.models.sources.specs import ModelSpec
-from workers.plugins import load_class
 
 if TYPE_CHECKING:
     from workers.models.runtimes.onnx import OnnxModel
 
-log = logging.getLogger(__name__)
-
-_CHANGED = "its files have changed since this worker started; start it again to serve them"
-_LONGEST_SAMPLE = 16_000  # characters; every version's manifest is read with the catalog
+CHANGED = "its files have changed since this worker started; start it again to serve them"
 
 
 class CodeSource(Source):
@@ -59,7 +47,8 @@ class CodeSource(Source):
 
     def register(self, registry: Registry) -> Catalog:
         with blaming(f"{self.spec.source} cannot be loaded"):
-            manifest = Manifest(self._signature(), {"kind": self.kind, **self._architecture()})
+            signature, architecture = self._signature(), {"kind": self.kind, **self._architecture()}
+            manifest = Manifest(signature, architecture, planes="auto")
         catalog = self.claim.make(registry, self._adopt(manifest, registry), b"", self.can_load)
         self._own = super().default_version(catalog)
         return catalog
@@ -78,76 +67,6 @@ class CodeSource(Source):
         self._require_loadable(version)
         with blaming(f"{self.spec.source} cannot be loaded"):
             return self._model(version.manifest.signature)
-
-
-class ClassSource(CodeSource):
-    """A `Model` subclass. Its identity is its name, its code, and the files that it loads."""
-
-    kind = "class"
-
-    def __init__(self, spec: ModelSpec, options: RuntimeOptions, reference: str) -> None:
-        if spec.outputs:
-            raise BadRequest(f"{reference} names its own outputs: drop --outputs")
-        super().__init__(spec, options)
-        self._files = LoadedFiles()
-        with self._files.watch():
-            self._class = load_class(reference, Model)
-        with blaming(f"{reference} cannot be created without arguments", BadRequest):
-            model = self._class()
-        self._declared, self._sample = declared_signature(model), self._sample_entry(model)
-        classes = [c for c in self._class.__mro__ if issubclass(c, Model) and c is not Model]
-        self._code = [Path(inspect.getfile(c)).resolve() for c in classes]
-        self._code_digest = digest_files(self._code, self._class.__qualname__)
-        self._digest: str | None = None
-        self._spare: Model | None = None
-
-    def close(self) -> None:
-        if self._spare:
-            self._spare.close()
-            self._spare = None
-
-    def _architecture(self) -> dict[str, Any]:
-        if self._digest is None:
-            self._spare, self._digest = self._set_up()
-        return {"name": self._class.__name__, "code": self._digest, **self._sample}
-
-    def _signature(self) -> Signature:
-        return self._declared
-
-    def _model(self, signature: Signature) -> Model:
-        spare, self._spare = self._spare, None
-        model, digest = (spare, self._digest) if spare else self._set_up()
-        if digest != self._digest:
-            model.close()
-            raise ModelError(_CHANGED)
-        return model
-
-    def _set_up(self) -> tuple[Model, str]:
-        with self._files.watch():
-            model = CheckedModel(self._class(), self.options.max_batch)
-            model.setup()
-        files = self._files.paths() - {*self._code}
-        # By content alone, so that a copy in another place is the same version.
-        contents = "".join(sorted({digest_files([path]) for path in files}))
-        digest = digest_files([], self._code_digest + contents) if files else self._code_digest
-        return guarded(model, files), digest
-
-    def _sample_entry(self, model: Model) -> dict[str, Any]:
-        """The sample as JSON with `bytes` in base64, for the API page and `predict`."""
-        batch = declared_sample(model, signature := declared_signature(model)) or {}
-        rows = {
-            name: array.tolist() if signature.inputs[name].whole else array.tolist()[0]
-            for name, array in batch.items()
-        }
-        text = json.dumps(rows, default=lambda blob: base64.b64encode(blob).decode())
-        if len(text) > _LONGEST_SAMPLE:
-            log.warning(
-                "%s.sample has %d characters as JSON, and the limit is %d: it warms the model up, "
-                "but the API page and `plyfleet predict` will not use it",
-                *(self._class.__name__, len(text), _LONGEST_SAMPLE),
-            )
-            return {}
-        return {"sample": json.loads(text)} if rows else {}
 
 
 class FolderSource(CodeSource):
@@ -176,7 +95,7 @@ class FolderSource(CodeSource):
             shutil.copyfile(self._folder / file, Path(copy.name, file))
         if digest_files((Path(copy.name, f) for f in self._files), self._name) != self._digest:
             copy.cleanup()
-            raise ModelError(_CHANGED)
+            raise ModelError(CHANGED)
         return copy
 
 

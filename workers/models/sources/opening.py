@@ -13,7 +13,8 @@ from workers.models.formats.keras_file import UNZIPPED, zip_folder
 from workers.models.model import Model
 from workers.models.runtimes.backend import load_tensorflow
 from workers.models.runtimes.options import RuntimeOptions
-from workers.models.sources.code import ClassSource, SavedModelSource, SplitOnnxSource
+from workers.models.sources.classes import ClassSource
+from workers.models.sources.code import SavedModelSource, SplitOnnxSource
 from workers.models.sources.source import Source
 from workers.models.sources.specs import FILE_SUFFIXES, KERAS_SUFFIXES, ModelSpec, names_a_class
 from workers.models.sources.stored import FileSource, NetworkSource
@@ -131,5 +132,5 @@ class DeferredSource(Source):
             with blaming(f"{self.spec.source} cannot be loaded"):
                 self._opened = self._open()
             self._opened.claim, self._opened.graphs = self.claim, self.graphs
-        self._opened.options = self.options
+        self._opened.options, self._opened.planes = self.options, self.planes
         return self._opened

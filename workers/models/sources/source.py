@@ -30,6 +30,8 @@ class Graphs(Protocol):
 
 class Source(ABC):
     graphs: Graphs | None = None
+    planes: str | None = None
+    """--planes, for a first version to carry: actors may look before the run has stored it."""
 
     def __init__(self, spec: ModelSpec, options: RuntimeOptions) -> None:
         self.spec = spec
@@ -83,6 +85,7 @@ class Source(ABC):
     def _adopt(self, manifest: Manifest, registry: Registry) -> Manifest:
         """A user's file or class with its game, and with the output names that are registered."""
         manifest = adopt(manifest, registry.find(), named=bool(self.spec.outputs))
+        manifest = replace(manifest, planes=self.planes or manifest.planes)
         if self.game:
             return replace(manifest, game=self.game.name)
         name = self.spec.name
@@ -100,7 +103,7 @@ class Source(ABC):
 
 
 def adopt(manifest: Manifest, catalog: Catalog | None, *, named: bool) -> Manifest:
-    """`manifest` as a version of the catalog's model, whose game it takes if it has none.
+    """`manifest` as a version of the catalog's model, whose game and planes it takes.
 
     Unless its outputs are `named` by the user, they take the registered names in order, so that
     only the first process to see a file needs `--outputs`.
@@ -108,7 +111,13 @@ def adopt(manifest: Manifest, catalog: Catalog | None, *, named: bool) -> Manife
     if catalog is None:
         return manifest
     own, registered = manifest.signature, catalog.signature
-    manifest = replace(manifest, game=manifest.game or catalog.line[0].manifest.game)
+    if {manifest.planes, catalog.planes} == {"first", "last"}:
+        raise BadRequest(
+            f"the file has its planes {manifest.planes}, and the run has them {catalog.planes}"
+        )
+    told = catalog.planes == "auto" and manifest.planes in ("first", "last")
+    game = manifest.game or catalog.line[0].manifest.game
+    manifest = replace(manifest, game=game, planes=manifest.planes if told else catalog.planes)
     renamed = not named and own.outputs.keys().isdisjoint(registered.outputs)
     if renamed and len(own.outputs) == len(registered.outputs):
         outputs = dict(zip(registered.outputs, own.outputs.values(), strict=True))
