@@ -75,7 +75,8 @@ def play_every_line(game: Game[Any], player: Strategy) -> Score:
                 if (outcome := game.outcome(state)) is None:
                     lines[state] = count
                 else:
-                    score = sum([Score.of_game(side, outcome)] * count, score)
+                    results = Results.of_game(-outcome if side else outcome)
+                    score = score.with_game(side, Results().plus(results, count))
     return score
 
 
@@ -89,7 +90,7 @@ def measure(target: Target, snapshot: Snapshot, games: int) -> dict[str, Any]:
         else:
             opponent = loader.player(target.opponent, game, 0)
             score = Match(game, player, opponent, games, opening=target.opening).play()
-    named = {"all": score.total, game.sides[0]: score.first, game.sides[1]: score.second}
+    named = {"all": score.total, **dict(zip(game.sides, score.by_seating, strict=True))}
     described = "  ".join(f"{name} {own.share:.1%} ({own})" for name, own in named.items())
     print(
         f"{snapshot.minutes:5.1f} min  version {snapshot.version.number:<4} {described}", flush=True
@@ -103,7 +104,7 @@ def measure(target: Target, snapshot: Snapshot, games: int) -> dict[str, Any]:
 
 def _figures(results: Results) -> dict[str, float]:
     lost = results.losses / max(1, results.games)
-    return {"games": results.games, **results._asdict(), "score": results.share, "lost": lost}
+    return {"games": results.games, **results.counts(), "score": results.share, "lost": lost}
 
 
 def judge(name: str, out: Path, games: int | None) -> None:

@@ -43,7 +43,7 @@ def test_a_terminal_gets_a_progress_bar(plyfleet):
         while part := terminal.read(4096):
             shown += part
     assert b"/4" in shown
-    assert table.splitlines()[-1].split() == ["in", "all", "0", "4", "0", "50.0%"]
+    assert table.splitlines()[-2].split() == ["in", "all", "0", "4", "0", "50.0%"]
 
 
 def test_a_person_plays_a_file(plyfleet, exported):

@@ -31,8 +31,8 @@ class Spy:
 @pytest.mark.parametrize("name", ["tablut", "reversi", "examples/connect_four.py:ConnectFour"])
 def test_alphabeta_beats_random_with_both_colours(name):
     score = Match(load_game(name), find_anchor("alphabeta:3"), RANDOM, 20).play()
-    assert score.first.games == score.second.games == 10
-    assert min(score.first.share, score.second.share) > 0.5
+    assert [own.games for own in score.by_seating] == [10, 10]
+    assert min(own.share for own in score.by_seating) > 0.5
 
 
 def test_perfect_play_loses_no_opening():
@@ -53,13 +53,13 @@ def test_a_seed_repeats_a_match():
     game = load_game("reversi")
     scores = [Match(game, RANDOM, RANDOM, 31, seed).play() for seed in (1, 1, 2)]
     assert scores[0] == scores[1] != scores[2]
-    assert (scores[0].first.games, scores[0].second.games) == (16, 15)
+    assert [own.games for own in scores[0].by_seating] == [16, 15]
 
 
 @pytest.mark.parametrize(("name", "depth"), [("tictactoe", 9), ("tablut", 3), ("reversi", 3)])
 def test_openings_are_distinct_and_undecided(name, depth):
     game, rng = load_game(name), np.random.default_rng(0)
-    states = list(islice(openings(game, usual_length(game), rng), 12))
+    states = [state for _, state in islice(openings(game, usual_length(game), rng), 12)]
     assert len(set(states)) == 12
     assert not any(best_move(game, state, depth, rng).forced for state in states)
 
@@ -89,6 +89,8 @@ def test_evaluations_come_in_batches(simulations):
 
 
 def test_a_game_is_scored_for_the_side_that_played_it():
-    score = Score.of_game(0, 1) + Score.of_game(1, 1) + Score.of_game(1, 0)
-    assert score == Score(Results(1, 0, 0), Results(0, 1, 1))
-    assert score.for_opponent() == Score(Results(1, 1, 0), Results(0, 0, 1))
+    score = Score()
+    for seating, lead in ((0, 2), (1, -2), (1, 0)):
+        score = score.with_game(seating, Results.of_game(lead))
+    assert score == Score((Results(1, 0, 0), Results(0, 1, 1)))
+    assert score.for_opponent() == Score((Results(1, 1, 0), Results(0, 0, 1)))

@@ -23,7 +23,7 @@ def version(number, digest=None, created=None):
 
 
 def won(wins, losses):
-    return Score(Results(wins, 0, 0), Results(0, 0, losses))
+    return Score((Results(wins, 0, 0), Results(0, 0, losses)))
 
 
 def shown(ledger, kept=()):

@@ -109,7 +109,7 @@ def test_a_draw_is_held_against_perfect_play():
 @pytest.mark.parametrize(("own_cap", "cap"), [(5, None), (99, 4)])
 def test_a_match_is_searched_to_its_cap(own_cap, cap):
     game, player = variant(TwoRoads, max_moves=own_cap)(), NetworkPlayer("flat", flat, 99)
-    assert Match(game, player, player, 1, opening=0, max_moves=cap).play().first == Results(1, 0, 0)
+    assert Match(game, player, player, 1, opening=0, max_moves=cap).play().total == Results(1, 0, 0)
 
 
 @pytest.mark.parametrize(("cap", "verdict"), [(4, "You lose."), (3, "It is a draw.")])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 _ELO_PER_LOGIT = 400 / math.log(10)
-_Z_95 = 1.96
+Z_95 = 1.96
 _STIFFNESS = (_ELO_PER_LOGIT / 10_000) ** 2  # a faint pull to 0, for players not yet linked to it
 
 
@@ -57,7 +57,7 @@ def fit(players: Sequence[str], pairings: Mapping[tuple[str, str], Pairing]) -> 
             break
 
     elos = (strengths * _ELO_PER_LOGIT).tolist()
-    margins = (np.append(0, np.sqrt(np.diag(covariance))) * _ELO_PER_LOGIT * _Z_95).tolist()
+    margins = (np.append(0, np.sqrt(np.diag(covariance))) * _ELO_PER_LOGIT * Z_95).tolist()
     return {
         player: Rating(elo, elo - margin, elo + margin)
         for player, elo, margin in zip(players, elos, margins, strict=True)

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from broker.registry.directory import ModelInfo
 from workers.arena.ledger import Entrant
 from workers.arena.match import Match
 from workers.games import Game
+from workers.players.alphabeta import is_affordable
 from workers.players.players import AlphaBetaPlayer, NetworkPlayer, Strategy, find_anchor
 from workers.players.remote import RemoteEvaluation, RemoteNetwork
 from workers.process.pulse import beat
@@ -29,7 +31,7 @@ class Interrupted(Exception):
 def warm_up(game: Game[Any]) -> None:
     """Compile the kernels now, so that no match is charged for it."""
     compile_kernels(game)
-    AlphaBetaPlayer(2).moves(game, [game.initial()], np.random.default_rng(0))
+    is_affordable(game, 1)
 
 
 class FleetMatches:
@@ -41,9 +43,13 @@ class FleetMatches:
         self._benched: dict[str, float] = {}
         self._worker_seconds = 0.0
         self._loaded: set[str] = set()
+        self._is_affordable = cache(partial(is_affordable, game))
 
     def can_play(self, entrant: Entrant) -> bool:
-        """False for a while after a version has failed, so that it holds up no other."""
+        """So that none holds up the others: False for an anchor that is too slow at this game,
+        and for a while after a version has failed."""
+        if isinstance(anchor := find_anchor(entrant.key), AlphaBetaPlayer):
+            return self._is_affordable(anchor.depth)
         now = time.monotonic()
         self._benched = {key: until for key, until in self._benched.items() if until > now}
         return entrant.key not in self._benched

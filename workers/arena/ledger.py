@@ -1,17 +1,20 @@
 """All results of one model's arena, the ratings that follow from them, and their file."""
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from broker import BadRequest, Unavailable
 from broker.registry.catalog import Version, check_format
 from workers.arena.elo import Pairing, Rating, fit
 from workers.arena.score import Results, Score
+from workers.arena.seatings import seating_names
 from workers.games import Game
 from workers.process.durable import using_disk, write_atomically
+from workers.report.ratings import SideResults
 
 FORMAT = 1
 MAX_VERSIONS = 120
@@ -39,18 +42,49 @@ class Entrant:
         return self.key if self.version is None else str(self.version)
 
 
+class _StoredEntrant(msgspec.Struct):
+    key: str
+    version: int | None
+    digest: str | None
+    created: float
+    simulations: int | None
+    score: dict[str, SideResults]
+
+
+class _Verdict(SideResults):
+    candidate: int | None
+    current: int | None
+    digests: list[str | None]
+    passed: bool
+
+
+class _Heading(msgspec.Struct):
+    """What is read first, since it says whether the rest can be."""
+
+    format: int
+    game: str | None = None
+
+
+class _Stored(msgspec.Struct):
+    """What the file holds beside the report. pairings: two keys, the first's points, games."""
+
+    entrants: list[_StoredEntrant]
+    pairings: list[tuple[str, str, float, int]]
+    verdicts: list[_Verdict]
+
+
 class Ledger:
     def __init__(self, game: Game[Any], path: Path, same_rules: bool = False) -> None:
         """Continue from the file at `path`, if there is one: of `same_rules`, or the same name."""
         self._game, self._path, self._same_rules = game, path, same_rules
         self.entrants = {"random": Entrant("random")}
-        self.verdicts: list[dict[str, Any]] = []
+        self.verdicts: list[_Verdict] = []
         self._pairings: dict[tuple[str, str], Pairing] = {}
         try:
             if path.exists():
-                self._restore(json.loads(path.read_bytes()))
+                self._restore(path.read_bytes())
             self.ratings = self._fit()
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (msgspec.DecodeError, ValueError, KeyError) as error:
             raise Unavailable(
                 f"{path} is damaged ({error!r}); move it away to rate afresh"
             ) from None
@@ -78,12 +112,12 @@ class Ledger:
     def note_verdict(
         self, candidate: Entrant, current: Entrant, results: Results, passed: bool
     ) -> None:
-        verdict = {
+        verdict: _Verdict = {
             "candidate": candidate.version,
             "current": current.version,
             "digests": [candidate.digest, current.digest],
             "passed": passed,
-            **results._asdict(),
+            **results.counts(),
         }
         self.verdicts = [*self.verdicts, verdict][-_MAX_VERDICTS:]
 
@@ -121,29 +155,33 @@ class Ledger:
 
     def save(self, report: dict[str, Any]) -> None:
         """Write the report and all the results behind it, whole or not at all."""
+        sides = self._game.sides
+        names = seating_names(Game.sides if len(sides) == 2 else sides)
         entrants = [
-            {**vars(entrant), "score": entrant.score.by_side(("first", "second"))}
+            _StoredEntrant(**vars(entrant) | {"score": entrant.score.by_side(names)})
             for entrant in self.entrants.values()
         ]
-        pairings = [[*pair, *pairing] for pair, pairing in self._pairings.items()]
-        text = json.dumps({**report, "entrants": entrants, "pairings": pairings})
+        pairings = [(*pair, *pairing) for pair, pairing in self._pairings.items()]
+        stored = msgspec.to_builtins(_Stored(entrants, pairings, self.verdicts))
         with using_disk(self._path.parent):
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path, text.encode())
+            write_atomically(self._path, msgspec.json.encode(report | stored))
 
-    def _restore(self, stored: dict[str, Any]) -> None:
-        check_format(stored["format"], str(self._path), FORMAT)
-        if stored["game"] != self._game.name and not self._same_rules:
+    def _restore(self, text: bytes) -> None:
+        heading = msgspec.json.decode(text, type=_Heading)
+        check_format(heading.format, str(self._path), FORMAT)
+        if heading.game and heading.game != self._game.name and not self._same_rules:
             raise BadRequest(
-                f"{self._path} rates players of {stored['game']}, not of {self._game.name}; "
+                f"{self._path} rates players of {heading.game}, not of {self._game.name}; "
                 "use another --data-dir"
             )
-        for entry in stored["entrants"]:
-            score = Score.from_sides(entry["score"])
-            self.entrants[entry["key"]] = Entrant(**{**entry, "score": score})
-        for key, other, points, games in stored["pairings"]:
+        stored = msgspec.json.decode(text, type=_Stored)
+        for entry in stored.entrants:
+            score = Score(tuple(Results(**counts) for counts in entry.score.values()))
+            self.entrants[entry.key] = Entrant(**msgspec.structs.asdict(entry) | {"score": score})
+        for key, other, points, games in stored.pairings:
             self._add(key, other, Pairing(points, games))
-        self.verdicts = list(stored["verdicts"])
+        self.verdicts = stored.verdicts
 
     def _fit(self) -> dict[str, Rating]:
         return fit(list(self.entrants), self._pairings)
@@ -173,5 +211,5 @@ class Ledger:
             "digest": entrant.digest,
             **{name: round(value, 1) for name, value in rating._asdict().items()},
             "games": entrant.score.total.games,
-            "by_side": entrant.score.by_side(self._game.sides),
+            "by_side": entrant.score.by_side(seating_names(self._game.sides)),
         }

@@ -74,7 +74,7 @@ class Arena:
         with using_disk(folder.path):
             if same_rules := "ratings_rules" in folder.local.read():
                 folder.bind(folder.ratings, self._rules)
-            self._game, self._ledger = game.name, Ledger(game, folder.ratings, same_rules)
+            self._game, self._ledger = game, Ledger(game, folder.ratings, same_rules)
             folder.bind(folder.ratings, self._rules)
         self._matches = FleetMatches(fleet, model, game, settings.seed, stop)
         self._allowance = schedule.Allowance(settings.share * available_cores())
@@ -109,7 +109,7 @@ class Arena:
         """Judge one candidate or rate one version. False if neither is due."""
         catalog = self._registry.catalog()
         if (rules := catalog.settings.get("rules", self._rules)) != self._rules:
-            raise OtherRules(self._model, rules, self._game, self._rules)
+            raise OtherRules(self._model, rules, self._game.name, self._rules)
         if self._settings.simulations is None:
             bare = self._directory.info(self._model).search is False
             self._simulations = 0 if bare else _SIMULATIONS
@@ -152,7 +152,7 @@ class Arena:
         try:
             with Pin(self._transport, self._model, number):
                 match = self._matches.match(candidate, current)
-                while (passed := gate.verdict(match.score.total)) is None:
+                while (passed := gate.verdict(match.score.total, self._game.graded)) is None:
                     self._matches.play(match, min(_GATE_ROUND, gate.games - match.games))
                 self._record(candidate, current, match.score)
                 if passed:
@@ -175,7 +175,8 @@ class Arena:
         self._state, started = "rating", time.process_time()
         try:
             for _ in range(2):
-                if anchors := schedule.next_anchor(self._ledger, subject):
+                anchors = schedule.next_anchor(self._ledger, subject)
+                if anchors and self._matches.can_play(anchors[0]):
                     self._play(*anchors)
                 opponent = schedule.next_opponent(self._ledger, subject, kept)
                 self._play(subject, opponent, schedule.MATCH_GAMES)

@@ -1,28 +1,36 @@
 """A few random moves, so that players who always choose alike still play different games."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from broker import BadRequest
 from workers.games import Game
-from workers.players.alphabeta import best_move
+from workers.games.outcomes import roll
+from workers.players.alphabeta import MOST_STATES, best_move
 
 _TRIES = 30
 _LOOKAHEAD = 3
 _SOLVABLE = 8  # a game with so few moves left is searched to its end
 
 
+class Opening(NamedTuple):
+    """actions: those that lead to `state` from the initial one, with those of chance."""
+
+    actions: tuple[int, ...]
+    state: Any
+
+
 def usual_length(game: Game[Any]) -> int:
     return min(4, game.max_moves // 4)
 
 
-def openings(game: Game[Any], length: int, rng: np.random.Generator) -> Iterator[Any]:
-    """States after `length` moves, without end.
+def openings(game: Game[Any], length: int, rng: np.random.Generator) -> Iterator[Opening]:
+    """Positions after `length` moves, without end.
 
-    As far as the game allows, none has a forced win in sight, and none comes twice before the
-    others are used up.
+    Where dice have fallen, each comes as often as they bring it. Otherwise, as far as the game
+    allows, none has a forced win in sight, and none comes twice before the others are used up.
     """
     used: set[tuple[int, ...]] = set()
     forced: dict[tuple[int, ...], bool] = {}
@@ -32,29 +40,40 @@ def openings(game: Game[Any], length: int, rng: np.random.Generator) -> Iterator
         tried = {}
         for line, state in _random_lines(game, length, rng):
             tried[line] = state
+            if len(line) > length:
+                break
             if line not in forced:
-                forced[line] = best_move(game, state, depth, rng).forced
+                forced[line] = _is_forced(game, state, depth, rng)
             if not forced[line] and line not in used:
                 break
         if not tried:
             raise BadRequest(f"{game.name} rarely outlasts an opening of {length} moves")
-        line = min(tried, key=lambda line: (forced[line], line in used))
-        if line in used:
-            used.clear()
-        used.add(line)
-        yield tried[line]
+        if len(line) == length:
+            line = min(tried, key=lambda line: (forced[line], line in used))
+            if line in used:
+                used.clear()
+            used.add(line)
+        yield Opening(line, tried[line])
 
 
-def _random_lines(
-    game: Game[Any], length: int, rng: np.random.Generator
-) -> Iterator[tuple[tuple[int, ...], Any]]:
-    """Those of `_TRIES` random lines that leave the game unfinished, and where each leads."""
+def _is_forced(game: Game[Any], state: Any, depth: int, rng: np.random.Generator) -> bool:
+    """A puzzle that can be solved is no worse a test for that."""
+    try:
+        return len(game.sides) > 1 and best_move(game, state, depth, rng, most=MOST_STATES).forced
+    except TimeoutError:
+        return False
+
+
+def _random_lines(game: Game[Any], length: int, rng: np.random.Generator) -> Iterator[Opening]:
+    """Those of `_TRIES` random lines that leave the game unfinished."""
     for _ in range(_TRIES):
-        state = game.initial()
-        line: list[int] = []
-        while len(line) < length and game.outcome(state) is None:
+        state, line = roll(game, game.initial(), rng)
+        for _ in range(length):
+            if game.outcome(state) is not None:
+                break
             moves = game.legal(state)
-            line.append(moves[int(rng.integers(len(moves)))])
-            state = game.play(state, line[-1])
+            action = int(moves[int(rng.integers(len(moves)))])
+            state, rolled = roll(game, game.play(state, action), rng)
+            line += [action, *rolled]
         if game.outcome(state) is None:
-            yield tuple(line), state
+            yield Opening(tuple(line), state)
