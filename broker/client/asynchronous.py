@@ -31,8 +31,10 @@ class AsyncClient(Producer):
         timeout: float | None = None,
         priority: Priority = "normal",
         select: Mapping[str, Any] | None = None,
+        approximate: bool = False,
     ) -> Prediction:
-        return await self._submit(model, inputs, version, self._seconds(timeout), priority, select)
+        seconds = self._seconds(timeout)
+        return await self._submit(model, inputs, version, seconds, priority, select, approximate)
 
     def submit(
         self,
@@ -43,9 +45,11 @@ class AsyncClient(Producer):
         timeout: float | None = None,
         priority: Priority = "normal",
         select: Mapping[str, Any] | None = None,
+        approximate: bool = False,
     ) -> asyncio.Future[Prediction]:
         """Start a call now; await the future for its result."""
-        return self._submit(model, inputs, version, self._seconds(timeout), priority, select)
+        seconds = self._seconds(timeout)
+        return self._submit(model, inputs, version, seconds, priority, select, approximate)
 
     def submit_merged(
         self,
@@ -58,7 +62,7 @@ class AsyncClient(Producer):
     ) -> asyncio.Future[Prediction]:
         """Rows that stand for separate calls. After a `Split`, send each as a call of its own."""
         seconds = self._seconds(timeout)
-        return self._submit(model, inputs, version, seconds, priority, None, False, True)
+        return self._submit(model, inputs, version, seconds, priority, None, False, False, True)
 
     async def predict_all(
         self,
@@ -68,12 +72,15 @@ class AsyncClient(Producer):
         version: int | str | None = None,
         timeout: float | None = None,
         priority: Priority = "normal",
+        approximate: bool = False,
     ) -> dict[str, Prediction | FleetError]:
         if models is None:
             models = await asyncio.to_thread(self.lookup.registered, self.timeout)
         names = listed(models)
         futures = [
-            self._submit(model, inputs, version, self._seconds(timeout), priority, None, True)
+            self._submit(
+                model, inputs, version, self._seconds(timeout), priority, None, approximate, True
+            )
             for model in names
         ]
         outcomes: list[Any] = await asyncio.gather(*futures, return_exceptions=True)

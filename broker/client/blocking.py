@@ -34,15 +34,16 @@ class Client(Producer):
         timeout: float | None = None,
         priority: Priority = "normal",
         select: Mapping[str, Any] | None = None,
+        approximate: bool = False,
     ) -> Prediction:
         """Evaluate one row or many: an array, or a dict of arrays by input name.
 
         version: a number, a label or "current~N"; by default `current`.
         select: for an output, the flat indices wanted from each row, or a mask of them.
+        approximate: lets the worker use a faster, lower precision that it has found faithful.
         """
-        call = new_call(
-            model, inputs, version, self.timeout if timeout is None else timeout, priority, select
-        )
+        seconds = self.timeout if timeout is None else timeout
+        call = new_call(model, inputs, version, seconds, priority, select, approximate)
         if not (alone := self._alone).acquire(False):
             return self._start(call).result()
         try:
@@ -70,9 +71,11 @@ class Client(Producer):
         timeout: float | None = None,
         priority: Priority = "normal",
         select: Mapping[str, Any] | None = None,
+        approximate: bool = False,
     ) -> Future[Prediction]:
         """Like `predict`, but it returns at once. Any error comes from the future."""
-        return self._submit(model, inputs, version, self._seconds(timeout), priority, select)
+        seconds = self._seconds(timeout)
+        return self._submit(model, inputs, version, seconds, priority, select, approximate)
 
     def submit_merged(
         self,
@@ -85,7 +88,7 @@ class Client(Producer):
     ) -> Future[Prediction]:
         """Rows that stand for separate calls. After a `Split`, send each as a call of its own."""
         seconds = self._seconds(timeout)
-        return self._submit(model, inputs, version, seconds, priority, None, False, True)
+        return self._submit(model, inputs, version, seconds, priority, None, False, False, True)
 
     def predict_all(
         self,
@@ -95,12 +98,13 @@ class Client(Producer):
         version: int | str | None = None,
         timeout: float | None = None,
         priority: Priority = "normal",
+        approximate: bool = False,
     ) -> dict[str, Prediction | FleetError]:
         """Ask several models, or with None all of them. Each takes the inputs that it names."""
         names = self.lookup.registered(self.timeout) if models is None else listed(models)
         futures = {
             model: self._submit(
-                model, inputs, version, self._seconds(timeout), priority, None, True
+                model, inputs, version, self._seconds(timeout), priority, None, approximate, True
             )
             for model in names
         }

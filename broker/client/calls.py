@@ -88,6 +88,7 @@ class Call(msgspec.Struct, eq=False):
     priority: int
     select: Any
     deadline: float
+    approximate: bool = False
     pick: bool = False
     merged: Literal[True] | None = None
     codec: Codec | None = None
@@ -124,6 +125,7 @@ class Call(msgspec.Struct, eq=False):
                 self.version,
                 self.select,
                 self.merged,
+                self.approximate or None,
             )
         )
         if len(body) > info.limits.max_message_bytes:
@@ -165,6 +167,7 @@ def new_call(
     timeout: float,
     priority: Priority,
     select: Mapping[str, Any] | None,
+    approximate: bool = False,
     pick: bool = False,
     merged: Literal[True] | None = None,
 ) -> Call:
@@ -175,9 +178,12 @@ def new_call(
         raise BadRequest(f"select: expected a dict of outputs' indices, got {brief(select)}")
     if version is not None:
         version = check_version(int(version) if isinstance(version, integer) else version)
+    if approximate and approximate is not True:
+        raise BadRequest(f"approximate: expected True or False, got {brief(approximate)}")
     if type(model) is not str:
         check_name(model)
     if type(timeout) is not float or not 0.0 < timeout <= _LONGEST:
         check_timeout(timeout)
     deadline = monotonic() + timeout
-    return Call(next(_ids.unused), model, inputs, version, low, select, deadline, pick, merged)
+    id = next(_ids.unused)
+    return Call(id, model, inputs, version, low, select, deadline, approximate, pick, merged)

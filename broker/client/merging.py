@@ -67,6 +67,7 @@ def _alike(call: Call, other: Call) -> bool:
     return (
         call.codec is other.codec
         and call.version == other.version
+        and call.approximate == other.approximate
         and call.priority == other.priority
         and call.layout.row_shapes == other.layout.row_shapes
         and call.selections.keys() == other.selections.keys()
@@ -88,7 +89,7 @@ def _as_one(run: list[Waiting], resend: Resend) -> Waiting:
         select[name] = Sparse(np.array([*accumulate(counts, initial=0)]), indices)
     end = max([call.deadline for call in calls])
     merged = Call(new_id(), first.model, inputs, first.version, first.priority, select or None, end)
-    merged.merged = True
+    merged.approximate, merged.merged = first.approximate, True
     future: concurrent.futures.Future[Prediction] = concurrent.futures.Future()
     future.add_done_callback(partial(_share_out, run, resend))
     return merged, future

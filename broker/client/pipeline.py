@@ -30,8 +30,10 @@ class Pipeline:
         *,
         version: int | str | None = None,
         select: Mapping[str, Any] | None = None,
+        approximate: bool = False,
     ) -> "PendingCall":
-        call = new_call(self._model, inputs, version, self._client.timeout, self._priority, select)
+        seconds = self._client.timeout
+        call = new_call(self._model, inputs, version, seconds, self._priority, select, approximate)
         self._client.prepare(call)
         pending = self._pending[call.id] = PendingCall(self, call)
         return pending

@@ -38,6 +38,7 @@ class Request(msgspec.Struct, Generic[T], omit_defaults=True, gc=False):
     version: int | str | None = None
     select: _Names[SparseTensors] | None = None
     merged: bool | None = None
+    approximate: bool | None = None
 
 
 class Refusal(msgspec.Struct, gc=False):

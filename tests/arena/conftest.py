@@ -4,8 +4,8 @@ import pytest
 from ai_edge_litert.schema_py_generated import ModelT
 
 from workers.games import load_game
-from workers.models.formats.exported import serialize
 from workers.models.formats.stamps import write_stamp
+from workers.models.formats.tflite import serialize
 from workers.models.formats.weights import unpack
 from workers.models.resnet.residual import Residual
 from workers.models.resnet.residual_litert import build_litert

@@ -94,7 +94,7 @@ def test_a_graph_is_timed_once_and_its_versions_keep_their_own_weights(source, m
     opened, batch = source("tictactoe"), sample_batch(NETWORK.signature.inputs, 2)
     first = opened.load(VERSION, WEIGHTS)
     before = first.predict(batch)["policy"]
-    monkeypatch.delattr(litert._Runner, "time")
+    monkeypatch.delattr(litert.Runner, "time")
     second = opened.load(VERSION, trained(WEIGHTS, 2))
     assert second.runtime == "litert"
     assert not np.allclose(second.predict(batch)["policy"], before)

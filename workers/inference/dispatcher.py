@@ -144,6 +144,8 @@ class Dispatcher:
             return 0
         alone = layout.row_shapes is None or not served.batched
         rows = 1 if alone else layout.rows
+        if request.approximate:
+            served = served.approximate or served
         self.batcher.add(
             Job(delivery, request, deadline, served, inputs, layout, select, alone, rows)
         )

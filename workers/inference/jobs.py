@@ -1,7 +1,7 @@
 """A request while a worker holds it, and the version that will answer it."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import msgspec
 
@@ -14,7 +14,7 @@ from broker.wire.messages import Request
 from broker.wire.selections import Selection
 from broker.wire.signature import Signature
 from broker.wire.tensors import Array
-from workers.models.model import Model
+from workers.models.model import Model, predict_selected
 from workers.models.runtimes.graph import GraphModel
 from workers.models.runtimes.options import RuntimeOptions
 
@@ -30,24 +30,18 @@ class Served:
         self.signature = graph.signature if graph else version.manifest.signature
         self.codec = Codec(self.signature)
         self._predict = graph.predict_batch if graph else model.predict
-        self._predict_selected: Callable[..., Mapping[str, Array]] | None = getattr(
-            model, "predict_selected", None
-        )
         self.whole_outputs = graph.whole_outputs if graph else frozenset()
         self.why_alone = _why_alone(model, self.signature, options.batching)
         self.batched = self.why_alone is None
         self.max_batch = (options.max_batch or model.max_batch) if self.batched else 1
         self.takes_any_rows = bool(graph) or not model.batched
         """Whether its inputs may be empty, or differ in their rows."""
+        self.approximate: Served | None = None
+        """The same version for `approximate` requests, which so have batches of their own."""
 
     def predict(self, batch: dict[str, Array], places: Mapping[str, Array]) -> Mapping[str, Array]:
         """places: for some outputs, the flat indices of the only entries that are wanted."""
-        if not places:
-            return self._predict(batch)
-        if self._predict_selected:
-            return self._predict_selected(batch, places)
-        outputs = self._predict(batch)
-        return {n: out.take(places[n]) if n in places else out for n, out in outputs.items()}
+        return predict_selected(self.model, batch, places) if places else self._predict(batch)
 
 
 def _why_alone(model: Model, signature: Signature, batching: str) -> str | None:

@@ -96,7 +96,7 @@ class ModelServer:
         }
         if self.state == "serving":
             served = self._cache.current
-            runtime = getattr(served.model, "runtime", None)
+            runtime = (served.approximate or served).model.runtime
             stats |= {"version": served.version.number, "digest": served.version.digest}
             stats |= {"runtime": runtime}
         return stats

@@ -14,6 +14,9 @@ from broker.registry.catalog import Catalog, Version
 from broker.registry.store import Registry
 from broker.wire.errors import FleetError, ModelError, UnknownVersion
 from workers.inference.jobs import Served
+from workers.models.model import Model
+from workers.models.networks import graph_of
+from workers.models.runtimes.approximate import Approximator
 from workers.models.sources.source import Source
 
 log = logging.getLogger(__name__)
@@ -48,6 +51,7 @@ class VersionCache:
         self._wishes: deque[tuple[Wanted, Future[Served]]] = deque()
         self._weights: dict[str, bytes] = {}
         self._failures: dict[str, tuple[float, ModelError]] = {}
+        self._approximator = Approximator(registry.model)
         self._said: set[str] = set()
 
     def open(self) -> None:
@@ -150,7 +154,7 @@ class VersionCache:
         self._source.options = replace(self._source.options, batching=self._batching(version))
         try:
             model = self._source.load(version, self._fetch(version))
-            served = Served(version, model, self._source.options)
+            served = self._serve(version, model)
         except ModelError as error:
             self._failures[version.digest] = (time.monotonic() + _RETRY_SECONDS, error)
             raise
@@ -162,6 +166,14 @@ class VersionCache:
             spare = [k for k, s in self._loaded.items() if s is not getattr(self, "current", None)]
             evicted = [self._loaded.pop(key) for key in spare[:-KEEP_LOADED]]
         del evicted  # only now, since closing a model may be slow
+        return served
+
+    def _serve(self, version: Version, model: Model) -> Served:
+        options, served = self._source.options, Served(version, model, self._source.options)
+        if served.batched and (rough := self._approximator.of(model, graph_of(version))):
+            if options.mixed_precision:
+                return Served(version, rough, options)
+            served.approximate = Served(version, rough, options)
         return served
 
     def _fetch(self, version: Version) -> bytes:

@@ -36,3 +36,16 @@ class Model:
 
     def close(self) -> None:
         """Release what `setup` took. Called when a version is no longer served."""
+
+
+def predict_selected(
+    model: Model, batch: dict[str, Array], places: Mapping[str, Array]
+) -> Mapping[str, Array]:
+    """places: for some outputs, the flat indices of the only entries that are wanted.
+
+    A runtime with a method of this name need not compute the others.
+    """
+    if own := getattr(model, "predict_selected", None):
+        return own(batch, places)  # type: ignore[no-any-return]
+    outputs = getattr(model, "predict_batch", model.predict)(batch)
+    return {n: out.take(places[n]) if n in places else out for n, out in outputs.items()}

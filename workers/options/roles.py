@@ -97,7 +97,7 @@ class ServingOptions(NetworkOptions):
     signature: SignatureName = None
     runtime: Runtime = "auto"
     mixed_precision: Annotated[
-        bool, option("--mixed-precision", "Compute in 16 bits on a GPU.")
+        bool, option("--mixed-precision", "Answer every request as if it were approximate.")
     ] = False
     batching: Annotated[
         Literal["auto", "on", "off"] | None,

@@ -125,7 +125,8 @@ class Actor:
 
     def _follow(self, info: ModelInfo) -> None:
         def network(version: int | None) -> EvaluationCache:
-            return EvaluationCache(RemoteNetwork(self._pipeline, info, self._game, version))
+            remote = RemoteNetwork(self._pipeline, info, self._game, version, approximate=True)
+            return EvaluationCache(remote)
 
         if info.rules not in (None, self._rules):
             raise OtherRules(self._model, str(info.rules), self._game.name, self._rules)

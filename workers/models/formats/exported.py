@@ -1,15 +1,15 @@
 """LiteRT's files, and running any exported file with no Redis. A .tflite needs only LiteRT."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 
 from broker.registry.catalog import Manifest, Version
 from broker.wire.errors import BadRequest
 from workers.models.failures import blaming
 from workers.models.formats.stamps import read_stamp, write_stamp
+from workers.models.formats.tflite import serialize
 from workers.models.model import Model
 from workers.models.runtimes.litert import LiteRTModel
 from workers.models.runtimes.options import RuntimeOptions
@@ -59,11 +59,3 @@ def _load_publishable(path: Path, threads: int) -> Exported:
     finally:
         source.close()
     return Exported(model, manifest)
-
-
-def serialize(model: Any) -> bytes:
-    builder = flatbuffers.Builder(
-        1024 + sum(len(b.data) for b in model.buffers if b.data is not None)
-    )
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())

@@ -13,17 +13,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from broker.wire.tensors import Array
 from workers.models.failures import blaming
-from workers.models.formats.exported import serialize
+from workers.models.formats.tflite import Flatbuffer, Op, serialize
 from workers.models.resnet.residual import NORM_EPSILON, Residual, Shape
 from workers.models.resnet.residual_numpy import forward
 from workers.models.runtimes.litert import LiteRTModel, Tuning, verify
-
-_Op, _Options = schema.BuiltinOperator, schema.BuiltinOptions
-_TYPES = {
-    "float32": schema.TensorType.FLOAT32,
-    "int32": schema.TensorType.INT32,
-    "uint8": schema.TensorType.UINT8,
-}
 
 
 def load_residual(
@@ -79,50 +72,46 @@ def _template(network: Residual) -> tuple[bytes | str, ...]:
     return *pieces, content[done:]
 
 
-class _LiteRTBuilder:
-    """Its tensors are indices into the graph's table of them. `blanks` are its weights' buffers."""
+class _LiteRTBuilder(Flatbuffer):
+    """`blanks` are its weights' buffers."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.blanks: dict[str, int] = {}
-        self._codes: list[int] = []
-        self.graph = schema.SubGraphT(tensors=[], operators=[])
-        self.model = schema.ModelT(
-            version=3, subgraphs=[self.graph], operatorCodes=[], buffers=[schema.BufferT()]
-        )
 
     def board(self, shape: Shape, dtype: str, terrain: Array) -> int:
         planes, rows, columns = shape
-        self.graph.inputs = [x := self._tensor("board", shape, dtype)]
+        self.graph.inputs = [x := self.add_tensor(shape, dtype, "board")]
         if dtype != "float32":
-            x = self._op(_Op.CAST, [x], shape)
-        order = self._constant(np.array([0, 2, 3, 1], np.int32))
-        x = self._op(_Op.TRANSPOSE, [x, order], (rows, columns, planes))
+            x = self._op(Op.CAST, [x], shape)
+        order = self.add_constant(np.array([0, 2, 3, 1], np.int32))
+        x = self._op(Op.TRANSPOSE, [x, order], (rows, columns, planes))
         if not terrain.size:
             return x
-        padding = self._constant(np.array([(0, 0)] * 3 + [(0, terrain.shape[-1])], np.int32))
+        padding = self.add_constant(np.array([(0, 0)] * 3 + [(0, terrain.shape[-1])], np.int32))
         constant = np.pad(terrain, [(0, 0), (0, 0), (planes, 0)]).astype(np.float32)
-        return self.add(self._op(_Op.PAD, [x, padding], constant.shape), self._constant(constant))
+        return self.add(self._op(Op.PAD, [x, padding], constant.shape), self.add_constant(constant))
 
     def conv(self, name: str, x: int, planes: int, size: int, *, hidden: bool = True) -> int:
         options = schema.Conv2DOptionsT(padding=schema.Padding.SAME, strideW=1, strideH=1)
-        inputs = [x, *self._kernel_and_bias(name, (planes, size, size, self._shape(x)[-1]))]
-        return self._op(_Op.CONV_2D, inputs, (*self._shape(x)[:2], planes), options)
+        inputs = [x, *self._kernel_and_bias(name, (planes, size, size, self.row(x)[-1]))]
+        return self._op(Op.CONV_2D, inputs, (*self.row(x)[:2], planes), options)
 
     def dense(self, name: str, x: int, units: int, *, hidden: bool = True) -> int:
-        inputs = [x, *self._kernel_and_bias(name, (units, *self._shape(x)))]
-        return self._op(_Op.FULLY_CONNECTED, inputs, (units,), schema.FullyConnectedOptionsT())
+        inputs = [x, *self._kernel_and_bias(name, (units, *self.row(x)))]
+        return self._op(Op.FULLY_CONNECTED, inputs, (units,), schema.FullyConnectedOptionsT())
 
     def pairs(self, x: int, y: int, chosen: Array) -> int:
-        rows, columns, planes = self._shape(x)
+        rows, columns, planes = self.row(x)
         count = rows * columns
         squares = [self.reshape(each, (count, planes), "") for each in (x, y)]
         options = schema.BatchMatMulOptionsT(adjY=True)
-        products = self._op(_Op.BATCH_MATMUL, squares, (count, count), options)
-        inputs = [self.reshape(products, (count * count,), ""), self._constant(chosen)]
-        return self._op(_Op.GATHER, inputs, chosen.shape, schema.GatherOptionsT(axis=1))
+        products = self._op(Op.BATCH_MATMUL, squares, (count, count), options)
+        inputs = [self.reshape(products, (count * count,), ""), self.add_constant(chosen)]
+        return self._op(Op.GATHER, inputs, chosen.shape, schema.GatherOptionsT(axis=1))
 
     def add(self, x: int, y: int) -> int:
-        return self._op(_Op.ADD, [x, y], self._shape(x), schema.AddOptionsT())
+        return self._op(Op.ADD, [x, y], self.row(x), schema.AddOptionsT())
 
     def relu(self, x: int) -> int:
         """Fused into the operator that has just made `x`."""
@@ -131,46 +120,17 @@ class _LiteRTBuilder:
         return x
 
     def tanh(self, x: int, name: str) -> int:
-        return self._op(_Op.TANH, [x], self._shape(x), name=name)
+        return self._op(Op.TANH, [x], self.row(x), name=name)
 
     def reshape(self, x: int, shape: Shape, name: str) -> int:
-        target = self._constant(np.array([-1, *shape], np.int32))
-        return self._op(_Op.RESHAPE, [x, target], shape, name=name)
+        return self.add_reshape(x, self.add_tensor(shape, name=name))
 
     def _kernel_and_bias(self, layer: str, kernel: Shape) -> Iterator[int]:
         for part, shape in (("kernel", kernel), ("bias", kernel[:1])):
             self.blanks[f"{layer}/{part}"] = len(self.model.buffers)
-            yield self._constant(np.zeros(shape, np.float32))
+            yield self.add_constant(np.zeros(shape, np.float32))
 
     def _op(
         self, code: int, inputs: Sequence[int], shape: Shape, options: Any = None, name: str = ""
     ) -> int:
-        if code not in self._codes:
-            self._codes.append(code)
-            self.model.operatorCodes.append(
-                schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=code)
-            )
-        output = self._tensor(name, shape)
-        operator = schema.OperatorT(self._codes.index(code), list(inputs), [output])
-        if options:
-            operator.builtinOptions = options
-            operator.builtinOptionsType = getattr(_Options, type(options).__name__[:-1])
-        self.graph.operators.append(operator)
-        return output
-
-    def _tensor(self, name: str, row: Shape, dtype: str = "float32") -> int:
-        return self._enter(
-            schema.TensorT([1, *row], _TYPES[dtype], name=name, shapeSignature=[-1, *row])
-        )
-
-    def _constant(self, array: Array) -> int:
-        self.model.buffers.append(schema.BufferT(np.frombuffer(array.tobytes(), np.uint8)))
-        buffer = len(self.model.buffers) - 1
-        return self._enter(schema.TensorT(list(array.shape), _TYPES[array.dtype.name], buffer))
-
-    def _enter(self, tensor: Any) -> int:
-        self.graph.tensors.append(tensor)
-        return len(self.graph.tensors) - 1
-
-    def _shape(self, x: int) -> Shape:
-        return tuple(self.graph.tensors[x].shape[1:])
+        return self.add_operator(code, inputs, self.add_tensor(shape, name=name), options)

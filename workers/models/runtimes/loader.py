@@ -1,18 +1,16 @@
 """Which runtime computes a network: the first of `RUNTIMES` that suits it and can load it."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Protocol
 
-import numpy as np
-
 from broker.wire.errors import ModelError
-from broker.wire.tensors import Array
 from workers.models.model import Model
 from workers.models.networks import BuiltInNetwork, KerasNetwork, Network, OnnxNetwork
 from workers.models.runtimes.backend import load_tensorflow, uses_gpu
 from workers.models.runtimes.converter import CONVERTER
+from workers.models.runtimes.finite import WhileFinite
 from workers.models.runtimes.litert import Tuning
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.runtimes.traced import TracedGraph
@@ -116,23 +114,9 @@ class Loader:
             if not isinstance(network, BuiltInNetwork):  # whose graph is never to blame
                 self._failed.add((first, network.graph))
             return model
-        floats = [name for name, spec in model.inputs.items() if "float" in spec.dtype]
-        return model if first.passes_nan or not floats else _WhileFinite(model, floats, fall_back)
+        takes_floats = any("float" in spec.dtype for spec in model.inputs.values())
+        is_safe = first.passes_nan or not takes_floats
+        return model if is_safe else WhileFinite(model, cache(fall_back))
 
     def close(self) -> None:
         CONVERTER.leave(self)
-
-
-class _WhileFinite(Model):
-    """`exact` makes the model for batches with NaN or an infinity, when the first one comes."""
-
-    def __init__(self, fast: Model, floats: list[str], exact: Callable[[], Model]) -> None:
-        self.inputs, self.outputs = fast.inputs, fast.outputs
-        self.max_batch, self.runtime = fast.max_batch, fast.runtime
-        self._fast, self._floats, self._exact = fast, floats, cache(exact)
-
-    def predict(self, batch: dict[str, Array]) -> Mapping[str, Array]:
-        for name in self._floats:
-            if not np.isfinite(batch[name]).all():
-                return self._exact().predict(batch)
-        return self._fast.predict(batch)

@@ -32,11 +32,8 @@ class RuntimeOptions:
         for flag, count in (("--threads", self.threads), ("--max-batch", self.max_batch)):
             if count is not None and count < 1:
                 raise BadRequest(f"{flag}: expected 1 or more, got {count}")
-        if self.runtime == "litert" and (self.device == "gpu" or self.mixed_precision):
-            raise BadRequest(
-                "--runtime litert runs on the CPU in full precision; "
-                "--device gpu and --mixed-precision need --runtime tensorflow"
-            )
+        if self.runtime == "litert" and self.device == "gpu":
+            raise BadRequest("--runtime litert runs on the CPU; --device gpu needs tensorflow")
 
     @property
     def thread_count(self) -> int:
