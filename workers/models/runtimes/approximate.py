@@ -78,7 +78,7 @@ class Calibration:
     def note(self, batch: Mapping[str, Array], places: Mapping[str, Array]) -> None:
         """One row of each batch, whose rows are often much alike."""
         at, moves = random.randrange(len(next(iter(batch.values())))), None
-        if self._policy in places:  # which are in the order of their rows
+        if self._policy and self._policy in places:  # which are in the order of their rows
             wanted, first = places[self._policy], at * self._width
             low, high = wanted.searchsorted(first), wanted.searchsorted(first + self._width)
             moves = wanted[low:high] - first
