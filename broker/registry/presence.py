@@ -66,7 +66,8 @@ class RoleStats(msgspec.Struct, frozen=True):
     simulations: _Amount = 0
     cpu_seconds: _Amount = 0
     results: dict[str, _Amount] = {}
-    sides: tuple[str, str] | None = None
+    payoffs: tuple[_Amount, ...] = ()
+    sides: tuple[str, ...] | None = None
     waiting: str | bool | None = None
 
 

@@ -150,6 +150,17 @@ def test_the_line_and_the_page_tell_the_whole_story():
         assert text in drawn(seen)
 
 
+def test_results_of_three_sides_are_their_recent_mean_outcomes():
+    def playing(seconds, games, payoffs):
+        told = {"results": {"first": games}, "payoffs": payoffs, "sides": ["a", "b", "c"]}
+        return snapshot(worker(), actor(seconds=seconds, **told))
+
+    earlier = playing(10, 100, [-50, 0, 50])
+    recent = Report.between(earlier, playing(20, 200, [0, -25, 25]))
+    assert "mean outcome a +0.500, b -0.250, c -0.250" in one_line(recent)
+    assert Report.between(earlier, playing(20, 125, [-25, 0, 25])).rates.outcomes == [-0.2, 0, 0.2]
+
+
 def test_text_from_redis_stays_text():
     page = drawn(report(worker(state="failed", error="[/red] [link=x]\x1b[2J")))
     assert "[/red] [link=x]" in page
@@ -160,7 +171,7 @@ NAMES = st.sampled_from(
     [
         *("state", "version", "seconds", "rows", "batches", "busy_seconds", "cpu_seconds", "games"),
         *("results", "first", "losses", "sides", "waiting", "untrained", "episodes_per_round"),
-        *("hung", "queue_wait", "sum", "counts"),
+        *("hung", "queue_wait", "sum", "counts", "payoffs"),
     ]
 )
 PLAIN = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)

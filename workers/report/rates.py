@@ -45,6 +45,7 @@ class Rates:
 
     busy: for each role that runs, the share of its time that a process spends working.
     results: recent self-play games by who won: "first", "draw" or "second".
+    outcomes: each side's mean in those games, if they are graded or not of two sides.
     queue_wait, model_time: of a request and of a batch; None if there was none.
     workers: by their ids.
     """
@@ -60,6 +61,7 @@ class Rates:
     simulations: float
     busy: dict[str, float]
     results: dict[str, int]
+    outcomes: list[float]
     queue_wait: Latency | None
     model_time: Latency | None
     workers: dict[str, WorkerRates]
@@ -69,6 +71,7 @@ def measure(earlier: Snapshot, now: Snapshot) -> Rates:
     """Each process is timed by its own clock, so a late heartbeat or a restart skews nothing."""
     spans = {role: _spans(earlier.running(role), now.running(role)) for role in _BUSY_COUNTERS}
     workers = spans["worker"].values()
+    actors = _with_enough_games(spans["selfplay"].values())
 
     def each(role: str, counter: str) -> list[float]:
         return [span.rate(counter) for span in spans[role].values() if span.growth("seconds")]
@@ -82,7 +85,8 @@ def measure(earlier: Snapshot, now: Snapshot) -> Rates:
             for role, counter in _BUSY_COUNTERS.items()
             if (shares := each(role, counter))
         },
-        results=_results(spans["selfplay"].values()),
+        results=_results(actors),
+        outcomes=_outcomes(actors),
         queue_wait=_latency(workers, "queue_wait"),
         model_time=_latency(workers, "model_time"),
         workers={id: _worker_rates(span) for id, span in spans["worker"].items()},
@@ -131,7 +135,23 @@ def _latency(spans: Iterable[_Span], name: str) -> Latency | None:
     return Latency(total / count, quantile(SECONDS, counts, 0.5), quantile(SECONDS, counts, 0.99))
 
 
+def _with_enough_games(actors: Collection[_Span]) -> Collection[_Span]:
+    """As they are; or, if few games have ended meanwhile, since each actor started."""
+    is_enough = sum(_results(actors).values()) >= _ENOUGH_GAMES
+    return actors if is_enough else [_Span(RoleStats(), new) for _, new in actors]
+
+
 def _results(actors: Collection[_Span]) -> dict[str, int]:
-    ever = {r: int(sum(new.results.get(r, 0) for _, new in actors)) for r in _RESULTS}
-    recent = {r: ever[r] - int(sum(old.results.get(r, 0) for old, _ in actors)) for r in _RESULTS}
-    return recent if sum(recent.values()) >= _ENOUGH_GAMES else ever
+    return {
+        r: int(sum(new.results.get(r, 0) - old.results.get(r, 0) for old, new in actors))
+        for r in _RESULTS
+    }
+
+
+def _outcomes(actors: Collection[_Span]) -> list[float]:
+    games = sum(_results(actors).values())
+    gains = (
+        [after - before for before, after in zip_longest(old.payoffs, new.payoffs, fillvalue=0)]
+        for old, new in actors
+    )
+    return [sum(side) / games for side in zip_longest(*gains, fillvalue=0)] if games else []

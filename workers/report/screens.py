@@ -53,6 +53,7 @@ def _curve(versions: Sequence[RatedPlayer]) -> Text:
 
 def _ratings(ratings: Sequence[RatedPlayer]) -> Table:
     sides = list(dict.fromkeys(side for rating in ratings for side in rating.by_side))
+    sides = sides if len(sides) <= 2 else []  # or the table would be too wide
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading in ("version", "Elo", "games", *(f"{side} W-D-L" for side in sides)):
         table.add_column(Text(printable(heading)), justify="right")

@@ -62,7 +62,7 @@ class Snapshot:
         return self.episode_backlog + int(self.trainer.untrained if self.trainer else 0)
 
     @property
-    def sides(self) -> tuple[str, str]:
+    def sides(self) -> tuple[str, ...]:
         told = (actor.sides for actor in self.running("selfplay").values() if actor.sides)
         return next(told, ("first", "second"))
 

@@ -129,7 +129,11 @@ def _results(report: Report) -> str | None:
     results = report.rates.results
     if not (games := sum(results.values())):
         return None
-    first, second = report.snapshot.sides
+    sides = report.snapshot.sides
+    if report.rates.outcomes or len(sides) != 2:
+        means = zip(sides, report.rates.outcomes, strict=False)
+        return "mean outcome " + ", ".join(f"{side} {mean:+.3f}" for side, mean in means)
+    first, second = sides
     names = {"first": f"{first} wins", "draw": "draws", "second": f"{second} wins"}
     return ", ".join(f"{name} {results[result] / games:.0%}" for result, name in names.items())
 
