@@ -123,7 +123,7 @@ def test_episodes_replay_as_the_games_that_were_played(server, fleet, serve, nam
 
 
 def test_a_lambda_return_takes_in_the_moves_that_are_not_kept():
-    trajectory = Trajectory(TICTACTOE)
+    trajectory = Trajectory(TICTACTOE, np.random.default_rng(0))
     moves = zip(
         [0, 3, 1, 4, 2], [0.2, 0.4, 0, -0.6, 1], [True, True, False, False, True], strict=True
     )

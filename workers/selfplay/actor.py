@@ -41,7 +41,7 @@ class Actor:
         plan: ActorSettings,
         stop: threading.Event,
     ) -> None:
-        self.totals = ActorStats(game.sides)
+        self.totals = ActorStats(game.sides, game.graded)
         self._fleet, self._model, self._game = fleet, info.name, game
         self._plan, self._stop, self._backoff = plan, stop, UntilStopped(stop)
         self._rules = fingerprint(game)

@@ -22,7 +22,7 @@ _MOST_BYTES = 32 << 20
 _BYTES_AN_ENTRY = 150  # what Python needs beside a key's and an answer's own
 
 Answers = dict[bytes, bytes]
-"""From a position's planes and legal moves to its logits and value, as float32."""
+"""From a position's planes and legal moves to its logits and each side's value, as float32."""
 
 
 class EvaluationCache:
@@ -89,17 +89,24 @@ class CacheLookup(NamedTuple):
 
     def result(self, timeout: float | None = None) -> Evaluation:
         evaluation, ends = self.reply.result(timeout), self.asked.offsets[1:]
-        numbers = np.insert(evaluation.logits.astype(np.float32), ends, evaluation.values.ravel())
-        parts = _split(numbers, self.asked.offsets + np.arange(len(ends) + 1))
+        values = evaluation.values.reshape(-1, 1)
+        if evaluation.others is not None:
+            values = np.hstack([values, evaluation.others])
+        width = values.shape[1]
+        logits = evaluation.logits.astype(np.float32)
+        numbers = np.insert(logits, ends.repeat(width), values.ravel())
+        parts = _split(numbers, self.asked.offsets + width * np.arange(len(ends) + 1))
         fresh = dict(zip(self.asked_keys, parts, strict=True))
         self.cache.keep(self.future.result(), fresh)
         if self.keys is None:
             return evaluation
         answers = list(map((self.known | fresh).__getitem__, self.keys))
         numbers = np.frombuffer(b"".join(answers), np.float32)
-        values = np.cumsum(list(map(len, answers))) // numbers.itemsize - 1
+        stops = np.cumsum(list(map(len, answers))) // numbers.itemsize
+        places = stops[:, None] + np.arange(-width, 0)
+        others = numbers[places[:, 1:]] if width > 1 else None
         version = self.known_version if self.known else evaluation.version
-        return Evaluation(np.delete(numbers, values), numbers[values], version)
+        return Evaluation(np.delete(numbers, places), numbers[places[:, 0]], version, others)
 
 
 def _keys(leaves: Leaves) -> list[bytes]:

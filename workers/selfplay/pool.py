@@ -118,19 +118,22 @@ class GamePool:
         return next((running for running in self._searches if running.reply.future.done()), None)
 
     def _begin_games(self, against_past: bool) -> None:
-        plan, rng = self._plan, self._rng
+        plan, rng, sides = self._plan, self._rng, len(self._game.sides)
         wanted = min(self._totals.games + plan.games_at_once, plan.games or 2**63)
         longest = plan.opening_moves
         if longest is None:
             longest = min(_LONGEST_OPENING, 2 * self._game.max_moves // 3)
         while self._begun < wanted:
-            past = against_past and rng.random() < plan.past_share
-            game = Trajectory(self._game, past_side=int(rng.integers(2)) if past else None)
+            past = against_past and sides > 1 and rng.random() < plan.past_share
+            game = Trajectory(self._game, rng, int(rng.integers(sides)) if past else None)
+            self._begun += 1
+            if (final := game.payoffs) is not None:  # the dice have decided it before any move
+                self._totals.count_game(final)
+                continue
             # Left alone, a strong policy repeats a few lines and forgets how to answer bad moves.
             if longest and rng.random() < 0.5:
-                game.open_at_random(int(rng.integers(longest)) + 1, rng)
+                game.open_at_random(int(rng.integers(longest)) + 1)
             self._rest(game)
-            self._begun += 1
 
     def _fill_searches(self, past: bool, cache: EvaluationCache, searches: int) -> None:
         idle, size = self._idle[past], -(-self._plan.games_at_once // self._plan.in_flight)
@@ -154,10 +157,10 @@ class GamePool:
         finished = []
         for game, choice in zip(running.games, running.search.choices(), strict=True):
             game.play(choice, record)
-            if (outcome := game.outcome) is None:
+            if (final := game.payoffs) is None:
                 self._rest(game)
             else:
-                self._totals.count_game(outcome)
+                self._totals.count_game(final)
                 finished.append(game)
         return finished
 

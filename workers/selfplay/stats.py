@@ -1,22 +1,30 @@
 """What an actor has done so far, for its heartbeat and its log."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 
 class ActorStats:
-    """positions: the steps kept for training. waiting: why the actor holds back, if it does."""
+    """positions: the steps kept for training. waiting: why the actor holds back, if it does.
 
-    def __init__(self, sides: tuple[str, str]) -> None:
+    payoffs: each side's total, where wins and draws would not tell how the games went.
+    """
+
+    def __init__(self, sides: Sequence[str], graded: bool) -> None:
         self.games = self.positions = self.simulations = 0
         self.waiting: str | None = None
         self._sides = sides
-        self._outcomes = {1: 0, 0: 0, -1: 0}
+        self._results = {"first": 0, "draw": 0, "second": 0}
+        self._by_mean, self._payoffs = graded or len(sides) != 2, [0.0] * len(sides)
         self._started, self._cpu_started = time.monotonic(), time.process_time()
 
-    def count_game(self, outcome: int) -> None:
+    def count_game(self, payoffs: Sequence[float]) -> None:
+        """The result is the first side's, against the best of the others, or alone against 0."""
         self.games += 1
-        self._outcomes[outcome] += 1
+        lead = payoffs[0] - max(payoffs[1:], default=0)
+        self._results["first" if lead > 0 else "second" if lead < 0 else "draw"] += 1
+        self._payoffs = [total + each for total, each in zip(self._payoffs, payoffs, strict=True)]
 
     def stats(self) -> dict[str, Any]:
         return {
@@ -25,17 +33,23 @@ class ActorStats:
             "simulations": self.simulations,
             "cpu_seconds": time.process_time() - self._cpu_started,
             "seconds": time.monotonic() - self._started,
-            "results": dict(zip(("first", "draw", "second"), self._outcomes.values(), strict=True)),
+            "results": dict(self._results),
+            "payoffs": self._payoffs if self._by_mean else [],
             "sides": list(self._sides),
             "waiting": self.waiting,
         }
 
     def __str__(self) -> str:
-        stats, (first, second), outcomes = self.stats(), self._sides, self._outcomes
+        stats, sides = self.stats(), self._sides
         seconds = max(stats["seconds"], 1e-3)
+        if self._by_mean:
+            means = (total / max(self.games, 1) for total in self._payoffs)
+            results = [f"{side} {mean:+.2f}" for side, mean in zip(sides, means, strict=True)]
+        else:
+            counts = zip((sides[0], "drawn", sides[1]), self._results.values(), strict=True)
+            results = [f"{name} {count:,}" for name, count in counts]
         line = (
-            f"{self.games:,} games in {seconds:,.0f} s "
-            f"({first} {outcomes[1]:,}, drawn {outcomes[0]:,}, {second} {outcomes[-1]:,}); "
+            f"{self.games:,} games in {seconds:,.0f} s ({', '.join(results)}); "
             f"{self.positions / seconds:,.0f} positions/s"
         )
         if self.simulations:

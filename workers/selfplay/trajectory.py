@@ -1,15 +1,25 @@
 """One game of self-play, from its opening to its episode."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from broker import Episode, Sparse
 from workers.games import Game
+from workers.games.outcomes import payoffs, roll
 from workers.search.search import Choice
 
 _LAMBDA = 0.85  # a move: the searches of the next seven or so make most of a lambda return
+
+
+class _Turn(NamedTuple):
+    """A chosen move, kept or not. ply: its place among all actions. value, others: its Q."""
+
+    ply: int
+    mover: int
+    value: float
+    others: NDArray[np.float32]
 
 
 class Trajectory:
@@ -19,49 +29,52 @@ class Trajectory:
     moves and a past version's would be poor targets, and off-policy for REINFORCE.
     """
 
-    def __init__(self, game: Game[Any], past_side: int | None = None) -> None:
-        self._game = game
+    def __init__(
+        self, game: Game[Any], rng: np.random.Generator, past_side: int | None = None
+    ) -> None:
+        self._game, self._rng = game, rng
         self.past_side = past_side
         """The side that a past version plays, if any."""
-        self.state = game.initial()
+        self.state, self._moves = self._rolled(game.initial())  # dice fall at once
         self.moves_left = game.max_moves
+        self._turns: list[_Turn] = []
         self._steps: list[Choice] = []
-        self._movers: list[int] = []
-        self._opinions: list[float] = []  # each chosen move's Q for the first player, kept or not
-        self._places: list[int] = []  # of the steps, among the opinions
+        self._places: list[int] = []  # of the steps, among the turns
 
     @property
     def past_to_move(self) -> bool:
         return self.past_side is not None and self._game.to_move(self.state) == self.past_side
 
     @property
-    def outcome(self) -> int | None:
+    def payoffs(self) -> tuple[float, ...] | None:
         """As the game's, but a draw at the move cap."""
-        outcome = self._game.outcome(self.state)
-        return 0 if outcome is None and self.moves_left == 0 else outcome
+        final = payoffs(self._game, self.state)
+        return (0.0,) * len(self._game.sides) if final is None and not self.moves_left else final
 
-    def open_at_random(self, moves: int, rng: np.random.Generator) -> None:
+    def open_at_random(self, moves: int) -> None:
         """Play up to `moves` random moves, stopping short of the game's end."""
         for _ in range(min(moves, self.moves_left - 1)):
             legal = list(self._game.legal(self.state))
-            following = self._game.play(self.state, int(legal[rng.integers(len(legal))]))
+            action = int(legal[self._rng.integers(len(legal))])
+            following, dice = self._rolled(self._game.play(self.state, action))
             if self._game.outcome(following) is not None:
                 return
             self.state, self.moves_left = following, self.moves_left - 1
+            self._moves += action, *dice
 
     def play(self, choice: Choice, record: bool) -> None:
-        mover = self._game.to_move(self.state)
         if record:
             self._steps.append(choice)
-            self._movers.append(mover)
-            self._places.append(len(self._opinions))
-        self._opinions.append(-choice.value if mover else choice.value)
-        self.state = self._game.play(self.state, choice.action)
+            self._places.append(len(self._turns))
+        mover = self._game.to_move(self.state)
+        self._turns.append(_Turn(len(self._moves), mover, choice.value, choice.others))
+        self.state, dice = self._rolled(self._game.play(self.state, choice.action))
+        self._moves += choice.action, *dice
         self.moves_left -= 1
 
     def forget_steps(self) -> None:
         """Let the moves so far count as an opening."""
-        self._steps, self._movers, self._opinions, self._places = [], [], [], []
+        self._turns, self._steps, self._places = [], [], []
 
     def episode(self, board_shape: tuple[int, ...], searched: bool) -> Episode | None:
         """The finished game; None if it has no step to train on."""
@@ -73,24 +86,46 @@ class Trajectory:
             np.concatenate([step.legal for step in steps]),
         )
         policies = np.concatenate([step.policy for step in steps])
-        signs = 1 - 2 * np.array(self._movers, np.float32)
-        extras = {
-            "search_value": np.array([step.value for step in steps], np.float32),
-            "lambda_return": self._lambda_returns()[self._places] * signs,
+        final, order = np.array(self.payoffs, np.float32), self._order()[self._places]
+        extras: dict[str, NDArray[Any]] = {
+            "moves": np.array(self._moves, np.int32),
+            "plies": np.array([self._turns[place].ply for place in self._places], np.int32),
         }
+        if len(final) > 2:
+            extras["other_returns"] = final[order[:, 1:]]
+        if searched:
+            blended = np.take_along_axis(self._lambda_returns(final)[self._places], order, 1)
+            extras["search_value"] = np.array([step.value for step in steps], np.float32)
+            extras["lambda_return"] = blended[:, 0]
+            if len(final) > 2:
+                extras["other_lambda_returns"] = blended[:, 1:]
         return Episode(
             observations=np.array([step.planes for step in steps]).reshape(-1, *board_shape),
             actions=np.array([step.action for step in steps]),
-            returns=(self.outcome or 0) * signs,
+            returns=final[order[:, 0]],
             policies=Sparse(legal.offsets, legal.indices, policies) if searched else None,
             legal=legal,
             version=steps[0].version,  # the oldest, since that bounds how stale it is
-            extras=extras if searched else None,
+            extras=extras,
         )
 
-    def _lambda_returns(self) -> NDArray[np.float32]:
-        """TD(lambda) for the first player: each move's Q, blended with all that came after it."""
-        returns, later = np.empty(len(self._opinions), np.float32), float(self.outcome or 0)
-        for place in reversed(range(len(returns))):
-            returns[place] = later = (1 - _LAMBDA) * self._opinions[place] + _LAMBDA * later
-        return returns
+    def _rolled(self, state: Any) -> tuple[Any, list[int]]:
+        return roll(self._game, state, self._rng) if self._game.has_chance else (state, [])
+
+    def _order(self) -> NDArray[np.intp]:
+        """(turns, sides): the mover, and the sides after it."""
+        sides = len(self._game.sides)
+        return (np.array([turn.mover for turn in self._turns])[:, None] + np.arange(sides)) % sides
+
+    def _lambda_returns(self, final: NDArray[np.float32]) -> NDArray[np.float32]:
+        """TD(lambda), (turns, sides): each move's Q, blended with all that came after it."""
+        opinions = np.empty((len(self._turns), len(final)), np.float32)
+        values = np.array([turn.value for turn in self._turns], np.float32)[:, None]
+        others = np.array([turn.others for turn in self._turns]) if len(final) > 2 else -values
+        np.put_along_axis(opinions, self._order(), np.hstack([values, others])[:, : len(final)], 1)
+        for side, later in enumerate(final.tolist()):
+            returns = opinions[:, side].tolist()
+            for place in reversed(range(len(returns))):
+                returns[place] = later = (1 - _LAMBDA) * returns[place] + _LAMBDA * later
+            opinions[:, side] = returns
+        return opinions
