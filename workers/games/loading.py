@@ -26,7 +26,7 @@ def needs_no_code(name: str | None) -> TypeGuard[str]:
 
 
 def load_game(name: str) -> Game[Any]:
-    """The game with a built-in name, or at `module:Class` or `file.py:Class`.
+    """The game with a built-in name or OpenSpiel's, or at `module:Class` or `file.py:Class`.
 
     The last two run the user's code: never pass a name that was read from Redis unless it
     `needs_no_code`. Such a game is tried out first, and its answers are checked from then on.
@@ -35,9 +35,11 @@ def load_game(name: str) -> Game[Any]:
         module, _, class_name = _BUILT_IN_CLASSES[name].partition(":")
         game: Game[Any] = getattr(importlib.import_module(module), class_name)()
         return game
+    if name.startswith(OPENSPIEL):
+        return _open_spiel(name)
     if ":" not in name:
         raise BadRequest(
-            f"unknown game {name!r}; use one of {', '.join(BUILT_IN)}, "
+            f"unknown game {name!r}; use one of {', '.join(BUILT_IN)}, {OPENSPIEL}NAME, "
             "or name your own as file.py:Class or module:Class"
         )
     game_class = load_class(name, Game)  # type: ignore[type-abstract]
@@ -51,6 +53,14 @@ def load_game(name: str) -> Game[Any]:
     return game if has_built_in_rules(game, "material") else CheckedGame(game)
 
 
+def _open_spiel(name: str) -> Game[Any]:
+    try:
+        from workers.games.openspiel.opening import open_game
+    except ModuleNotFoundError as error:
+        raise BadRequest(f"{name} needs OpenSpiel; install plyfleet[openspiel]") from error
+    return open_game(name)
+
+
 @cache  # a process may load its game several times
 def _check_class(game_class: type[Game[Any]]) -> None:
     game = game_class()
@@ -61,7 +71,7 @@ def _check_class(game_class: type[Game[Any]]) -> None:
 def _check_name(game: Game[Any]) -> None:
     """Only a game's name is stored, and every role takes a built-in's name for the built-in."""
     own = f"{type(game).__module__}:{type(game).__name__}"
-    if _BUILT_IN_CLASSES.get(game.name, own) != own:
+    if needs_no_code(game.name) and _BUILT_IN_CLASSES.get(game.name) != own:
         raise BadRequest(
             f"{game.name!r} is a built-in game's name; set another in your class, "
             f'such as name = "my-{game.name}"'

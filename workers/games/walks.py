@@ -30,6 +30,10 @@ class Visit(NamedTuple):
     probabilities: list[float] | None = None
     outcome: Any = None
 
+    @property
+    def is_a_turn(self) -> bool:
+        return bool(self.actions) and not self.probabilities
+
 
 def walk(game: "Game[Any]") -> Iterator[Visit]:
     draw = random.Random(0).random  # the one method whose sequence Python promises to keep
@@ -59,7 +63,7 @@ def walk(game: "Game[Any]") -> Iterator[Visit]:
 
 def positions(game: "Game[Any]") -> Iterator[Any]:
     """The states of the walk in which a side is to move."""
-    return (visit.state for visit in walk(game) if visit.actions and not visit.probabilities)
+    return (visit.state for visit in walk(game) if visit.is_a_turn)
 
 
 def first_position(game: "Game[Any]") -> Any:

@@ -30,7 +30,7 @@ ModelName = Annotated[str, model_name("The model's name.")]
 ModelSource = Annotated[str, option("--model", "The model.", metavar="NAME[=SOURCE]")]
 GameName = Annotated[
     str | None,
-    option("--game", "The model's game: a built-in's name, module:Class or file.py:Class."),
+    option("--game", "The model's game: a built-in, openspiel:NAME or file.py:Class."),
 ]
 OutputNames = Annotated[
     str | None, option("--outputs", "Names for a file's outputs, in order: value,policy.")

@@ -1,0 +1,1 @@
+"""OpenSpiel's sequential games of perfect information, each as a `Game`."""
