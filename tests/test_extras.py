@@ -70,7 +70,7 @@ def test_all_that_is_imported_is_declared(source, extras):
 
 def test_the_advice_knows_each_extra_s_packages():
     assert {extra: set(own.split()) for extra, own in EXTRAS.items()} == {
-        extra: packages(DECLARED[extra]) for extra in DECLARED.keys() - {"onnx", "gpu", "dev"}
+        extra: packages(DECLARED[extra]) for extra in DECLARED.keys() - {"gpu", "dev"}
     }
 
 

@@ -7,6 +7,7 @@ EXTRAS = {
     "uvicorn uvloop",
     "onnxruntime": "onnx onnxruntime",
     "workers": "keras tensorboard tensorflow",
+    "onnx": "tf2onnx",
 }
 """The packages that each lists in pyproject.toml."""
 _USUAL = {"gateway": "gateway", **dict.fromkeys(("bench", "shm", "up", "worker"), "serve")}
@@ -19,6 +20,8 @@ def what_to_install(error: BaseException, command: str = "") -> str | None:
     if not having:
         return None
     extra = _USUAL[command] if _USUAL.get(command) in having else having[0]
+    if extra == "onnx":
+        return f"{package} is missing; install plyfleet[onnx]"
     if extra == "workers" or command == "trainer":
         return f"{package} is missing; install plyfleet[workers]"
     whole = "onnx" if extra == "onnxruntime" else "workers"

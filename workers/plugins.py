@@ -1,4 +1,4 @@
-"""A user's class, by what was typed on the command line: `file.py:Name` or `module:Name`."""
+"""A user's class or function, by what was typed: `file.py:Name` or `module:Name`."""
 
 import hashlib
 import importlib
@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from broker import BadRequest
 
@@ -35,6 +35,21 @@ def load_class(reference: str, base: type[T]) -> type[T]:
     if missing := sorted(getattr(found, "__abstractmethods__", ())):
         raise BadRequest(f"{reference} is incomplete; define {', '.join(missing)}")
     return found
+
+
+def load_member(reference: str) -> Any:
+    """Whatever is at `module:name` or `file.py:name`."""
+    place, _, name = reference.rpartition(":")
+    if not hasattr(module := _import(place), name):
+        defined = [
+            known
+            for known, value in vars(module).items()
+            if getattr(value, "__module__", None) == module.__name__ and callable(value)
+        ]
+        raise BadRequest(
+            f"{place} has no class or function {name}; it has {', '.join(defined) or 'none'}"
+        )
+    return getattr(module, name)
 
 
 def class_copier(found: type[T]) -> Callable[[], type[T]]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnx.parser
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
 from broker.wire.errors import BadRequest
 from tests.models.builders import (
@@ -21,8 +22,11 @@ from tests.models.builders import (
 from workers.games import load_game
 from workers.models.formats.exported import load_exported
 from workers.models.formats.files import export, read_model_file
+from workers.models.formats.weights import unpack
 from workers.models.resnet.residual import Residual
+from workers.models.resnet.residual_numpy import forward
 from workers.models.runtimes.backend import load_keras
+from workers.models.samples import sample_batch
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +95,46 @@ print(manifest.game, model.inputs["board"].shape)
     assert (done.stdout, done.stderr) == ("tablut (4, 9, 9)\n", "")
 
 
+def test_a_tflite_file_has_a_signature(tablut, tmp_path):
+    export(*tablut, tmp_path / "best.tflite")
+    run = Interpreter(str(tmp_path / "best.tflite")).get_signature_runner()
+    assert_like_reference(lambda batch: run(**batch), *tablut)
+
+
+def assert_like_reference(predict, version, weights):
+    network = Residual.from_json(version.manifest.architecture)
+    for rows in (1, 5):
+        batch = sample_batch(network.signature.inputs, rows)
+        outputs, wanted = predict(batch), forward(network, unpack(weights), batch["board"])
+        assert outputs.keys() == wanted.keys()
+        for name, output in outputs.items():
+            np.testing.assert_allclose(output, wanted[name], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {},
+        {"spatial": False, "slides": False, "policy": (2, 5), "dtype": "float32", "others": 2},
+        {"spatial": False, "slides": False, "flat": True, "terrain": (), "board": (1, 1, 7)},
+    ],
+)
+def test_a_built_in_network_exports_as_onnx_that_plays_and_is_batched(tmp_path, shape):
+    network = replace(Residual.for_game(load_game("tablut")), blocks=1, filters=8, **shape)
+    weights = trained(network.seed(0), 1)
+    version = version_of(network.manifest("tablut"), weights)
+    export(version, weights, tmp_path / "best.onnx")
+    onnx.checker.check_model(tmp_path / "best.onnx", full_check=True)
+    model, manifest = load_exported(tmp_path / "best.onnx")
+    assert (manifest.signature, manifest.game, manifest.planes) == (
+        network.signature,
+        "tablut",
+        None,
+    )
+    assert model.why_alone is None
+    assert_like_reference(model.predict, version, weights)
+
+
 def test_a_users_graph_is_exported_through_its_source(source, registry, tmp_path):
     network = unnamed_network()
     opened = source("net", saved(network, tmp_path / "net.keras"), outputs=["value", "policy"])
@@ -99,8 +143,12 @@ def test_a_users_graph_is_exported_through_its_source(source, registry, tmp_path
     for name in ("out.keras", "out.safetensors"):
         export(version, weights, tmp_path / name, opened)
         assert read_model_file(tmp_path / name) == (version.manifest, weights)
-    export(version, weights, tmp_path / "out.tflite", opened)
-    assert_like_keras(load_exported(tmp_path / "out.tflite").model, network)
+    version = replace(version, manifest=replace(version.manifest, planes="last"))
+    for name in ("out.tflite", "out.onnx"):
+        export(version, weights, tmp_path / name, opened)
+        model, manifest = load_exported(tmp_path / name)
+        assert (manifest.signature, manifest.planes) == (version.manifest.signature, "last")
+        assert_like_keras(model, network)
     with pytest.raises(BadRequest, match=r"--model NAME=FILE\.keras"):
         export(version, weights, tmp_path / "other.keras")
 
@@ -139,7 +187,7 @@ def test_what_cannot_be_exported_leaves_nothing(source, registry, tablut, tmp_pa
     out = tmp_path / "out"
     (out / "taken.safetensors").mkdir(parents=True)
     for arguments, message in [
-        ((*tablut, out / "a.onnx"), "exports as .keras, .safetensors, .tflite"),
+        ((*tablut, out / "a.pt"), "exports as .keras, .safetensors, .tflite, .onnx"),
         ((*tablut, out / "no" / "a.keras"), "no folder"),
         ((*tablut, out / "taken.safetensors"), "cannot export"),
         ((code, b"", out / "a.keras"), "comes with its worker"),

@@ -163,7 +163,7 @@ def test_code_in_a_file_is_named_with_a_cure_that_works(
     network = keras.Model(
         x, (Twice() if kind == "Twice" else keras.layers.Lambda(lambda x: 2 * x))(x)
     )
-    with pytest.raises(ModelError, match=rf"{kind}.*model\.export") as caught:
+    with pytest.raises(ModelError, match=rf"{kind}.*py:function") as caught:
         source("net", saved(network, tmp_path / f"net{suffix}")).register(registry())
     assert "safe_mode" not in str(caught.value)
     network.export(tmp_path / "folder", verbose=False)

@@ -72,7 +72,7 @@ class Arena:
         self._registry = Registry(transport, model)
         folder, self._rules = ModelFolder(data_dir, model), fingerprint(game)
         with using_disk(folder.path):
-            if same_rules := "ratings_rules" in folder.local.read():
+            if same_rules := folder.local.read().ratings_rules is not None:
                 folder.bind(folder.ratings, self._rules)
             self._game, self._ledger = game, Ledger(game, folder.ratings, same_rules)
             folder.bind(folder.ratings, self._rules)

@@ -11,13 +11,17 @@ from workers.models.formats import graphs
 from workers.models.formats.keras_file import write_keras
 from workers.models.formats.stamps import STAMP_NAME, write_stamp
 from workers.models.formats.weights import layout_of, pack, pack_in_order, set_weights, unpack
+from workers.models.model import Predict
 from workers.models.resnet import residual
 from workers.models.resnet.residual_keras import build_keras
+from workers.models.resnet.residual_numpy import forward
 from workers.models.runtimes.converter import CONVERTER
 from workers.models.runtimes.litert import LiteRTModel, Tuning
 from workers.models.runtimes.options import RuntimeOptions
+from workers.models.runtimes.traced import TracedGraph
 
-FindGraph = Callable[[Manifest], bytes | None]
+FindGraph = Callable[[Manifest], graphs.GraphSource | None]
+GRAPH_OPTION = "--model NAME=FILE.keras or NAME=file.py:function"
 
 
 class Network:
@@ -64,12 +68,19 @@ class OnnxNetwork(Network):
     is_whole, needs_source = True, False
     suffixes = (".onnx",)
 
+    def export(self, suffix: str) -> bytes:
+        """As it was published, unless it needs a stamp to play as a file."""
+        from workers.models.formats.onnx_file import with_stamp
+
+        plays = self.manifest.game or self.manifest.planes in ("first", "last")
+        return with_stamp(self.weights, self.manifest) if plays else self.weights
+
 
 class KerasNetwork(Network):
     """What the trainer can train. Its weights are safetensors."""
 
     needs_source = False
-    suffixes = (".keras", ".safetensors", ".tflite")
+    suffixes = (".keras", ".safetensors", ".tflite", ".onnx")
 
     def build(self) -> Any:
         """A new Keras model that the weights fit."""
@@ -77,6 +88,10 @@ class KerasNetwork(Network):
 
     def on_litert(self, options: RuntimeOptions, plan: Tuning | None = None) -> LiteRTModel:
         """Converted, and checked against a reference."""
+        raise NotImplementedError
+
+    def as_onnx(self) -> tuple[bytes, Predict]:
+        """An ONNX file, and the reference to check it against."""
         raise NotImplementedError
 
     def keras_model(self) -> Any:
@@ -89,6 +104,10 @@ class KerasNetwork(Network):
             return pack(unpack(self.weights), {STAMP_NAME: write_stamp(self.manifest)})
         if suffix == ".keras":
             return write_keras(self.keras_model(), self.manifest)
+        if suffix == ".onnx":
+            from workers.models.runtimes.onnx import export_onnx
+
+            return export_onnx(*self.as_onnx(), self.manifest)
         from workers.models.formats.exported import with_stamp
 
         converted = self.on_litert(RuntimeOptions(threads=1, max_batch=2, batching="on"))
@@ -120,9 +139,15 @@ class BuiltInNetwork(KerasNetwork):
         threads, max_batch = options.thread_count, options.max_batch
         return load_residual(self.residual, self._arrays, threads, max_batch, plan)
 
+    def as_onnx(self) -> tuple[bytes, Predict]:
+        from workers.models.resnet.residual_onnx import build_onnx
+
+        network, arrays = self.residual, self._arrays
+        return build_onnx(network, arrays), lambda batch: forward(network, arrays, batch["board"])
+
 
 class UserGraph(KerasNetwork):
-    """Its layers come from a .keras file, which never passes through Redis."""
+    """Its layers come from a .keras file or a function, which never pass through Redis."""
 
     def check(self) -> None:
         if layout_of(unpack(self.weights)) != self.manifest.architecture["layout"]:
@@ -136,10 +161,19 @@ class UserGraph(KerasNetwork):
         content = CONVERTER.convert(self.manifest, self.weights, self._file(), proven)
         return LiteRTModel(content, signature, options.thread_count, options.max_batch, plan=plan)
 
-    def _file(self) -> bytes:
+    def as_onnx(self) -> tuple[bytes, Predict]:
+        from workers.models.formats.keras_onnx import convert_to_onnx
+
+        model, signature = self.keras_model(), self.manifest.signature
+        reference = TracedGraph(model, signature).with_weights(self.weights)
+        return convert_to_onnx(model, signature), reference.predict
+
+    def _file(self) -> graphs.GraphSource:
         if file := self._find_graph(self.manifest):
             return file
-        raise ModelError("its graph comes from a .keras file: give it as --model NAME=FILE.keras")
+        raise ModelError(
+            f"its graph comes with your own file or function: give it as {GRAPH_OPTION}"
+        )
 
 
 _KINDS: dict[object, type[Network]] = {

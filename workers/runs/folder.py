@@ -10,12 +10,13 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from broker.connection.transport import Transport
-from broker.registry.catalog import Catalog, Manifest, Version
+from broker.registry.catalog import Catalog, Version
 from broker.registry.restoring import clashes, merging_loses
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, ModelError, UnknownVersion
 from broker.wire.keys import DEFAULT_NAMESPACE, check_name, is_name
 from workers.process.durable import locked, write_atomically
+from workers.runs.graphs import GraphFolder
 from workers.runs.local import REMOVED, LocalRecord
 from workers.runs.notes import ServerNotes
 
@@ -57,8 +58,8 @@ class ModelFolder:
         self._catalog = self.path / "catalog.json"
         self._versions = self.path / "versions"
         self.ratings = self.path / "ratings.json"
-        self.graphs = GraphFolder(self.path / "graphs", self.lock)
         self.local = LocalRecord(self.path / "local.json", self.lock)
+        self.graphs = GraphFolder(self.path / "graphs", self.local, self.lock)
         self.notes = ServerNotes(Path(data_dir), model)
         self._seen: tuple[bytes, Catalog | None] = (b"", None)
 
@@ -107,16 +108,16 @@ class ModelFolder:
         if known is None or not known.is_same_run(stored):
             return False
         record = self.local.read()
-        if known == stored or record.get("redis") == _name(transport):
+        if known == stored or record.redis == _name(transport):
             return True
-        parted = record.get("parted")
+        parted = record.parted
         return not (
             clashes(known, stored) or (parted and merging_loses(known, stored, int(parted)))
         )
 
     def note_offline_change(self) -> None:
         """Call it before the catalog here gets a change that no Redis has."""
-        if (known := self.catalog()) and not self.local.read().get("parted"):
+        if (known := self.catalog()) and not self.local.read().parted:
             self.local.write(redis=None, parted=str(known.revision))
 
     def mirror(self, registry: Registry) -> Catalog | None:
@@ -170,7 +171,7 @@ class ModelFolder:
     def bind(self, path: Path, rules: str) -> None:
         """Say which game the replay or the ratings are of. Another game's are set aside."""
         name = f"{path.stem}_rules"
-        if self.local.read().get(name, rules) != rules and path.exists():
+        if getattr(self.local.read(), name) not in (None, rules) and path.exists():
             (aside := self.aside().path).mkdir()
             for file in sorted(self.path.glob(f"{path.name}*")):  # SQLite's log too
                 shutil.move(file, aside)
@@ -231,34 +232,3 @@ class ModelFolder:
 def _name(transport: Transport) -> str:
     """A digest, since an address may be a path."""
     return hashlib.sha256(f"{transport.where} {transport.namespace}".encode()).hexdigest()[:16]
-
-
-class GraphFolder:
-    """Users' Keras graphs, kept beside the versions that need them. None passes through Redis."""
-
-    def __init__(self, path: Path, lock: Callable[[], AbstractContextManager[object]]) -> None:
-        self.path, self._lock = path, lock
-
-    def find(self, manifest: Manifest) -> Path | None:
-        path = self._file(manifest)
-        return path if path.is_file() else None
-
-    def keep(self, manifest: Manifest, file: bytes) -> None:
-        """Call it once the catalog has the graph, or that may be pruned at once."""
-        path = self._file(manifest)
-        if path.is_file() and path.read_bytes() == file:
-            return
-        with self._lock():
-            self.path.mkdir(exist_ok=True)
-            write_atomically(path, file)
-
-    def prune(self, catalog: Catalog) -> None:
-        """For the holder of the lock."""
-        needed = {self._file(version.manifest) for version in catalog.versions.values()}
-        for path in {*self.path.glob("*.keras")} - needed:
-            path.unlink()
-
-    def _file(self, manifest: Manifest) -> Path:
-        # The manifest may come from Redis, so none of its text goes into the name.
-        name = hashlib.sha256(str(manifest.architecture.get("graph")).encode()).hexdigest()
-        return self.path / f"{name[:16]}.keras"

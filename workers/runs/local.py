@@ -3,13 +3,15 @@
 A name that came from Redis is never imported, so only commands on this machine write here.
 """
 
-import json
+import codecs
 import logging
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
 
 from broker.registry.catalog import check_format
 from broker.wire.errors import BadRequest, Unavailable
@@ -22,45 +24,78 @@ _FORMAT = 1
 _RELATIVE = f"{os.curdir}{os.sep}"
 
 
+class LocalFacts(msgspec.Struct, frozen=True):
+    """
+    source, game, algorithm, function: where the user's code is; see `LocalRecord.recall`.
+    signature: which of a SavedModel's. function_graph: names the graph that `function` builds.
+    replay_rules, ratings_rules: the fingerprint of the game that each is of.
+    redis: names the Redis that has had all that is here.
+    parted: the catalog's revision when it first got a change that no Redis has.
+    """
+
+    format: int
+    source: str | None = None
+    signature: str | None = None
+    game: str | None = None
+    algorithm: str | None = None
+    algorithm_name: str | None = None
+    function: str | None = None
+    function_graph: str | None = None
+    replay_rules: str | None = None
+    ratings_rules: str | None = None
+    redis: str | None = None
+    parted: str | None = None
+
+
+class _Format(msgspec.Struct):
+    """Read first, since the rest of a later format may be of other types."""
+
+    format: int
+
+
 class LocalRecord:
     """A file's place is kept relative to the data folder, so the two can move together."""
 
     def __init__(self, path: Path, lock: Callable[[], AbstractContextManager[object]]) -> None:
         self._path, self._lock = path, lock
+        self._said: set[str] = set()
 
-    def read(self) -> dict[str, Any]:
+    def read(self) -> LocalFacts:
         try:
-            record: dict[str, Any] = json.loads(self._path.read_bytes())
-            check_format(record["format"], str(self._path), _FORMAT)
+            text = self._path.read_bytes().removeprefix(codecs.BOM_UTF8)
+            check_format(msgspec.json.decode(text, type=_Format).format, str(self._path), _FORMAT)
+            return msgspec.json.decode(text, type=LocalFacts)
         except (FileNotFoundError, NotADirectoryError):
-            return {"format": _FORMAT}
-        except (ValueError, KeyError, TypeError) as error:
-            raise Unavailable(f"{self._path} is damaged ({error!r}); delete it") from None
-        return record
+            return LocalFacts(_FORMAT)
+        except ValueError as error:
+            raise Unavailable(f"{self._path} is damaged ({error}); delete it") from None
 
     def write(self, **facts: str | None) -> None:
-        if self.read().items() >= facts.items():
+        if replace(known := self.read(), **facts) == known:
             return
         with self._lock():
-            write_atomically(self._path, json.dumps(self.read() | facts, indent=2).encode())
+            kept = {n: fact for n, fact in asdict(replace(self.read(), **facts)).items() if fact}
+            write_atomically(self._path, msgspec.json.format(msgspec.json.encode(kept)))
 
     def remember(self, name: str, typed: str) -> None:
-        """Keep a game, an algorithm or a source as it was typed."""
+        """Keep a game, an algorithm, a function or a source as it was typed."""
         place, rest = _split(typed)
         if place.endswith(".py") or (name == "source" and Path(place).expanduser().exists()):
             typed = _RELATIVE + os.path.relpath(Path(place).expanduser(), self._data_dir) + rest
         self.write(**{name: typed})
 
     def recall(self, name: str) -> str | None:
-        kept: str | None = self.read().get(name)
+        kept: str | None = getattr(self.read(), name)
         if kept is None or not kept.startswith(_RELATIVE):
             return kept
         place, rest = _split(kept)
         path = os.path.normpath(self._data_dir / place)
         if not os.path.exists(path):
-            option = "--model NAME=SOURCE" if name == "source" else f"--{name}"
+            option = "--model NAME=SOURCE" if name in ("source", "function") else f"--{name}"
             raise BadRequest(f"the run's {name} was in {path}, which is gone; give {option}")
-        log.info("%s: the %s is as stored: %s%s", self._path.parent.name, name, path, rest)
+        if kept not in self._said:
+            self._said.add(kept)
+            log.info("%s: the %s is as stored: %s%s", self._path.parent.name, name, path, rest)
         return path + rest
 
     @property

@@ -31,7 +31,7 @@ def with_stored_source(spec: ModelSpec, folder: ModelFolder) -> ModelSpec:
     if spec.source is None:
         spec = replace(spec, source=folder.local.recall("source"))
     if spec.signature is None and may_be_a_saved_model(spec):
-        spec = replace(spec, signature=record.get("signature"))
+        spec = replace(spec, signature=record.signature)
     return spec
 
 
@@ -40,7 +40,7 @@ def remember(spec: ModelSpec, folder: ModelFolder, has_trainer: bool) -> None:
     if spec.source:
         folder.local.remember("source", spec.source)
         folder.local.write(signature=spec.signature)
-    if spec.game and not (has_trainer or "replay_rules" in folder.local.read()):
+    if spec.game and not (has_trainer or folder.local.read().replay_rules):
         folder.local.remember("game", spec.game)
 
 
@@ -60,7 +60,7 @@ def load_saved(folder: ModelFolder, version: Version, weights: bytes, threads: i
     """A version from its folder, to run in this process."""
     spec = ModelSpec(folder.model)
     if network_of(version.manifest).needs_source and (reference := folder.local.recall("source")):
-        spec = replace(spec, source=reference, signature=folder.local.read().get("signature"))
+        spec = replace(spec, source=reference, signature=folder.local.read().signature)
     source = open_source(spec, RuntimeOptions(device="cpu", threads=threads))
     source.graphs = folder.graphs
     with closing(source):

@@ -1,6 +1,7 @@
 """`plyfleet versions`, `promote`, `publish`, `export` and `remove`."""
 
 from contextlib import AbstractContextManager, closing
+from dataclasses import replace
 
 from broker.wire.errors import BadRequest
 from broker.wire.keys import check_name
@@ -55,8 +56,10 @@ def export(options: tools.ExportOptions) -> None:
 
     (spec,) = parse_specs([options.model], outputs=options.outputs)
     with _open(spec.name, options) as library:
-        chosen = library.read().resolve(options.version)
+        chosen = (catalog := library.read()).resolve(options.version)
         weights = library.weights(chosen)
+    game = chosen.manifest.game or catalog.game
+    chosen = replace(chosen, manifest=replace(chosen.manifest, game=game, planes=catalog.planes))
     with closing(open_source(spec)) as source:
         source.graphs = library.folder.graphs
         files.export(chosen, weights, options.file, source)

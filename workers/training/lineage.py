@@ -53,7 +53,7 @@ class Lineage:
                 store(self._registry, self._game)
             if self._registry.catalog().settings.get("rules") != self._rules:
                 raise OtherRules(self._folder.model, stored, self._game["game"], str(self._rules))
-            if "replay_rules" not in self._folder.local.read():
+            if self._folder.local.read().replay_rules is None:
                 self._folder.bind(self._folder.replay, stored)
         if self._rules:
             self._folder.bind(self._folder.replay, self._rules)

@@ -97,7 +97,7 @@ class Choices:
         name = catalog and catalog.algorithm
         if not name:
             return "alphazero"
-        if folder.local.read().get("algorithm_name") == name:
+        if folder.local.read().algorithm_name == name:
             return folder.local.recall("algorithm") or name
         if name not in BUILT_IN:
             raise BadRequest(

@@ -23,9 +23,15 @@ class Exported(NamedTuple):
 
 
 def with_stamp(content: bytes, manifest: Manifest) -> bytes:
-    """A LiteRT model as the .tflite file that `load_exported` takes."""
+    """As the .tflite file that `load_exported` and LiteRT's signature runner take."""
     converted = schema.ModelT.InitFromPackedBuf(content)
     converted.description = write_stamp(manifest)
+    graph, signature = converted.subgraphs[0], manifest.signature
+    inputs, outputs = (
+        [schema.TensorMapT(name, int(index)) for name, index in zip(specs, indices, strict=True)]
+        for specs, indices in ((signature.inputs, graph.inputs), (signature.outputs, graph.outputs))
+    )
+    converted.signatureDefs = [schema.SignatureDefT(inputs, outputs, "serving_default", 0)]
     return serialize(converted)
 
 
@@ -48,10 +54,16 @@ def load_exported(path: str | Path, threads: int = 1) -> Exported:
 
 def _load_publishable(path: Path, threads: int) -> Exported:
     from workers.models.formats.files import read_model_file
+    from workers.models.networks import network_of
     from workers.models.sources.specs import ModelSpec
     from workers.models.sources.stored import FileSource
 
     manifest, weights = read_model_file(path)
+    if path.suffix == ".safetensors" and not network_of(manifest).is_whole:
+        raise BadRequest(
+            f"{path} holds only weights, for a network of your own; publish it under a label, "
+            "and name it as MODEL@LABEL"
+        )
     spec, options = ModelSpec("exported", str(path)), RuntimeOptions(threads=threads)
     source = FileSource(spec, options, path.read_bytes(), path.suffix)
     try:

@@ -13,6 +13,7 @@ from typing import Any
 
 from broker.wire.errors import ModelError
 from broker.wire.signature import Signature, TensorSpec
+from workers.models.formats.keras_function import build_graph
 from workers.models.runtimes.backend import load_keras, load_tensorflow
 from workers.models.sources.specs import name_outputs
 
@@ -27,16 +28,17 @@ _INCIDENTAL = re.compile(
 )
 
 
-def load_graph(file: bytes) -> Any:
-    keras = load_keras()
-    with tempfile.NamedTemporaryFile(suffix=".h5" if file.startswith(HDF5) else ".keras") as copy:
-        Path(copy.name).write_bytes(file)
-        try:
-            model = keras.saving.load_model(copy.name, compile=False, safe_mode=True)
-        except (TypeError, ValueError) as error:
-            raise _explained(error) from error
+GraphSource = bytes | str
+"""A .keras file's content, or the function that builds the model, as typed. Never from Redis."""
+
+
+def load_graph(source: GraphSource) -> Any:
+    model = build_graph(source) if isinstance(source, str) else _load_file(source)
     if not getattr(model, "inputs", None):
-        raise ModelError("the model declares no inputs; build it from keras.Input, and save again")
+        raise ModelError(
+            "the model declares no inputs; build it from keras.Input, as in "
+            "keras.Model(x := keras.Input(shape), model(x))"
+        )
     for layer in model._flatten_layers():
         if getattr(layer, "stateful", False):
             raise ModelError(
@@ -52,10 +54,19 @@ def load_graph(file: bytes) -> Any:
     return model
 
 
+def _load_file(file: bytes) -> Any:
+    with tempfile.NamedTemporaryFile(suffix=".h5" if file.startswith(HDF5) else ".keras") as copy:
+        Path(copy.name).write_bytes(file)
+        try:
+            return load_keras().saving.load_model(copy.name, compile=False, safe_mode=True)
+        except (TypeError, ValueError) as error:
+            raise _explained(error) from error
+
+
 def _explained(error: Exception) -> Exception:
     """Keras blames the whole model, and advises options that no safe loader has."""
     said = "".join(traceback.format_exception(error))
-    cure = 'export it as a SavedModel with model.export("folder"), or wrap it in a Model class'
+    cure = "name a function that builds or loads the model, with --model NAME=file.py:function"
     if "safe_mode=False" in said or "enable_unsafe_deserialization" in said:
         return ModelError(f"it holds Python code, as a Lambda layer does, which is not run; {cure}")
     if missing := re.search(r"(?:Could not locate \w+|Unknown \w+:) '(\w+)'", said):

@@ -11,6 +11,7 @@ from typing import Any
 from broker.registry.catalog import Manifest
 from broker.wire.errors import ModelError
 from workers.models.formats import graphs
+from workers.models.formats.keras_function import find_function
 from workers.models.formats.stamps import STAMP_NAME, read_stamp, write_stamp
 from workers.models.formats.weights import layout_of, unpack, weights_of
 from workers.models.resnet.residual import Residual
@@ -40,6 +41,15 @@ def read_keras(file: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, by
     softmax = softmax_to_store(signature, partial(graphs.call_by_name, model, signature))
     planes = stamp.planes if stamp else "auto"
     return Manifest(signature, architecture, game, softmax=softmax, planes=planes), weights
+
+
+def read_function(reference: str, outputs: Sequence[str] | None) -> tuple[Manifest, bytes]:
+    """Its graph is known by its weights' shapes alone, so that they outlive edits to the code."""
+    model = graphs.load_graph(reference)
+    layout = layout_of(unpack(weights := weights_of(model)))
+    built = {"graph": f"function {layout}", "function": find_function(reference).digest}
+    architecture = {"kind": graphs.KIND, "layout": layout, **built}
+    return Manifest(graphs.signature_of(model, outputs), architecture, planes="auto"), weights
 
 
 def _stamp_of(file: bytes) -> Manifest | None:

@@ -6,12 +6,16 @@ from typing import Any
 
 from onnx import TensorProto, helper, load_model_from_string
 
+from broker.registry.catalog import Manifest
 from broker.wire.errors import ModelError, brief
 from broker.wire.signature import Signature, TensorSpec
+from workers.models.formats.stamps import STAMP_NAME, read_stamp, write_stamp
 from workers.models.rows.onnx_graph import shape_of
 from workers.models.runtimes.graph import spec_of
 from workers.models.sources.specs import name_outputs
 
+OPSET = 15
+"""Of the files that are written: old enough for engines' and browsers' runtimes."""
 _DEFAULTS_SINCE = 4  # the version of the format from which a caller may override an initializer
 
 
@@ -66,6 +70,18 @@ def _table(graph: Any, value: Any) -> dict[str, TensorSpec]:
             "str" if entry.key_type == TensorProto.STRING else "int64", shape
         ),
     }
+
+
+def with_stamp(content: bytes, manifest: Manifest) -> bytes:
+    model = load_model_from_string(content)
+    others = {entry.key: entry.value for entry in model.metadata_props}
+    helper.set_model_props(model, others | {STAMP_NAME: write_stamp(manifest)})
+    return bytes(model.SerializeToString())
+
+
+def stamp_of(content: bytes) -> Manifest | None:
+    entries = load_model_from_string(content).metadata_props
+    return next((read_stamp(entry.value) for entry in entries if entry.key == STAMP_NAME), None)
 
 
 def external_files(content: bytes) -> list[str]:

@@ -22,7 +22,7 @@ class Conversions:
         self._graphs: dict[str, tuple[Any, TracedGraph]] = {}
 
     def convert(
-        self, manifest: Manifest, weights: bytes, file: bytes, proven: bool = False
+        self, manifest: Manifest, weights: bytes, file: graphs.GraphSource, proven: bool = False
     ) -> bytes:
         """A LiteRT model that has given the same outputs as Keras.
 
@@ -42,8 +42,8 @@ class Conversions:
         verify(converted, traced.with_weights(weights).predict, "Keras")
         return content
 
-    def _graph(self, manifest: Manifest, file: bytes) -> tuple[Any, TracedGraph]:
-        key = manifest.digest(b"")
+    def _graph(self, manifest: Manifest, file: graphs.GraphSource) -> tuple[Any, TracedGraph]:
+        key = manifest.digest(file.encode() if isinstance(file, str) else b"")
         if key not in self._graphs:
             if len(self._graphs) == _GRAPHS_KEPT:
                 del self._graphs[next(iter(self._graphs))]

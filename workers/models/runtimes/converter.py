@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from functools import cache
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -19,7 +20,9 @@ import msgpack
 from broker.registry.catalog import Manifest
 from broker.wire.errors import ModelError
 from workers.models.failures import one_line
+from workers.models.formats.graphs import GraphSource
 from workers.models.formats.keras_file import read_keras
+from workers.models.formats.keras_function import find_function
 from workers.models.formats.stamps import read_stamp, write_stamp
 from workers.models.runtimes.backend import load_tensorflow
 from workers.models.runtimes.conversion import Conversions
@@ -56,8 +59,9 @@ class Converter:
         manifest, weights = self._ask("read", file, outputs)
         return read_stamp(manifest), weights
 
-    def convert(self, manifest: Manifest, weights: bytes, file: bytes, proven: bool) -> bytes:
-        return bytes(self._ask("convert", write_stamp(manifest), weights, file, proven))
+    def convert(self, manifest: Manifest, weights: bytes, file: GraphSource, proven: bool) -> bytes:
+        stamp = write_stamp(manifest)
+        return bytes(self._ask("convert", stamp, _code_of(file), weights, file, proven))
 
     def _ask(self, *job: Any) -> Any:
         with self._turn:
@@ -96,6 +100,10 @@ class Converter:
 CONVERTER = Converter()
 
 
+def _code_of(file: GraphSource) -> str | None:
+    return find_function(file).digest if isinstance(file, str) else None
+
+
 def _spawn() -> tuple[subprocess.Popen[bytes], Connection]:
     ours, theirs = Pipe()
     with theirs:
@@ -114,7 +122,6 @@ def _spawn() -> tuple[subprocess.Popen[bytes], Connection]:
 def _serve(connection: Connection) -> None:
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, jobs), daemon=True).start()
-    sys.modules.update(dict.fromkeys(_UNNEEDED))  # type: ignore[arg-type]
     conversions = Conversions()
     settled = 0  # the size that its graphs need
     known: set[str] = set()
@@ -130,13 +137,24 @@ def _serve(connection: Connection) -> None:
 
 def _work(conversions: Conversions, kind: str, arguments: list[Any]) -> tuple[str | None, Any]:
     try:
-        load_tensorflow(threads=1, device="cpu")
+        _load_tensorflow()
         if kind == "convert":
-            return None, conversions.convert(read_stamp(arguments[0]), *arguments[1:])
+            stamp, code, weights, file, proven = arguments
+            if code != _code_of(file):
+                raise ModelError(f"{file} has been edited since this worker started")
+            return None, conversions.convert(read_stamp(stamp), weights, file, proven)
         manifest, weights = read_keras(*arguments)
         return None, (write_stamp(manifest), weights)
     except Exception as error:
         return one_line(error), None
+
+
+@cache
+def _load_tensorflow() -> None:
+    sys.modules.update(dict.fromkeys(_UNNEEDED))  # type: ignore[arg-type]
+    load_tensorflow(threads=1, device="cpu")
+    for name in _UNNEEDED:  # a user's function may need them
+        del sys.modules[name]
 
 
 def _listen(connection: Connection, jobs: "queue.SimpleQueue[bytes]") -> None:

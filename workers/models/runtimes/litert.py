@@ -224,16 +224,16 @@ class Runner:
         return min(timings)
 
 
-def verify(model: LiteRTModel, reference: Predict, whose: str) -> None:
+def verify(model: Model, reference: Predict, whose: str, what: str = "LiteRT") -> None:
     """No model is used before it has given a reference's outputs on made-up rows."""
     batch = sample_batch(model.inputs, _VERIFIED_ROWS)
     outputs = model.predict(batch)
     for name, wanted in reference(batch).items():
         got = outputs[name]
         if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
-            raise ModelError(f"LiteRT gives {name!r} as {got.dtype} {got.shape}, unlike {whose}")
+            raise ModelError(f"{what} gives {name!r} as {got.dtype} {got.shape}, unlike {whose}")
         # Rounding grows with the largest number in play, and made-up inputs can make it large.
         scale = max(1.0, float(np.abs(wanted.astype(float)).max()))
         if not np.allclose(got, wanted, rtol=0, atol=_TOLERANCE * scale):
             gap = np.abs(got.astype(float) - wanted).max()
-            raise ModelError(f"LiteRT's {name!r} differs from {whose}'s by {gap:.2g}")
+            raise ModelError(f"{what}'s {name!r} differs from {whose}'s by {gap:.2g}")

@@ -13,25 +13,37 @@ from onnx import load_model_from_string
 from broker.registry.catalog import Manifest
 from broker.wire.errors import BadRequest, ModelError
 from broker.wire.tensors import NUMERIC, Array
-from workers.models.formats.onnx_file import locations, signature_of
-from workers.models.networks import (
-    OnnxNetwork,
-)
+from workers.models.failures import blaming
+from workers.models.formats.onnx_file import locations, signature_of, stamp_of, with_stamp
+from workers.models.model import Predict
+from workers.models.networks import OnnxNetwork
 from workers.models.rows.onnx_graph import analyse, shape_of
 from workers.models.runtimes.graph import GraphModel
+from workers.models.runtimes.litert import verify
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.softmax import softmax_to_store
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_ON_THE_CPU = RuntimeOptions(device="cpu")
 _ONLY_FATAL = 4  # its errors reach us as exceptions too
 
 
 def read_onnx(content: bytes, outputs: Sequence[str] | None) -> tuple[Manifest, bytes]:
     """A file's manifest and weights, once it is known to load."""
-    model = OnnxModel(content, outputs, RuntimeOptions(device="cpu"))
+    model, stamp = OnnxModel(content, outputs, _ON_THE_CPU), stamp_of(content)
+    if stamp and not outputs and [*stamp.signature.outputs.values()] == [*model.outputs.values()]:
+        model = model.naming(list(stamp.signature.outputs))
     softmax = softmax_to_store(model.signature, model.predict)
     manifest = Manifest(model.signature, {"kind": OnnxNetwork.kind}, softmax=softmax, planes="auto")
-    return manifest, content
+    return replace(manifest, game=stamp.game, planes=stamp.planes) if stamp else manifest, content
+
+
+def export_onnx(content: bytes, reference: Predict, manifest: Manifest) -> bytes:
+    """A network that was written as ONNX, with its stamp, once it is known to be faithful."""
+    with blaming("ONNX cannot express it"):
+        model = OnnxModel(content, None, _ON_THE_CPU)
+    verify(model, reference, "the network", "ONNX")
+    return with_stamp(content, manifest)
 
 
 class OnnxModel(GraphModel):

@@ -42,13 +42,14 @@ class ClassSource(CodeSource):
 
     kind = "class"
 
-    def __init__(self, spec: ModelSpec, options: RuntimeOptions, reference: str) -> None:
+    def __init__(
+        self, spec: ModelSpec, options: RuntimeOptions, reference: str, files: LoadedFiles
+    ) -> None:
+        """files: those that were loaded as it was imported."""
         if spec.outputs:
             raise BadRequest(f"{reference} names its own outputs: drop --outputs")
         super().__init__(spec, options)
-        self._files = LoadedFiles()
-        with self._files.watch():
-            self._class = load_class(reference, Model)
+        self._files, self._class = files, load_class(reference, Model)
         with blaming(f"{reference} cannot be created without arguments", BadRequest):
             model = self._class()
         self._declared, self._sample = declared_signature(model), self._sample_entry(model)

@@ -1,5 +1,6 @@
 """Finding the `Source` for what follows `--model NAME=`."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,15 +10,18 @@ from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, FleetError, brief
 from workers.games import BUILT_IN
 from workers.models.failures import blaming
+from workers.models.formats.graphs import GraphSource
 from workers.models.formats.keras_file import UNZIPPED, zip_folder
 from workers.models.model import Model
 from workers.models.runtimes.backend import load_tensorflow
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.classes import ClassSource
 from workers.models.sources.code import SavedModelSource, SplitOnnxSource
+from workers.models.sources.loaded_files import LoadedFiles
 from workers.models.sources.source import Source
-from workers.models.sources.specs import FILE_SUFFIXES, KERAS_SUFFIXES, ModelSpec, names_a_class
-from workers.models.sources.stored import FileSource, NetworkSource
+from workers.models.sources.specs import FILE_SUFFIXES, KERAS_SUFFIXES, ModelSpec, names_code
+from workers.models.sources.stored import FileSource, FunctionSource, NetworkSource
+from workers.plugins import load_member
 
 
 def open_source(spec: ModelSpec, options: RuntimeOptions = RuntimeOptions()) -> Source:  # noqa: B008
@@ -31,8 +35,8 @@ def open_source(spec: ModelSpec, options: RuntimeOptions = RuntimeOptions()) -> 
 
         address = parse_address(source)
         return DeferredSource(spec, options, lambda: _open_path(spec, options, download(address)))
-    if names_a_class(source):
-        return ClassSource(spec, options, source)
+    if names_code(source):
+        return _open_code(spec, options, source)
     return _open_path(spec, options, Path(source).expanduser())
 
 
@@ -50,6 +54,17 @@ def open_sources(specs: Sequence[ModelSpec], options: RuntimeOptions) -> list[So
     return [opened(spec) for spec in specs]
 
 
+def _open_code(spec: ModelSpec, options: RuntimeOptions, reference: str) -> Source:
+    with (files := LoadedFiles()).watch():
+        found = load_member(reference)
+    if callable(found) and not inspect.isclass(found):
+        _require_device(options)
+        return FunctionSource(spec, options, reference)
+    if inspect.isclass(found) and any(c.__module__.startswith("keras.") for c in found.__mro__):
+        raise BadRequest(f"{reference} is Keras's; name a function that returns the model")
+    return ClassSource(spec, options, reference, files)
+
+
 def _open_path(spec: ModelSpec, options: RuntimeOptions, path: Path) -> Source:
     if folder := _saved_model_in(path):
         if options.runtime == "litert":
@@ -64,8 +79,8 @@ def _open_path(spec: ModelSpec, options: RuntimeOptions, path: Path) -> Source:
     if path.suffix not in FILE_SUFFIXES:
         raise BadRequest(
             f"{brief(spec.source)} is not a source; use one of {', '.join(BUILT_IN)}, a .keras, "
-            ".h5 or .onnx file, a SavedModel's or Keras's folder, hf://owner/repo, module:Class "
-            "or file.py:Class"
+            ".h5 or .onnx file, a SavedModel's or Keras's folder, hf://owner/repo, module:Class, "
+            "file.py:Class or file.py:function"
         )
     if not path.is_file():
         raise BadRequest(f"there is no file {path}")
@@ -120,7 +135,7 @@ class DeferredSource(Source):
     def default_version(self, catalog: Catalog) -> Version:
         return self._source().default_version(catalog)
 
-    def graph_file(self, manifest: Manifest) -> bytes | None:
+    def graph_file(self, manifest: Manifest) -> GraphSource | None:
         return self._source().graph_file(manifest)
 
     def close(self) -> None:

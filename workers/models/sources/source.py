@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Protocol
 
 from broker.registry.catalog import Catalog, Manifest, Version
@@ -11,6 +10,7 @@ from broker.wire.errors import BadRequest, ModelError
 from broker.wire.signature import Signature
 from workers.games import BUILT_IN, load_game
 from workers.models.failures import blaming
+from workers.models.formats.graphs import GraphSource
 from workers.models.model import Model
 from workers.models.networks import KerasNetwork, network_of
 from workers.models.resnet.residual import Residual
@@ -21,11 +21,13 @@ from workers.models.sources.specs import ModelSpec
 
 
 class Graphs(Protocol):
-    """Where users' .keras files are kept for the versions that need them."""
+    """Where users' Keras graphs are kept for the versions that need them."""
 
-    def find(self, manifest: Manifest) -> Path | None: ...
+    def has(self, manifest: Manifest) -> bool: ...
 
-    def keep(self, manifest: Manifest, file: bytes) -> None: ...
+    def find(self, manifest: Manifest) -> GraphSource | None: ...
+
+    def keep(self, manifest: Manifest, file: GraphSource) -> None: ...
 
 
 class Source(ABC):
@@ -63,10 +65,9 @@ class Source(ABC):
             default=current,
         )
 
-    def graph_file(self, manifest: Manifest) -> bytes | None:
-        """A .keras file with the manifest's graph, if that is a user's."""
-        path = self.graphs and self.graphs.find(manifest)
-        return path.read_bytes() if path else None
+    def graph_file(self, manifest: Manifest) -> GraphSource | None:
+        """What has the manifest's graph, if that is a user's."""
+        return self.graphs.find(manifest) if self.graphs else None
 
     def keras_model(self, version: Version, weights: bytes) -> Any:
         """A new `keras.Model` with the version's weights."""

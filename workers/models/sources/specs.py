@@ -68,7 +68,7 @@ def parse_specs(
         if name in specs:
             raise BadRequest(f"--model {name} is given twice")
         own_game = len(models) > 1 and (source or name) in BUILT_IN
-        own_names = len(models) > 1 and names_a_class(source)
+        own_names = len(models) > 1 and names_code(source)
         companions = (None if own_game else game, None if own_names else names, blocks, filters)
         specs[name] = ModelSpec(name, source or None, *companions, signature)
     files = [spec for spec in specs.values() if spec.source not in (None, *BUILT_IN)]
@@ -83,11 +83,11 @@ def parse_specs(
 
 def may_be_a_saved_model(spec: ModelSpec) -> bool:
     source = spec.source or ""
-    return not (names_a_class(source) or source.endswith(FILE_SUFFIXES))
+    return not (names_code(source) or source.endswith(FILE_SUFFIXES))
 
 
-def names_a_class(source: str) -> bool:
-    """Whether it is `module:Class` or `file.py:Class`, and not a path with a colon in it."""
+def names_code(source: str) -> bool:
+    """Whether it is `module:name` or `file.py:name`, and not a path with a colon in it."""
     _, colon, last = source.rpartition(":")
     return bool(colon) and last.isidentifier() and not Path(source).expanduser().exists()
 

@@ -8,7 +8,9 @@ from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, UnknownModel
 from workers.games import BUILT_IN
 from workers.models.failures import blaming
-from workers.models.formats.keras_file import read_keras
+from workers.models.formats.graphs import GraphSource
+from workers.models.formats.keras_file import read_function, read_keras
+from workers.models.formats.keras_function import find_function
 from workers.models.model import Model
 from workers.models.networks import is_built_in, needs_graph_file, network_of
 from workers.models.resnet.residual import Residual
@@ -31,7 +33,7 @@ class StoredSource(Source):
 
     def can_load(self, version: Version) -> bool:
         if needs_graph_file(version.manifest):
-            return bool(self.graphs and self.graphs.find(version.manifest))
+            return bool(self.graphs and self.graphs.has(version.manifest))
         return network_of(version.manifest).is_whole
 
     def load(self, version: Version, weights: bytes) -> Model:
@@ -99,7 +101,7 @@ class FileSource(StoredSource):
     ) -> None:
         super().__init__(spec, options)
         self._content = content
-        self._keras_file = content if suffix == ".keras" else None
+        self._keras_file: GraphSource | None = content if suffix == ".keras" else None
         self._described: tuple[Manifest, bytes] | None = None
 
     def register(self, registry: Registry) -> Catalog:
@@ -116,12 +118,13 @@ class FileSource(StoredSource):
     def can_load(self, version: Version) -> bool:
         return self._has_graph(version.manifest) or super().can_load(version)
 
-    def graph_file(self, manifest: Manifest) -> bytes | None:
+    def graph_file(self, manifest: Manifest) -> GraphSource | None:
         return self._keras_file if self._has_graph(manifest) else super().graph_file(manifest)
 
     def _has_graph(self, manifest: Manifest) -> bool:
         is_graph = needs_graph_file(manifest) and bool(self._keras_file)
-        return is_graph and manifest.architecture == self._describe()[0].architecture
+        own = self._describe()[0].architecture if is_graph else {}
+        return is_graph and all(manifest.architecture[k] == own.get(k) for k in ("graph", "layout"))
 
     def _describe(self) -> tuple[Manifest, bytes]:
         if self._described is None:
@@ -136,5 +139,18 @@ class FileSource(StoredSource):
             return read_onnx(self._content, self.spec.outputs)
         if tensorflow_is_loaded() or wants_tensorflow(self.options):
             load_tensorflow(self.options.threads, self.options.device)
-            return read_keras(self._keras_file, self.spec.outputs)
-        return CONVERTER.read_keras(self._keras_file, self.spec.outputs)
+            return read_keras(self._content, self.spec.outputs)
+        return CONVERTER.read_keras(self._content, self.spec.outputs)
+
+
+class FunctionSource(FileSource):
+    """A function that builds a Keras model. It runs any weights that have that model's shapes."""
+
+    def __init__(self, spec: ModelSpec, options: RuntimeOptions, reference: str) -> None:
+        find_function(reference)
+        super().__init__(spec, options, b"", "")
+        self._keras_file = self._reference = reference
+
+    def _read(self) -> tuple[Manifest, bytes]:
+        load_tensorflow(self.options.threads, self.options.device)
+        return read_function(self._reference, self.spec.outputs)
