@@ -34,9 +34,9 @@ class PolicyReader:
         softmax = stored
         if softmax is None and _could_be_probabilities(entries):
             if digest not in self._judged:
-                self._judged = {digest: _ends_in_softmax(policies())}
+                self._judged = {digest: ends_in_softmax(policies())}
             softmax = self._judged[digest]
-        return np.log(entries.astype(np.float32) + LEAST_PROBABILITY) if softmax else entries
+        return as_logits(entries) if softmax else entries
 
 
 def probe_softmax(signature: Signature, predict: Predict) -> bool | None:
@@ -44,7 +44,7 @@ def probe_softmax(signature: Signature, predict: Predict) -> bool | None:
     policy = signature.policy_output
     if policy is None:
         return None
-    return _ends_in_softmax(predict(sample_batch(signature.inputs, PROBED_ROWS))[policy])
+    return ends_in_softmax(predict(sample_batch(signature.inputs, PROBED_ROWS))[policy])
 
 
 def softmax_to_store(signature: Signature, predict: Predict) -> bool | None:
@@ -60,10 +60,15 @@ def _could_be_probabilities(entries: Array) -> bool:
     return bool(entries.min() >= 0 and entries.max() <= 1 + _TOLERANCE)
 
 
-def _ends_in_softmax(policy: Array) -> bool | None:
+def ends_in_softmax(policy: Array) -> bool | None:
     """Judged by some whole rows, since a softmax can be written in many ways. NaN tells nothing."""
     rows = np.asarray(policy, np.float32)
     if not _could_be_probabilities(rows):
         return None if np.isnan(rows).any() else False
     totals = (rows.reshape(len(rows), -1).sum(axis=1), rows.sum(axis=-1))
     return any(np.allclose(total, 1, atol=_TOLERANCE) for total in totals)
+
+
+def as_logits(probabilities: Array) -> Array:
+    logits: Array = np.log(probabilities.astype(np.float32) + LEAST_PROBABILITY)
+    return logits
