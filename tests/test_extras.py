@@ -22,8 +22,9 @@ DECLARED = PROJECT["optional-dependencies"]
 
 
 def packages(requirements):
-    """As they are imported, which for all of ours is the distribution's name."""
-    return {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in requirements} - {"plyfleet"}
+    """As they are imported, which for all of ours but one is the distribution's name."""
+    names = {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in requirements}
+    return {{"open_spiel": "pyspiel"}.get(name, name) for name in names} - {"plyfleet"}
 
 
 def installed_by(*extras):
@@ -55,7 +56,7 @@ def only(tmp_path):
     return environment
 
 
-@pytest.mark.parametrize(("source", "extras"), [("broker", []), ("workers", ["onnx"])])
+@pytest.mark.parametrize(("source", "extras"), [("broker", []), ("workers", ["onnx", "openspiel"])])
 def test_all_that_is_imported_is_declared(source, extras):
     known = {*sys.stdlib_module_names, "broker", source}
     known |= packages(PROJECT["dependencies"]) | installed_by(*extras)

@@ -6,6 +6,7 @@ EXTRAS = {
     "gateway": "chartkick httptools numba orjson prometheus_client python_multipart starlette "
     "uvicorn uvloop",
     "onnxruntime": "onnx onnxruntime",
+    "openspiel": "pyspiel",
     "workers": "keras tensorboard tensorflow",
     "onnx": "tf2onnx",
 }
@@ -20,8 +21,8 @@ def what_to_install(error: BaseException, command: str = "") -> str | None:
     if not having:
         return None
     extra = _USUAL[command] if _USUAL.get(command) in having else having[0]
-    if extra == "onnx":
-        return f"{package} is missing; install plyfleet[onnx]"
+    if extra in ("onnx", "openspiel"):
+        return f"{package} is missing; install plyfleet[{extra}]"
     if extra == "workers" or command == "trainer":
         return f"{package} is missing; install plyfleet[workers]"
     whole = "onnx" if extra == "onnxruntime" else "workers"

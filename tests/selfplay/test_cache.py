@@ -8,6 +8,7 @@ import pytest
 
 from broker import TensorSpec
 from broker.registry.store import Registry
+from tests.support.games import NimForThree
 from tests.support.serving import manifest_of
 from workers import Model
 from workers.games import load_game
@@ -52,6 +53,24 @@ def rows_asked(cache, wanted):
     assert found.logits.tolist() == expected.logits.tolist()
     assert found.values.ravel().tolist() == expected.values.ravel().tolist()
     return Network.rows - before
+
+
+def test_the_other_sides_values_are_remembered_too(serve, fleet):
+    class ForThree(Network):
+        outputs = {**Network.outputs, "other_values": TensorSpec("float32", (2,))}
+
+        def predict(self, batch):
+            answers = super().predict(batch)
+            return {**answers, "other_values": np.tanh(answers["policy"][:, :2] + 20)}
+
+    game = NimForThree()
+    game.board_shape, game.policy_shape = GAME.board_shape, GAME.policy_shape
+    serve("m", ForThree)
+    cache = EvaluationCache(RemoteNetwork(fleet, fleet.info("m"), game))
+    cache.deterministic = {0}
+    assert rows_asked(cache, leaves(1, 2)) == 2
+    assert rows_asked(cache, wanted := leaves(3, 2, 4, 1)) == 2
+    assert cache(wanted).result().others.tolist() == cache.network(wanted).result().others.tolist()
 
 
 @pytest.fixture
