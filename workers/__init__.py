@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from workers.games.game import Game
     from workers.models.model import Model
     from workers.training.algorithm import Algorithm
+    from workers.training.trainer import Trainer
 
-__all__ = ["Algorithm", "Game", "Model", "TensorSpec"]
+__all__ = ["Algorithm", "Game", "Model", "TensorSpec", "Trainer"]
 
 # Here, because it must come before anyone imports onnxruntime, a user's own class included.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -20,6 +21,7 @@ _HOMES = {
     "Game": "workers.games.game",
     "Model": "workers.models.model",
     "TensorSpec": "broker.wire.signature",
+    "Trainer": "workers.training.trainer",
 }
 
 

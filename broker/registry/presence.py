@@ -60,6 +60,7 @@ class RoleStats(msgspec.Struct, frozen=True):
     losses: dict[str, float] = {}
     set_aside: _Amount = 0
     set_aside_reason: str | None = None
+    growth: str | None = None
     # An actor's. An arena counts games too.
     games: _Amount = 0
     positions: _Amount = 0

@@ -74,7 +74,7 @@ def test_training_goes_on_with_its_algorithm_optimizer_and_episodes(
     assert version.notes.items() >= {"steps": 6, "episodes": 12}.items()
     assert running.checkpoint.optimizer[0] == 6
     assert "waiting" in stored_ids(folder.path.parent)
-    assert list(running.trainer.store.bodies(0, 24)) == bodies
+    assert list(running.session.store.bodies(0, 24)) == bodies
     assert Ledger(load_game(MODEL), folder.ratings).versions()
 
 

@@ -109,9 +109,7 @@ def test_a_trainer_goes_on_with_its_options_and_its_own_algorithm(
     )
     options = {"replay_positions": 900_000, "steps": 3, "learning_rate": 0.01}
     algorithm, first = resume(folder, registry, "mine.py:Mine", **options)
-    running = rig(algorithm=algorithm)
-    running.trainer._settings = first
-    running.settle()
+    rig(algorithm=algorithm, settings=first).settle()
     assert (fleet.info(MODEL).algorithm, fleet.info(MODEL).search) == ("mine", False)
 
     monkeypatch.chdir(folder.path)

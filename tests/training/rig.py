@@ -14,8 +14,9 @@ from workers.models.sources.specs import ModelSpec
 from workers.runs.folder import ModelFolder
 from workers.training.algorithm import load_algorithm
 from workers.training.checkpoint import Checkpoint
+from workers.training.keras_lineage import KerasLineage
+from workers.training.keras_loop import KerasLoop
 from workers.training.settings import TrainerSettings
-from workers.training.trainer import Trainer
 
 MODEL = "tictactoe"
 RUNTIME = RuntimeOptions("tensorflow", "cpu", 1)
@@ -32,25 +33,27 @@ class Rig:
         algorithm="alphazero",
         size=(),
         game=None,
-        **settings,
+        settings=None,
+        **options,
     ):
         self.registry, self.stop, self.folder = registry, stop, ModelFolder(data_dir, MODEL)
         self.folder.path.mkdir(parents=True, exist_ok=True)
         self.source = open_source(ModelSpec(MODEL, source, game, None, *size), RUNTIME)
         if isinstance(algorithm, str):
             algorithm = load_algorithm(algorithm, RUNTIME)
-        self.trainer = Trainer(
-            self.source, registry, self.folder, algorithm, TrainerSettings(**QUICK | settings), stop
-        )
+        chosen = settings or TrainerSettings(**QUICK | options)
+        lineage = KerasLineage(self.source, registry, self.folder, chosen)
+        self.loop = KerasLoop(lineage, algorithm, chosen, stop)
+        self.session = self.loop.session
 
     def collect(self):
-        while self.trainer.collector.step(wait=0):
+        while self.session.collector.step(wait=0):
             pass
 
     def settle(self):
         """Do all that is due, and give the latest version."""
         self.collect()
-        while self.trainer.step():
+        while self.loop.step():
             self.collect()
         return self.registry.catalog().latest
 
@@ -63,8 +66,7 @@ class Rig:
         return self.source.keras_model(latest, self.registry.weights(latest))
 
     def close(self):
-        self.trainer.collector.lease.release()
-        self.trainer.store.close()
+        self.session.close()
         self.source.close()
 
 

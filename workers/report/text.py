@@ -102,7 +102,9 @@ def _trainer(report: Report) -> str | None:
         f"{trainer.episodes:,.0f} episodes, {trainer.steps:,.0f} steps; "
         f"{now.untrained:,} new of {trainer.episodes_per_round:,.0f} a round; "
         f"{report.rates.busy.get('trainer', 0):.0%} busy"
-    ) + (f"; {standby} on standby" if standby else "")
+        + (f"; {trainer.growth}" if trainer.growth else "")
+        + (f"; {standby} on standby" if standby else "")
+    )
 
 
 def _losses(now: Snapshot) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from broker.registry.catalog import SEARCHES
 from broker.wire.errors import BadRequest
-from workers.models.runtimes.backend import load_tensorflow
+from workers.models.runtimes.backend import load_keras, load_tensorflow
 from workers.models.runtimes.options import RuntimeOptions
 from workers.plugins import load_class
 from workers.training.optimizer import fused_adamw
@@ -97,7 +97,21 @@ class Algorithm(ABC):
 
         `positions` counts all so far, and `fresh` those that no round has had yet.
         """
-        return max(fresh, 15_000 + positions // 4)
+        return usual_window(positions, fresh)
+
+
+def usual_window(positions: int, fresh: int) -> int:
+    return max(fresh, 15_000 + positions // 4)
+
+
+def other_values_loss(batch: Batch, outputs: Outputs) -> dict[str, Tensor]:
+    """A term for a network that values the sides after the mover too, where their returns came."""
+    if "other_values" not in outputs.raw or "other_returns" not in batch.extras:
+        return {}
+    ops, returns = load_keras().ops, batch.extras["other_returns"]
+    values = ops.reshape(ops.cast(outputs.raw["other_values"], "float32"), returns.shape)
+    known = ops.where(ops.isnan(returns), ops.stop_gradient(values), returns)
+    return {"other_values": ops.square(values - known)}
 
 
 def load_algorithm(name: str, runtime: RuntimeOptions) -> Algorithm:

@@ -3,7 +3,7 @@
 from types import MappingProxyType
 
 from workers.models.runtimes.backend import load_keras
-from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
+from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor, other_values_loss
 
 
 class AlphaZero(Algorithm):
@@ -27,4 +27,4 @@ class AlphaZero(Algorithm):
                     blend = batch.returns + share * (batch.extras[name] - batch.returns)
                     target = ops.where(ops.isnan(blend), target, blend)
             terms["value"] = ops.square(outputs.value - target)
-        return terms
+        return terms | other_values_loss(batch, outputs)

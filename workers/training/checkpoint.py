@@ -3,14 +3,16 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from broker.registry.catalog import Version, check_format
+from broker.registry.catalog import Manifest, Version, check_format
 from broker.wire.errors import Unavailable
 from broker.wire.tensors import Array
+from workers.models.formats.stamps import read_stamp, write_stamp
 from workers.process.durable import write_atomically
 
 CHECKPOINT_FORMAT = 1
@@ -32,6 +34,7 @@ class Checkpoint:
     weights: as a version holds them. digest: of the version that they are, or will be.
     parent: the number and digest of the version that they were trained from.
     optimizer: its variables in order, which only the same `algorithm` can use.
+    manifest: of the weights, if that may be another than the parent's. notes: for their version.
     """
 
     weights: bytes
@@ -40,6 +43,8 @@ class Checkpoint:
     algorithm: str
     optimizer: list[Array]
     progress: Progress
+    manifest: Manifest | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
 
     def continues(self, version: Version) -> bool:
         """Whether this is `version`, or was trained from it and is yet to be published."""
@@ -47,7 +52,7 @@ class Checkpoint:
 
     def is_intact(self, version: Version) -> bool:
         """Whether the weights still match their digest, given a version that this continues."""
-        return version.manifest.digest(self.weights) == self.digest
+        return (self.manifest or version.manifest).digest(self.weights) == self.digest
 
     def write(self, path: Path) -> None:
         tensors = {f"optimizer/{i}": np.asarray(v, order="C") for i, v in enumerate(self.optimizer)}
@@ -58,6 +63,8 @@ class Checkpoint:
             "parent": self.parent,
             "algorithm": self.algorithm,
             "progress": asdict(self.progress),
+            "manifest": self.manifest and write_stamp(self.manifest),
+            "notes": self.notes,
         }
         write_atomically(path, save(tensors, {"plyfleet": json.dumps(described)}))
 
@@ -76,6 +83,8 @@ class Checkpoint:
                     described["algorithm"],
                     [file.get_tensor(f"optimizer/{i}") for i in range(len(file.keys()) - 1)],
                     Progress(**described["progress"]),
+                    read_stamp(stamp) if (stamp := described.get("manifest")) else None,
+                    described.get("notes", {}),
                 )
         except (SafetensorError, ValueError, KeyError, TypeError) as error:
             raise Unavailable(

@@ -66,6 +66,14 @@ class Learner:
             losses, finite = self._traced(batch)
             return {name: float(loss) for name, loss in losses.items()} if finite else None
 
+    def loss_of(self, network: Any, batch: Batch) -> float:
+        """The algorithm's loss for any network of this signature, as that would be served."""
+        with blaming(self._blame):
+            batch = self._tf.nest.map_structure(self._tf.constant, batch)
+            raw = graphs.call_by_name(network, self._signature, batch.observations)
+            terms = self._algorithm.loss(batch, self._outputs(batch, raw))
+            return sum(float(np.mean(term)) for term in terms.values())
+
     def is_finite(self) -> bool:
         return all(np.isfinite(v.numpy()).all() for v in (*self.network.weights, *self._state))
 
@@ -110,7 +118,12 @@ class Learner:
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         tf = self._tf
-        terms = self._algorithm.loss(batch, self._outputs(batch))
+        if self._residual:
+            (boards,) = batch.observations.values()
+            logits, raw = training_pass(self._residual, self.network, boards, batch.moves)
+        else:
+            logits, raw = None, self._call(batch.observations, training=True)
+        terms = self._algorithm.loss(batch, self._outputs(batch, raw, logits))
         if not isinstance(terms, Mapping) or not terms:
             raise ModelError("`loss` must return a dict of named terms, such as {'policy': ...}")
         losses = {str(name): tf.reduce_mean(tf.cast(t, tf.float32)) for name, t in terms.items()}
@@ -118,15 +131,12 @@ class Learner:
             losses["regularizers"] = tf.add_n([tf.cast(loss, tf.float32) for loss in own])
         return losses
 
-    def _outputs(self, batch: Batch) -> Outputs:
+    def _outputs(self, batch: Batch, raw: dict[str, Tensor], logits: Tensor = None) -> Outputs:
+        """logits: of the batch's moves, if they are known without the whole policy."""
         tf, rows = self._tf, batch.actions.shape[0]
         policy, value = self._signature.policy_output, self._signature.value_output
-        if self._residual:
-            (boards,) = batch.observations.values()
-            logits, raw = training_pass(self._residual, self.network, boards, batch.moves)
-        else:
-            raw = self._call(batch.observations, training=True)
-            logits = policy and tf.gather(self._flat(raw[policy], rows), batch.moves, batch_dims=1)
+        if policy and logits is None:
+            logits = tf.gather(self._flat(raw[policy], rows), batch.moves, batch_dims=1)
         log_policy = self._log_policy(logits, batch) if policy else None
         return Outputs(log_policy, self._flat(raw[value], rows)[:, 0] if value else None, raw)
 

@@ -1,7 +1,7 @@
 """REINFORCE: make the moves that did better than expected more likely."""
 
 from workers.models.runtimes.backend import load_keras
-from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
+from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor, other_values_loss
 
 
 class Reinforce(Algorithm):
@@ -29,4 +29,4 @@ class Reinforce(Algorithm):
         }
         if value is not None:
             terms["value"] = ops.square(value - batch.returns)
-        return terms
+        return terms | other_values_loss(batch, outputs)

@@ -1,38 +1,33 @@
-"""The trainer as a process: its folder's lock, its heartbeat, and its two threads."""
+"""`plyfleet trainer`: a `Trainer`'s seat and session, with the Keras loop in place of a user's."""
 
 import logging
 import os
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
-from typing import Any
+from contextlib import closing, suppress
 
 from broker.connection.backoff import PASSING, UntilStopped
 from broker.connection.transport import Transport
-from broker.registry.presence import Heartbeat
+from broker.registry.catalog import Catalog
 from broker.registry.store import Registry
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.opening import open_source
 from workers.models.sources.source import Source
 from workers.models.sources.specs import parse_specs
 from workers.options.roles import TrainerOptions
-from workers.process.durable import using_disk
-from workers.process.keepalive import kept_alive
 from workers.process.monitor import Monitor
-from workers.process.pulse import Pulse, find_hang
+from workers.process.pulse import Pulse
 from workers.report import metrics
 from workers.runs.folder import ModelFolder
 from workers.runs.recalling import with_stored_game
 from workers.runs.settings import TRAINING, given_among
+from workers.training.keras_lineage import KerasLineage
+from workers.training.keras_loop import KerasLoop
+from workers.training.seat import Seat
+from workers.training.session import Session
 from workers.training.settings import Choices
-from workers.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.1
-_STANDBY_SECONDS = 0.5
-_STANDBY = {"state": "standby", "episodes": 0, "positions": 0, "steps": 0, "untrained": 0}
 
 
 def run(options: TrainerOptions, monitor: Monitor) -> None:
@@ -55,63 +50,39 @@ def _train(
     source: Source, registry: Registry, folder: ModelFolder, choices: Choices, monitor: Monitor
 ) -> None:
     """Train until told to stop. One on standby is ready, or no rollout could replace a trainer."""
-    trainer, started, stop = None, time.monotonic(), monitor.stop
-    shut_out = False
+    seat, loop = Seat(registry, folder, monitor.stop), None
 
-    def stats() -> dict[str, Any]:
-        own = trainer.stats() if trainer else _STANDBY | {"settled": shut_out}
-        seconds = time.monotonic() - started
-        return own | {"origin": source.claim.origin, "seconds": seconds, "hung": find_hang()}
+    def open_session(catalog: Catalog | None) -> Session:
+        nonlocal loop
+        algorithm, settings = choices.resume(folder, catalog)
+        lineage = KerasLineage(source, registry, folder, settings)
+        loop = KerasLoop(lineage, algorithm, settings, monitor.stop)
+        return loop.session
 
-    def claim() -> bool:
-        with using_disk(folder.path), ExitStack() as attempt:
-            if held := attempt.enter_context(folder.claim()):
-                stack.enter_context(attempt.pop_all())
-            return held
-
-    def open_trainer() -> Trainer:
-        registry.transport.memory(registry.model).check()
-        with using_disk(folder.path):
-            algorithm, settings = choices.resume(folder, folder.restore(registry))
-            return Trainer(source, registry, folder, algorithm, settings, stop)
-
-    monitor.exports.append(lambda scrape: metrics.trainer(scrape, registry.model, stats()))
-    with ExitStack() as stack:
-        stack.enter_context(kept_alive(registry.transport))
-        heartbeat = Heartbeat(registry.transport, registry.model, "trainer", stats)
-        source.claim.announce = stack.enter_context(heartbeat).beat
-        if not UntilStopped(stop).retry(claim):
-            log.info("another trainer is using %s; standing by", folder.path)
-            shut_out = True
+    def awaited() -> str | None:
+        if seat.shut_out:
             monitor.set_ready()
-            while not stop.wait(_STANDBY_SECONDS) and not UntilStopped(stop).retry(claim):
-                pass
-            shut_out = False
-        if not stop.is_set() and (trainer := UntilStopped(stop).retry(open_trainer)):
-            stack.callback(trainer.store.close)
-            stack.callback(trainer.collector.lease.release)
-            _work(trainer, monitor)
+        return None if seat.shut_out else "starting"
+
+    seat.origin, source.claim.announce = lambda: source.claim.origin, seat.heartbeat.beat
+    monitor.awaited = awaited
+    monitor.exports.append(lambda scrape: metrics.trainer(scrape, registry.model, seat.stats()))
+    with seat:
+        if not (seat.take(open_session) and loop):
+            return
+        _work(loop, monitor)
+    if seat.failure:
+        raise seat.failure
+    log.info("stopped at step %(steps)d, with %(episodes)d episodes stored", seat.stats())
 
 
-def _collect(trainer: Trainer, stop: threading.Event) -> None:
-    with Pulse("the storing of episodes"):
-        trainer.collector.run(stop)
-
-
-def _work(trainer: Trainer, monitor: Monitor) -> None:
+def _work(loop: KerasLoop, monitor: Monitor) -> None:
     stop = monitor.stop
-    with ThreadPoolExecutor(thread_name_prefix="collector") as threads, Pulse("training"):
-        collecting = threads.submit(_collect, trainer, stop)
-        collecting.add_done_callback(lambda _: stop.set())  # its failure ends the trainer too
-        try:
-            while not stop.is_set():
-                if not UntilStopped(stop).retry(trainer.step):
-                    stop.wait(_IDLE_SECONDS)
-                if trainer.stats()["state"] != "waiting":  # it has a network, or stands by
-                    monitor.set_ready()
-            with suppress(*PASSING):  # what is left unpublished is published at the next start
-                trainer.step()
-        finally:
-            stop.set()
-    collecting.result()
-    log.info("stopped at step %(steps)d, with %(episodes)d episodes stored", trainer.stats())
+    with Pulse("training"):
+        while not stop.is_set():
+            if not UntilStopped(stop).retry(loop.step):
+                stop.wait(_IDLE_SECONDS)
+            if loop.session.stats()["state"] != "waiting":  # it has a network, or stands by
+                monitor.set_ready()
+        with suppress(*PASSING):  # what is left unpublished is published at the next start
+            loop.step()

@@ -2,11 +2,8 @@
 
 import time
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
-
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 _PREFIX = "events.out.tfevents."
 _DISK_BLOCK = 4096
@@ -21,6 +18,13 @@ class ScalarLog:
         self._file: Path | None = None
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
+        """Nothing, where TensorBoard is not installed."""
+        if not find_spec("tensorboard"):
+            return
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.compat.proto.summary_pb2 import Summary
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
         events = [Event(wall_time=time.time(), step=step, summary=Summary(value=values))]
         # Forgotten until the write succeeds: TensorBoard reads nothing past a torn record.

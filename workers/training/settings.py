@@ -3,7 +3,7 @@
 import logging
 import math
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from broker.registry.catalog import Catalog
 from broker.wire.errors import BadRequest
 from workers.models.runtimes.options import RuntimeOptions
 from workers.runs.folder import ModelFolder
-from workers.runs.settings import Given, flag, in_force
+from workers.runs.settings import OWN_LOOP, Given, flag, in_force
 from workers.training.algorithm import BUILT_IN, Algorithm, load_algorithm
 from workers.training.replay import ReplayLimits
 
@@ -24,6 +24,18 @@ SELECT last.positions - first.positions, last.bytes - first.bytes
 FROM (SELECT positions, bytes FROM episodes ORDER BY positions LIMIT 1) AS first,
     (SELECT positions, bytes FROM episodes ORDER BY positions DESC LIMIT 1) AS last
 """
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """What a loop asks of its rounds, by `Algorithm`'s names. extras: None for all that come."""
+
+    name: str
+    search: bool
+    window: Callable[[int, int], int]
+    reuse: float
+    extras: Mapping[str, tuple[int, ...]] | None
+    augment: bool
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,18 @@ class TrainerSettings:
         size = options.get("replay_mb", 0) << 20 or ReplayLimits.bytes
         return cls(replay=ReplayLimits(positions, size), **more)
 
+    @classmethod
+    def of_run(
+        cls, folder: ModelFolder, catalog: Catalog | None, given: Given, **more: Any
+    ) -> "TrainerSettings":
+        """As given, or else as stored."""
+        given, known = dict(given), {*given, *(catalog.settings if catalog else ())}
+        for name, limit in _limits_that_fit(folder.replay).items():
+            if name not in known:
+                log.info("%s is %d, so that the replay stays whole", flag(name), limit)
+                given[name] = limit
+        return cls.of(in_force(catalog, given), given=given, **more)
+
     def __post_init__(self) -> None:
         for name, number in (("learning_rate", self.learning_rate), ("reuse", self.reuse)):
             if number is not None and not 0 < number < math.inf:
@@ -84,19 +108,19 @@ class Choices:
         self, folder: ModelFolder, catalog: Catalog | None
     ) -> tuple[Algorithm, TrainerSettings]:
         reference = self._reference or self._stored_algorithm(folder, catalog)
-        given, known = dict(self._given), {*self._given, *(catalog.settings if catalog else ())}
-        for name, limit in _limits_that_fit(folder.replay).items():
-            if name not in known:
-                log.info("%s is %d, so that the replay stays whole", flag(name), limit)
-                given[name] = limit
-        told = {"start_from": self._start_from, "given": given, "algorithm": reference}
+        told = {"start_from": self._start_from, "algorithm": reference}
         algorithm = self._algorithm or load_algorithm(reference, self._runtime)
-        return algorithm, TrainerSettings.of(in_force(catalog, given), **told)
+        return algorithm, TrainerSettings.of_run(folder, catalog, self._given, **told)
 
     def _stored_algorithm(self, folder: ModelFolder, catalog: Catalog | None) -> str:
         name = catalog and catalog.algorithm
         if not name:
             return "alphazero"
+        if name == OWN_LOOP:
+            raise BadRequest(
+                f"{folder.model!r} is trained by a loop of your own; start that, or give an "
+                "--algorithm to change to"
+            )
         if folder.local.read().algorithm_name == name:
             return folder.local.recall("algorithm") or name
         if name not in BUILT_IN:

@@ -1,223 +1,322 @@
-"""The trainer's loop: follow the newest version, train a round, checkpoint, publish."""
+"""`Trainer`: a loop of your own, in any framework, in the place of `plyfleet trainer`."""
 
 import logging
-import math
+import os
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
-from broker.registry.catalog import Version
+from broker.connection.addresses import DEFAULT_DATA_DIR, recorded_namespace, recorded_url, resolve_url
+from broker.connection.backoff import PASSING, UntilStopped
+from broker.connection.transport import Transport
+from broker.registry.catalog import Catalog, Version
+from broker.registry.directory import Directory
 from broker.registry.lease import LeaseLost
 from broker.registry.store import Registry
-from broker.wire.errors import ModelError, UnknownVersion
-from workers.games import load_game, needs_no_code
-from workers.models.sources.source import Source
+from broker.wire.errors import BadRequest, FleetError, UnknownVersion, brief
+from broker.wire.keys import DEFAULT_NAMESPACE
+from broker.wire.tensors import Array
+from workers.games import load_game
+from workers.models.publishing import Published, arrays_of, read_published
 from workers.process.durable import using_disk
-from workers.process.pulse import excused
 from workers.runs.folder import ModelFolder
-from workers.training.algorithm import Algorithm
+from workers.runs.library import is_default
+from workers.runs.notes import SERVER_FOLDER
+from workers.runs.settings import OWN_LOOP
+from workers.training.algorithm import Algorithm, usual_window
 from workers.training.checkpoint import Checkpoint, Progress
-from workers.training.collector import Collector
-from workers.training.learner import Learner
 from workers.training.lineage import Lineage
-from workers.training.replay import ReplayStore
-from workers.training.rounds import Rounds
-from workers.training.scalars import ScalarLog
-from workers.training.settings import TrainerSettings
+from workers.training.notes import plain_notes, split_numbers
+from workers.training.round import Round, check_count
+from workers.training.seat import Seat
+from workers.training.session import Session
+from workers.training.settings import Sampling, TrainerSettings
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.02
+_QUIET_SECONDS = 10.0  # a wait that is longer says what it is for
+_SUPERSEDED = "superseded"
+
 
 class Trainer:
-    """The caller holds the folder's lock, and keeps `collector` stepping beside this."""
+    """Stores a model's episodes, hands them out in rounds, and publishes what is learnt from them.
+
+    Use it in a `with` block, which waits while another trainer has the model.
+
+    url, namespace: by default as for a command: those of the `up` that is running on `data_dir`.
+    game: as for `--game`; by default the run's.
+    search: whether self-play searches. If not, each move is a sample of the bare policy.
+    window: batches come from so many of the newest positions, and at least from the round's own;
+        so 0 is on-policy. By default it grows with the run, as AlphaZero's does.
+    reuse: the samples in a round's batches, for each new position.
+    extras: those that batches have, with one step's shape; by default all that come.
+    augment: whether batches are turned by the game's symmetries.
+    replay_positions, replay_mb, seed: as the options of `plyfleet trainer`, and stored likewise.
+    """
 
     def __init__(
         self,
-        source: Source,
-        registry: Registry,
-        folder: ModelFolder,
-        algorithm: Algorithm,
-        settings: TrainerSettings,
-        stop: threading.Event,
+        model: str,
+        *,
+        url: str | None = None,
+        data_dir: str | os.PathLike[str] | None = None,
+        game: str | None = None,
+        namespace: str | None = None,
+        search: bool = True,
+        window: int | None = None,
+        reuse: float = Algorithm.reuse,
+        extras: Mapping[str, tuple[int, ...]] | None = None,
+        augment: bool = True,
+        replay_positions: int | None = None,
+        replay_mb: int | None = None,
+        seed: int | None = None,
     ) -> None:
-        self._source, self._folder, self._stop = source, folder, stop
-        self._algorithm, self._settings = algorithm, settings
-        folder.catalog()  # a newer format in any of the three stops us before one is written
-        self._head = self._saved = Checkpoint.read(folder.checkpoint)
-        self._lineage = Lineage(source, registry, folder)
-        self._lineage.open(settings.start_from)
-        self.store = ReplayStore(folder.replay, settings.replay)
-        self.collector = Collector(registry, folder, self.store)
-        self._scalars = ScalarLog(folder.tensorboard)
-        if self._head and self._head.progress.positions > self.store.totals.positions:
-            self._head = replace(self._head, progress=Progress(self._head.progress.steps))
-            log.warning("%s lacks episodes that were trained on; counting anew", folder.replay)
-        self._progress = self._head.progress if self._head else Progress()
-        self._joined = False
-        self._learner: Learner | None = None
-        self._rounds: Rounds | None = None
-        self._version: Version | None = None
-        self._in_round: int | None = None  # the episodes that a running round has taken, in all
-        self._published_at = -math.inf
+        if not isinstance(game, str | None):
+            raise BadRequest(f"game: expected a name or 'file.py:Class', got {brief(game)}")
+        given = {"replay_positions": replay_positions, "replay_mb": replay_mb, "seed": seed}
+        self._given = {name: number for name, number in given.items() if number is not None}
+        for name, number in {**self._given, "window": window or 0}.items():
+            check_count(name, number, least=int(name.startswith("replay")))
+        TrainerSettings(reuse=reuse)
+        size = usual_window if window is None else lambda _, fresh: max(fresh, window)
+        self._sampling = Sampling(OWN_LOOP, search, size, reuse, extras, augment)
+        place = data_dir or os.environ.get("PLYFLEET_DATA_DIR") or DEFAULT_DATA_DIR
+        self._folder = ModelFolder(Path(place).expanduser(), model)
+        self._url, self._namespace, self._game = url, namespace, game
+        self._exit, self._stop = ExitStack(), threading.Event()
+        self._seat: Seat | None = None
+        self._base: str | None = None  # the digest of the version that the loop goes on from
+        self._has_warned = False
 
-    def step(self) -> bool:
-        """Do the next thing that is due, and say whether there was one."""
-        with using_disk(self._folder.path), suppress(LeaseLost, UnknownVersion):
-            self._save()
-            if not self.collector.leading or not (version := self._newest()):
-                return False
-            rounds, learner, head = self._rounds, self._learner, self._head
-            if not (rounds and learner and head and head.continues(version)):
-                return not self._stop.is_set() and self._take_up(version)
-            self._version = version
-            waited = time.monotonic() - self._published_at >= self._settings.publish_seconds
-            if head.digest != version.digest and (waited or self._stop.is_set()):
-                if published := self._lineage.publish(head, version, self.collector.lease):
-                    self._version, self._published_at = published, time.monotonic()
-                    log.info("published version %d of %s", published.number, self._folder.model)
-                return True
-            if self._round_is_due() and not self._stop.is_set():
-                self._train(rounds, learner, head, version)
-                return True
-        return False
+    def __enter__(self) -> Self:
+        if self._seat:
+            raise BadRequest("this Trainer is already in use")
+        self._stop, self._base = threading.Event(), None
+        folder, typed = self._folder, self._game or self._folder.local.recall("game")
+        game = load_game(typed) if typed else None
 
-    def stats(self) -> dict[str, Any]:
-        totals, standby = self.store.totals, self.collector.leading is False
-        working = "collecting" if self._in_round is None else "training"
-        return {
-            "state": "standby" if standby else working if self._learner else "waiting",
-            "settled": self._joined or standby,
-            "algorithm": self._algorithm.name,
-            "episodes_per_round": self._settings.episodes_per_round,
-            "episodes": totals.episodes,
-            "positions": totals.positions,
-            "steps": max(self._progress.steps, self._rounds.step if self._rounds else 0),
-            "untrained": 0 if standby else self._untrained(),
-            "losses": self._progress.losses,
-            "version": self._version and self._version.number,
-            "set_aside": self._rounds.set_aside if self._rounds else 0,
-            "set_aside_reason": self._rounds.set_aside_reason if self._rounds else "",
-            "busy_seconds": self._rounds.busy_seconds if self._rounds else 0.0,
-        }
+        def open_session(catalog: Catalog | None) -> Session:
+            settings = TrainerSettings.of_run(folder, catalog, self._given)
+            lineage = Lineage(registry, folder, game, typed)
+            return Session(lineage, self._sampling, settings, self._stop)
 
-    def _untrained(self) -> int:
-        return self.store.totals.episodes - (self._in_round or self._progress.episodes)
+        with ExitStack() as stack:
+            registry = Registry(stack.enter_context(self._connect()), folder.model)
+            self._seat = stack.enter_context(Seat(registry, folder, self._stop))
+            stack.callback(setattr, self, "_seat", None)
+            self._seat.take(open_session)
+            self._when_leading(self._resume)
+            self._exit = stack.pop_all()
+        return self
 
-    def _round_is_due(self) -> bool:
-        """Long games would otherwise leave self-play for minutes with a version long outgrown."""
-        fresh = self.store.totals.positions - self._progress.positions
-        if fresh >= (self._settings.positions_per_round or math.inf):
-            return True
-        return self._untrained() >= self._settings.episodes_per_round
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    @property
+    def url(self) -> str:
+        """Of the Redis that it uses, with any password: for a `Client` beside it."""
+        return self._session.lineage.registry.transport.url
+
+    @property
+    def version(self) -> int | None:
+        """The number of the version that leads; None while the model is not registered."""
+        version = self._when_leading(self._newest)
+        return version.number if version else None
+
+    @property
+    def superseded(self) -> bool:
+        """Whether other weights than the loop's have taken the lead, which `weights` would give."""
+        return self._is_superseded(self._when_leading(self._newest))
+
+    def weights(self) -> dict[str, Array]:
+        """Those of the version that leads, to go on from. Empty if none were published yet."""
+
+        def fetch() -> dict[str, Array]:
+            if not (version := self._newest()):
+                return {}
+            arrays = arrays_of(version.manifest, self._session.lineage.weights(version))
+            self._base, self._has_warned = version.digest, False
+            return arrays
+
+        return self._when_leading(fetch)
+
+    def rounds(self, episodes: int = 200) -> Iterator[Round]:
+        """Without end: wait for so many new episodes, and give a round with all that have come.
+
+        They stop being new, here and after a restart, once the loop publishes or asks for more.
+        """
+        check_count("episodes", episodes)
+        session = self._session
+        session.settings = replace(
+            session.settings, episodes_per_round=int(episodes), positions_per_round=None
+        )
+        while True:
+            session.end_round()
+            round = session.begin_round(self._await_round())
+            if lost := round.totals.episodes - round.before.episodes - len(round.episodes):
+                log.warning("%d new episodes have left the replay; raise replay_positions", lost)
+            try:
+                yield round
+            except GeneratorExit:
+                if session.round is round:
+                    session.end_round()
+                raise
+            if (progress := self._progress()) != session.progress:
+                session.note(progress)
+                self._when_leading(session.save)
+
+    def publish(self, weights: Published, notes: Mapping[str, Any] | None = None) -> int:
+        """Make the next version of `{name: array}` or of a model's file, and give its number."""
+        session, noted = self._session, plain_notes(notes)
+        losses, others = split_numbers(noted)
+        if isinstance(weights, Mapping):
+            self._await_worker()
+        self._when_leading(self._newest)  # gives Redis back what the checks compare with
+        manifest, body = self._when_leading(
+            lambda: read_published(weights, session.lineage.registry)
+        )
+        progress = replace(self._progress(), losses=losses)
+        progress = replace(progress, steps=noted.get("steps", progress.steps))
+        digest = manifest.digest(body)
+        head = Checkpoint(body, digest, (-1, ""), OWN_LOOP, [], progress, manifest, noted)
+        before = session.progress
+        try:
+            while not (version := self._when_leading(lambda: self._try_publishing(head))):
+                pass
+        except FleetError:  # it is refused, so no later start may try it again
+            self._keep(replace(head, progress=before))
+            raise
+        self._keep(head)
+        self._when_leading(lambda: session.chart(others))
+        return version.number
+
+    @property
+    def _session(self) -> Session:
+        if not (self._seat and self._seat.session):
+            raise BadRequest("use a Trainer inside `with Trainer(...) as trainer:`")
+        if self._seat.failure:
+            raise self._seat.failure
+        return self._seat.session
+
+    def _connect(self) -> Transport:
+        data_dir, url = self._folder.path.parent, self._url or os.environ.get("PLYFLEET_REDIS")
+        is_meant = self._folder.catalog() or not is_default(data_dir)
+        if not url and is_meant and (data_dir / SERVER_FOLDER).is_dir():
+            # The default Redis is another fleet's, and would get a copy of this run.
+            what = f"`plyfleet up --data-dir {data_dir}`; give url= to use another Redis"
+            self._wait(lambda: recorded_url(data_dir), what)
+        url = resolve_url(url, data_dir)
+        recorded = recorded_namespace(data_dir) if url == recorded_url(data_dir) else None
+        namespace = self._namespace or os.environ.get("PLYFLEET_NAMESPACE") or recorded
+        return Transport(url, namespace or DEFAULT_NAMESPACE)
+
+    def _resume(self) -> None:
+        """A publish that a crash cut off is finished, since its episodes count as trained on."""
+        session, version = self._session, self._newest()
+        head = session.head
+        is_left = version and head and head.algorithm == OWN_LOOP and head.digest != version.digest
+        if is_left and version and head and head.continues(version) and head.is_intact(version):
+            self._try_publishing(head)
 
     def _newest(self) -> Version | None:
-        if not self._joined:
-            self._join()
-        version = self._lineage.newest()
-        self._joined = version is not None  # else Redis and the folder have both lost it
+        session = self._session
+        if version := session.newest():
+            session.take_up(version)
+            self._base = self._base or version.digest
         return version
 
-    def _join(self) -> None:
-        """Only the trainer that leads stores its options with the run."""
-        settings, algorithm, local = self._settings, self._algorithm, self._folder.local
-        own = {"algorithm": algorithm.name, "search": bool(algorithm.search)}
-        self._lineage.join(settings.start_from, {**settings.given, **own})
-        if settings.algorithm:
-            local.remember("algorithm", settings.algorithm)
-            local.write(algorithm_name=algorithm.name)
-        if game := self._source.spec.game:
-            local.remember("game", game)
+    def _is_superseded(self, leading: Version | None) -> bool:
+        """What a worker was started with is only a beginning, which nobody means to keep."""
+        catalog = self._session.lineage.catalog
+        return bool(leading and catalog and leading.digest != self._base and not catalog.started)
 
-    @excused()
-    def _take_up(self, version: Version) -> bool:
-        """Continue from the checkpoint if it descends from `version`, and else from `version`."""
-        if not self._lineage.can_train(version):
-            return self._wait_for_another(version)
-        head, name = self._head, self._algorithm.name
-        try:
-            if not (head and head.continues(version) and head.is_intact(version)):
-                parent, weights = (version.number, version.digest), self._lineage.weights(version)
-                head = Checkpoint(weights, version.digest, parent, name, [], self._progress)
-            network = self._source.keras_model(version, head.weights)
-        except ModelError as error:
-            self._lineage.refuse(version, error)
-            return True
-        rate = self._settings.learning_rate or self._algorithm.learning_rate
-        self._rounds = self._rounds or self._new_rounds(version)
-        learner = Learner(network, version.manifest, self._algorithm, rate)
-        if head.algorithm == name:
-            learner.resume_optimizer(head.optimizer)
-        steps = max(self._progress.steps, version.notes.get("steps", 0))
-        self._progress = replace(self._progress, steps=steps)
-        self._head, self._learner, self._version = head, learner, version
-        log.info(
-            "training %s with %s from version %d, at step %d with %d episodes stored",
-            *(self._folder.model, name, version.number, steps, self.store.totals.episodes),
-        )
-        return True
+    def _try_publishing(self, head: Checkpoint) -> Version | None:
+        session, parent = self._session, self._newest()
+        if parent and parent.digest == head.digest:
+            version: Version | None = parent
+        elif parent and self._is_superseded(parent):
+            if not self._has_warned:
+                log.warning(
+                    "version %d of %s has taken the lead from this loop, whose versions are only "
+                    "trials, under the label %r, until it calls trainer.weights()",
+                    *(parent.number, self._folder.model, _SUPERSEDED),
+                )
+            self._has_warned = True
+            return session.lineage.publish(head, parent, session.collector.lease, _SUPERSEDED)
+        else:
+            head = replace(head, parent=(parent.number, parent.digest)) if parent else head
+            session.advance(head)
+            version = session.publish(head, parent)
+        if version:
+            self._base = version.digest
+            self._newest()  # a model that this has registered now gets its settings
+        return version
 
-    def _wait_for_another(self, version: Version) -> bool:
-        """Training on would bury the newcomer under versions of the old graph."""
-        model = self._folder.model
-        problem = (
-            f"version {version.number} of {model!r} is not a Keras graph that this trainer has; "
-            f"start it with --model {model}=FILE.keras, or with --from an older version"
-        )
-        if self._version is None:
-            raise ModelError(problem)
-        if self._learner:
-            log.warning("%s; until then it only stores episodes", problem)
-        self._learner = None
-        return False
+    def _keep(self, head: Checkpoint) -> None:
+        """Only its counts: the weights are a version's by now, or are not wanted."""
+        session = self._session
+        session.advance(replace(head, weights=b"", parent=(-1, "")))
+        self._when_leading(session.save)
 
-    def _new_rounds(self, version: Version) -> Rounds:
-        manifest = version.manifest
-        # A name from Redis is loaded only if it is a built-in's.
-        name = self._source.spec.game or (manifest.game if needs_no_code(manifest.game) else None)
-        game = load_game(name) if name else None
-        if manifest.game and not game:
-            log.warning("with no --game, samples are not turned by %s's symmetries", manifest.game)
-        return Rounds(self.store, manifest.signature, game, self._algorithm, self._settings)
+    def _progress(self) -> Progress:
+        """With the round in hand, which counts as a step if it gave no batch."""
+        session = self._session
+        now, round = session.progress, session.round
+        if round is None:
+            return now
+        steps = max(now.steps, round.before.steps + max(1, round.steps))
+        return replace(round.progress, steps=steps, losses=now.losses)
 
-    def _train(self, rounds: Rounds, learner: Learner, head: Checkpoint, version: Version) -> None:
-        before, totals, started = self._progress, self.store.totals, time.monotonic()
-        self._in_round = totals.episodes
-        try:
-            after = rounds.train(learner, before, totals, self._stop)
-            if after is None:
-                return
-            if after.steps == before.steps:  # every episode was set aside
-                self._progress, self._head = after, replace(head, progress=after)
-            elif after.losses and learner.is_finite():
-                self._advance(learner, version, after)
-                self._report(before, after, len(rounds.window), time.monotonic() - started)
-            else:
-                log.warning("a round diverged and is thrown away; try a lower --learning-rate")
-                self._progress = replace(before, episodes=after.episodes, positions=after.positions)
-                self._head, self._learner = replace(head, progress=self._progress), None
-        finally:
-            self._in_round = None
+    def _await_round(self) -> Version:
+        def due() -> Version | None:
+            session = self._session
+            if session.joined and not session.round_is_due():
+                return None
+            version = self._when_leading(self._newest)
+            return version if session.round_is_due() else None
 
-    def _advance(self, learner: Learner, version: Version, progress: Progress) -> None:
-        weights, parent = learner.weights(), (version.number, version.digest)
-        digest, name = version.manifest.digest(weights), self._algorithm.name
-        self._head = Checkpoint(weights, digest, parent, name, learner.optimizer_state(), progress)
-        self._progress = progress
+        return self._wait(due, f"episodes of {self._folder.model!r}, from self-play or a client")
 
-    def _report(self, before: Progress, after: Progress, window: int, seconds: float) -> None:
-        log.info(
-            "round of %s: %d new episodes, %d steps over %d positions in %.1f s; %s",
-            *(self._folder.model, after.episodes - before.episodes, after.steps - before.steps),
-            *(window, seconds, ", ".join(f"{n} {loss:.3f}" for n, loss in after.losses.items())),
-        )
-        scalars = {f"loss/{name}": loss for name, loss in after.losses.items()}
-        counts = {"episodes": after.episodes, "positions": after.positions, "window": window}
-        self._scalars.write(after.steps, scalars | {f"replay/{n}": c for n, c in counts.items()})
+    def _await_worker(self) -> None:
+        """Arrays are for a worker's class, and one that is starting has yet to register that."""
+        transport, model = self._session.lineage.registry.transport, self._folder.model
 
-    def _save(self) -> None:
-        """Before anything is published, so that a version's optimizer is never lost."""
-        if self._head and self._head is not self._saved:
-            self._head.write(self._folder.checkpoint)
-            self._saved = self._head
+        def is_settled() -> bool:
+            if self._newest():
+                return True
+            workers = [m.status for m in Directory(transport).members(model) if m.role == "worker"]
+            if workers:
+                return all(worker.state == "failed" for worker in workers)
+            is_up = recorded_url(self._folder.path.parent) == transport.url
+            return not (is_up and time.monotonic() < deadline)
+
+        deadline = time.monotonic() + _QUIET_SECONDS
+        self._wait(lambda: self._when_leading(is_settled), f"a worker to register {model!r}")
+
+    def _when_leading(self, call: Callable[[], T]) -> T:
+        """Outlast an outage, a full disk, and a time on standby."""
+        backoff = UntilStopped(self._stop)
+        while True:
+            self._wait(lambda: self._session.collector.leading, "Redis, or another trainer to stop")
+            try:
+                with using_disk(self._folder.path):
+                    return call()
+            except (*PASSING, LeaseLost, UnknownVersion) as error:
+                backoff.wait(error)
+
+    def _wait(self, look: Callable[[], T | None], what: str) -> T:
+        quiet_until: float | None = time.monotonic() + _QUIET_SECONDS
+        while not (found := look()):
+            if quiet_until and time.monotonic() > quiet_until:
+                quiet_until = None
+                is_usual = self._seat and self._seat.session and self._seat.session.progress.episodes
+                log.log(logging.INFO if is_usual else logging.WARNING, "waiting for %s", what)
+            time.sleep(_POLL_SECONDS)
+        return found

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from workers.training.algorithm import Batch
 
 log = logging.getLogger(__name__)
 
+_MOST_EXTRAS = 32  # that are taken as they come, since any client may push any
+_OF_THE_GAME = ("moves", "plies")  # self-play's record of a whole game, which no step learns from
 _STEP = np.dtype(
     [
         ("action", np.int32),
@@ -71,9 +74,9 @@ class SlidingArray:
     Rows keep their numbers for good: those held run from `start` up to `end`.
     """
 
-    def __init__(self, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> None:
-        self.start = self.end = 0
-        self._origin = 0  # the number of the buffer's first row
+    def __init__(self, dtype: DTypeLike, shape: tuple[int, ...] = (), start: int = 0) -> None:
+        self.start = self.end = start
+        self._origin = start  # the number of the buffer's first row
         self._buffer: Array = np.empty((0, *shape), dtype)
 
     def append(self, rows: Array) -> None:
@@ -94,21 +97,23 @@ class SlidingArray:
 
 
 class Window:
+    """extras: each one's shape for a step; None for all that the episodes have."""
+
     def __init__(
         self,
         signature: Signature,
-        extras: Mapping[str, tuple[int, ...]],
+        extras: Mapping[str, tuple[int, ...]] | None,
         symmetries: Symmetries | None,
     ) -> None:
-        policy = signature.policy_output
+        self.signature, policy = signature, signature.policy_output
         self._policy_size = signature.outputs[policy].size if policy else None
         self._symmetries = symmetries
-        self._extra_shapes = {name: tuple(shape) for name, shape in extras.items()}
+        self._takes_any_extra = extras is None
+        self._extra_shapes = {name: tuple(shape) for name, shape in (extras or {}).items()}
+        if others := signature.outputs.get("other_values"):
+            self._extra_shapes.setdefault("other_returns", (others.size or 0,))
         self._misshapen: set[str] = set()
         self._steps = SlidingArray(_STEP)
-        self._inputs = {
-            name: SlidingArray(s.dtype, s.shape) for name, s in signature.inputs.items()
-        }
         self._extras = {name: SlidingArray(np.float32, s) for name, s in self._extra_shapes.items()}
         self._moves = SlidingArray(np.int32)
         self._policies = SlidingArray(np.float32)
@@ -116,7 +121,17 @@ class Window:
     def __len__(self) -> int:
         return self._steps.end - self._steps.start
 
+    @cached_property
+    def _inputs(self) -> dict[str, SlidingArray]:
+        """Not at once, since a loop that takes only whole episodes may have any inputs."""
+        check_inputs(self.signature)
+        return {name: SlidingArray(s.dtype, s.shape) for name, s in self.signature.inputs.items()}
+
     def append(self, episode: CheckedEpisode) -> None:
+        for name, column in self._inputs.items():
+            column.append(episode.observations[name])
+        if self._takes_any_extra:
+            self._add_extras(episode)
         moves = _moves_with_targets(episode)
         steps = np.empty(len(episode.actions), _STEP)
         steps["action"], steps["return"] = episode.actions, episode.returns
@@ -126,8 +141,6 @@ class Window:
         self._steps.append(steps)
         self._moves.append(moves.indices)
         self._policies.append(np.asarray(moves.values))
-        for name, column in self._inputs.items():
-            column.append(episode.observations[name])
         for name, column in self._extras.items():
             column.append(self._extra(episode, name))
 
@@ -140,8 +153,10 @@ class Window:
         for column in (self._steps, *self._inputs.values(), *self._extras.values()):
             column.start = start
 
-    def sample(self, rows: int, random: np.random.Generator) -> Batch:
-        chosen = random.integers(self._steps.start, self._steps.end, rows)
+    def sample(self, rows: int, random: np.random.Generator, newest: int | None = None) -> Batch:
+        """From all that it holds, or from only so many of the `newest` positions."""
+        end = self._steps.end
+        chosen = random.integers(end - min(len(self), newest or len(self)), end, rows)
         steps = self._steps[chosen]
         observations = {name: column[chosen] for name, column in self._inputs.items()}
         actions = steps["action"][:, None]
@@ -158,9 +173,19 @@ class Window:
             legal[steps["all_legal"]] = True
         played = ((moves == actions) & legal).astype(np.float32)
         extras = {name: column[chosen] for name, column in self._extras.items()}
-        return Batch(
-            observations, actions[:, 0], steps["return"], moves, legal, played, policies, extras
-        )
+        # Copies, because PyTorch refuses the strides of a record's field.
+        actions, returns = actions[:, 0].copy(), steps["return"].copy()
+        return Batch(observations, actions, returns, moves, legal, played, policies, extras)
+
+    def _add_extras(self, episode: CheckedEpisode) -> None:
+        """A column for each that is new, with NaN for the positions so far."""
+        for name, extra in episode.extras.items():
+            if name in self._extras or name in _OF_THE_GAME or len(self._extras) >= _MOST_EXTRAS:
+                continue
+            by_step = extra.shape[:1] == episode.actions.shape
+            self._extra_shapes[name] = shape = extra.shape[by_step:]
+            self._extras[name] = SlidingArray(np.float32, shape, self._steps.start)
+            self._extras[name].append(np.broadcast_to(np.nan, (len(self), *shape)))
 
     def _extra(self, episode: CheckedEpisode, name: str) -> Array:
         """(steps, ...), from a row for each step or one for the whole episode; else NaN."""
@@ -175,6 +200,12 @@ class Window:
                 self._misshapen.add(name)
                 log.warning("extra %r is ignored: expected %s, got %s", name, shape, extra.shape)
         return np.full(shape, np.nan)
+
+
+def check_inputs(signature: Signature) -> None:
+    for name, spec in signature.inputs.items():
+        if spec.size is None or spec.dtype in ("str", "bytes"):
+            raise BadRequest(f"training needs numbers of a fixed shape; {name!r} is {spec}")
 
 
 def _moves_with_targets(episode: CheckedEpisode) -> Sparse:
@@ -205,4 +236,4 @@ def _over_every_action(
     shape = (len(moves), size)
     wide_legal, wide_policies = np.zeros(shape, bool), np.zeros(shape, np.float32)
     wide_legal[places], wide_policies[places] = True, policies[legal]
-    return np.broadcast_to(np.arange(size, dtype=np.int32), shape), wide_legal, wide_policies
+    return np.tile(np.arange(size, dtype=np.int32), (len(moves), 1)), wide_legal, wide_policies

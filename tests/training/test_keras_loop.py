@@ -42,7 +42,7 @@ def test_a_round_starts_at_enough_episodes_takes_all_and_publishes(server, rig, 
     assert running.settle().number == 0
     push(fleet, 3)
     assert running.settle().number == 0
-    assert running.trainer.stats()["untrained"] == 3
+    assert running.session.stats()["untrained"] == 3
     push(fleet, 3)
     version = running.settle()
     assert registry.catalog().labels == {"latest": 1, "current": 1, "previous": 0}
@@ -51,7 +51,7 @@ def test_a_round_starts_at_enough_episodes_takes_all_and_publishes(server, rig, 
     assert version.notes == {"steps": 9, "episodes": 6, "positions": 18, "losses": losses}
     posted = Directory(registry.transport).report(MODEL, "losses")
     assert posted["points"] == [{"steps": 9, "losses": losses}]
-    assert running.trainer.stats().items() >= {"untrained": 0, "version": 1, "steps": 9}.items()
+    assert running.session.stats().items() >= {"untrained": 0, "version": 1, "steps": 9}.items()
     assert running.folder.weights(version) == running.checkpoint.weights
     assert fleet.info(MODEL).episode_backlog == 0
     (point,) = EventAccumulator(str(running.folder.tensorboard)).Reload().Scalars("loss/policy")
@@ -90,7 +90,7 @@ def test_an_episode_counts_once_even_after_eviction_and_a_bad_one_is_set_aside(
         server.redis.xadd(transport.keys(MODEL).episodes, {"body": body})
         running.collect()
     assert stored_ids(tmp_path / "data") == [f"e{n}" for n in range(5)]
-    assert running.trainer.store.totals.held == 6
+    assert running.session.store.totals.held == 6
     letters = dead_letters(transport, MODEL)
     assert (letters.count, letters.newest[0].body) == (1, b"garbage")
     assert server.redis.xlen(transport.keys(MODEL).episodes) == 0
@@ -114,7 +114,7 @@ def test_training_continues_from_a_version_published_by_hand_even_in_mid_round(
     running.settle()
     push(fleet)
     running.collect()
-    assert running.trainer.step()  # a round, not yet published
+    assert running.loop.step()  # a round, not yet published
     by_hand = publish_filled(registry, 3, label="current")
     assert running.settle() == by_hand
     push(fleet)
@@ -171,7 +171,7 @@ def test_a_graph_that_it_lacks_pauses_training_but_not_storing(rig, fleet, regis
     theirs = registry.publish(*read_model_file(other, registry.catalog())).latest
     push(fleet)
     assert running.settle() == theirs
-    assert running.trainer.stats().items() >= {"state": "waiting", "episodes": 4}.items()
+    assert running.session.stats().items() >= {"state": "waiting", "episodes": 4}.items()
     with pytest.raises(ModelError, match="version 1 of 'tictactoe' is not a Keras graph that"):
         rig().settle()
 
@@ -193,7 +193,7 @@ def test_weights_that_are_not_finite_are_never_published_or_saved(rig, fleet, ca
     push(fleet)
     assert running.settle() == first
     assert running.checkpoint.digest == first.digest
-    assert running.trainer.stats()["untrained"] == 0
+    assert running.session.stats()["untrained"] == 0
     assert "diverged" in caplog.text
 
 
@@ -218,15 +218,15 @@ def test_only_the_holder_of_the_lease_works_and_a_replaced_one_cannot_publish(
     second = rig(data_dir=tmp_path / "second", restart=False, steps=1)
     push(fleet)
     second.settle()
-    assert second.trainer.stats().items() >= {"state": "standby", "episodes": 0}.items()
+    assert second.session.stats().items() >= {"state": "standby", "episodes": 0}.items()
     first.collect()
-    assert first.trainer.step()  # a round, not yet published
+    assert first.loop.step()  # a round, not yet published
 
     server.redis.delete(transport.keys(MODEL).trainer)  # as when the holder is frozen
     second.collect()
-    assert not first.trainer.step()  # it still believes that it leads
+    assert not first.loop.step()  # it still believes that it leads
     assert first.settle().number == 0
-    assert first.trainer.stats()["state"] == "standby"
+    assert first.session.stats()["state"] == "standby"
     push(fleet)
     assert second.settle().number == 1
 

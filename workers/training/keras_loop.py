@@ -1,0 +1,185 @@
+"""The loop of `plyfleet trainer`: follow the newest version, train a round, publish."""
+
+import logging
+import math
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from broker.registry.catalog import Version
+from broker.registry.lease import LeaseLost
+from broker.wire.errors import ModelError, UnknownVersion
+from workers.process.durable import using_disk
+from workers.process.pulse import excused
+from workers.runs.settings import OWN_LOOP
+from workers.training.algorithm import Algorithm
+from workers.training.checkpoint import Checkpoint, Progress
+from workers.training.growth import Growth, grown_weights, larger
+from workers.training.keras_lineage import KerasLineage
+from workers.training.learner import Learner
+from workers.training.outliers import OutlierFilter
+from workers.training.round import Round
+from workers.training.session import Session
+from workers.training.settings import Sampling, TrainerSettings
+from workers.training.window import check_inputs
+
+log = logging.getLogger(__name__)
+
+
+class KerasLoop:
+    """A network that is growing is only a head that is not published until it has caught up."""
+
+    def __init__(
+        self,
+        lineage: KerasLineage,
+        algorithm: Algorithm,
+        settings: TrainerSettings,
+        stop: threading.Event,
+    ) -> None:
+        own = algorithm.name, algorithm.search, algorithm.window, settings.reuse or algorithm.reuse
+        sampling = Sampling(*own, algorithm.extras, algorithm.augment)
+        self.session = Session(lineage, sampling, settings, stop)
+        self._lineage, self._algorithm, self._stop = lineage, algorithm, stop
+        self._model, self._outliers = lineage.folder.model, OutlierFilter(algorithm)
+        self._learner: Learner | None = None
+        self._growth: Growth | None = None
+        self._published_at = -math.inf
+
+    def step(self) -> bool:
+        """Do the next thing that is due, and say whether there was one."""
+        session, stopping = self.session, self._stop.is_set()
+        with using_disk(session.folder.path), suppress(LeaseLost, UnknownVersion):
+            session.save()
+            session.growth = self._growth.status if self._growth else ""
+            if not session.collector.leading or not (version := session.newest()):
+                return False
+            learner, head = self._learner, session.head
+            if not (learner and head and head.continues(version)):
+                return not stopping and self._take_up(version)
+            session.version = version
+            if head.digest == version.digest:
+                if larger(self._lineage.source.spec, version.manifest, None):
+                    return not stopping and self._grow(head, version)
+            elif not self._growth and (stopping or self._has_waited()):
+                if session.publish(head, version):
+                    self._published_at = time.monotonic()
+                return True
+            if session.round_is_due() and not stopping:
+                try:
+                    self._train(session.begin_round(version), learner, head, version)
+                finally:
+                    session.end_round()
+                return True
+        return False
+
+    def _has_waited(self) -> bool:
+        return time.monotonic() - self._published_at >= self.session.settings.publish_seconds
+
+    @excused()
+    def _take_up(self, version: Version) -> bool:
+        """Continue from the checkpoint if it descends from `version`, and else from `version`."""
+        if not self._lineage.can_train(version):
+            return self._wait_for_another(version)
+        check_inputs(version.manifest.signature)
+        session, source, name = self.session, self._lineage.source, self._algorithm.name
+        self._growth = None
+        try:
+            head = self._head_for(version)
+            trained = replace(version, manifest=head.manifest or version.manifest)
+            network = source.keras_model(trained, head.weights)
+            if trained.manifest.architecture != version.manifest.architecture:
+                old = source.keras_model(version, self._lineage.weights(version))
+                new = source.keras_model(trained, head.weights)
+                self._growth = Growth(self._model, trained.manifest, old, new)
+        except ModelError as error:
+            self._lineage.refuse(version, error)
+            return True
+        rate = session.settings.learning_rate or self._algorithm.learning_rate
+        self._learner = learner = Learner(network, trained.manifest, self._algorithm, rate)
+        if head.algorithm == name:
+            learner.resume_optimizer(head.optimizer)
+        sampler = session.sampler(version.manifest)
+        sampler.screen = lambda episodes: self._outliers.reasons(episodes, learner.probe)
+        session.head = head
+        session.take_up(version)
+        log.info(
+            "training %s with %s from version %d, at step %d with %d episodes stored",
+            *(self._model, name, version.number, session.progress.steps),
+            session.store.totals.episodes,
+        )
+        return True
+
+    def _head_for(self, version: Version) -> Checkpoint:
+        head, spec = self.session.head, self._lineage.source.spec
+        if head and head.algorithm != OWN_LOOP and head.continues(version):
+            begun = head.manifest if head.digest != version.digest else None
+            wanted = begun and larger(spec, version.manifest, begun)
+            if begun and not (wanted and wanted.architecture == begun.architecture):
+                log.warning("the network that %s was growing into is dropped", self._model)
+            elif head.is_intact(version):
+                return head
+        weights, parent = self._lineage.weights(version), (version.number, version.digest)
+        name, progress = self._algorithm.name, self.session.progress
+        return Checkpoint(weights, version.digest, parent, name, [], progress)
+
+    def _grow(self, head: Checkpoint, version: Version) -> bool:
+        manifest = larger(self._lineage.source.spec, version.manifest, None)
+        assert manifest
+        weights = grown_weights(head.weights, manifest, version.number + 1)
+        parent, name = (version.number, version.digest), self._algorithm.name
+        digest, progress = manifest.digest(weights), self.session.progress
+        self.session.advance(Checkpoint(weights, digest, parent, name, [], progress, manifest))
+        return self._take_up(version)
+
+    def _wait_for_another(self, version: Version) -> bool:
+        """Training on would bury the newcomer under versions of the old graph."""
+        problem = (
+            f"version {version.number} of {self._model!r} is not a Keras graph that this trainer "
+            f"has; start it with --model {self._model}=FILE.keras, or with --from an older version"
+        )
+        if self.session.version is None:
+            raise ModelError(problem)
+        if self._learner:
+            log.warning("%s; until then it only stores episodes", problem)
+        self._learner, self._growth, self.session.has_network = None, None, False
+        return False
+
+    def _train(self, round: Round, learner: Learner, head: Checkpoint, version: Version) -> None:
+        session, settings = self.session, self.session.settings
+        growth = self._growth if head.optimizer else None  # untrained, it is the old one's equal
+        caught_up = growth and growth.has_caught_up(learner, head.weights, round)
+        results = [learner.step(b) for b in round.batches(settings.batch_size, settings.steps)]
+        after = replace(round.progress, losses=_mean(results))
+        if not results:  # it was stopped, or every episode was set aside
+            session.note(round.progress)
+        elif after.losses and learner.is_finite():
+            weights, parent = learner.weights(), (version.number, version.digest)
+            grown = head.manifest if head.digest != version.digest else None
+            digest, state = (grown or version.manifest).digest(weights), learner.optimizer_state()
+            name = self._algorithm.name
+            session.advance(Checkpoint(weights, digest, parent, name, state, after, grown))
+            self._growth = None if caught_up else self._growth
+            self._report(round, after, len(session.sampler(version.manifest).window))
+        else:
+            log.warning("a round diverged and is thrown away; try a lower --learning-rate")
+            session.note(replace(round.progress, steps=round.before.steps))
+            self._learner = None
+
+    def _report(self, round: Round, after: Progress, window: int) -> None:
+        log.info(
+            "round of %s: %d new episodes, %d steps over %d positions in %.1f s; %s",
+            *(self._model, after.episodes - round.before.episodes, round.steps, window),
+            *(round.seconds, ", ".join(f"{n} {loss:.3f}" for n, loss in after.losses.items())),
+        )
+        self.session.chart({})
+
+
+def _mean(results: list[dict[str, float] | None]) -> dict[str, float]:
+    finite = [losses for losses in results if losses is not None]
+    if skipped := len(results) - len(finite):
+        log.warning("%d of %d steps overflowed and were skipped", skipped, len(results))
+    names = finite[0] if finite else {}
+    return {name: round(float(np.mean([losses[name] for losses in finite])), 5) for name in names}

@@ -1,0 +1,84 @@
+"""A trainer's place in the fleet: its folder's lock, its heartbeat, and the thread that stores."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from broker.connection.backoff import UntilStopped
+from broker.registry.catalog import Catalog
+from broker.registry.presence import Heartbeat
+from broker.registry.store import Registry
+from workers.process.durable import using_disk
+from workers.process.keepalive import kept_alive
+from workers.process.pulse import Pulse, find_hang
+from workers.runs.folder import ModelFolder
+from workers.training.session import Session
+
+log = logging.getLogger(__name__)
+
+_STANDBY_SECONDS = 0.5
+_STANDBY = {"state": "standby", "episodes": 0, "positions": 0, "steps": 0, "untrained": 0}
+
+
+class Seat(ExitStack):
+    """origin: as a role's `Claim` has it. failure: what ended the storing, and so set `stop`."""
+
+    def __init__(self, registry: Registry, folder: ModelFolder, stop: threading.Event) -> None:
+        super().__init__()
+        self.heartbeat = Heartbeat(registry.transport, registry.model, "trainer", self.stats)
+        self.origin: Callable[[], str | None] = lambda: None
+        self.failure: BaseException | None = None
+        self.session: Session | None = None
+        self.shut_out = False
+        self._registry, self._folder, self._stop = registry, folder, stop
+        self._started = time.monotonic()
+
+    def take(self, open_session: Callable[[Catalog | None], Session]) -> Session | None:
+        """Wait for the folder, and start storing episodes. None if told to stop first."""
+        registry, folder, stop = self._registry, self._folder, self._stop
+
+        def opened() -> Session:
+            registry.transport.memory(registry.model).check()
+            with using_disk(folder.path):
+                return open_session(folder.restore(registry))
+
+        self.enter_context(kept_alive(registry.transport))
+        self.enter_context(self.heartbeat)
+        while not UntilStopped(stop).retry(self._claim) and not stop.is_set():
+            if not self.shut_out:
+                log.warning("another trainer is using %s; standing by", folder.path)
+            self.shut_out = True
+            stop.wait(_STANDBY_SECONDS)
+        self.shut_out = False
+        if stop.is_set() or not (session := UntilStopped(stop).retry(opened)):
+            return None
+        self.session = session
+        self.callback(session.close)
+        thread = threading.Thread(target=self._collect, args=(session,), name="collector")
+        thread.daemon = True  # a program that never leaves its `with` must still be able to end
+        thread.start()
+        self.callback(thread.join)
+        self.callback(stop.set)
+        return session
+
+    def stats(self) -> dict[str, Any]:
+        own = self.session.stats() if self.session else _STANDBY | {"settled": self.shut_out}
+        seconds = time.monotonic() - self._started
+        return own | {"origin": self.origin(), "seconds": seconds, "hung": find_hang()}
+
+    def _claim(self) -> bool:
+        with using_disk(self._folder.path), ExitStack() as attempt:
+            if held := attempt.enter_context(self._folder.claim()):
+                self.enter_context(attempt.pop_all())
+            return held
+
+    def _collect(self, session: Session) -> None:
+        try:
+            with Pulse("the storing of episodes"):
+                session.collector.run(self._stop)
+        except BaseException as error:
+            self.failure = error
+            self._stop.set()

@@ -1,0 +1,154 @@
+"""What every training loop stands on: stored episodes in, rounds over them, and versions out."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from broker.registry.catalog import Manifest, Version
+from workers.games import load_game, needs_no_code
+from workers.training.checkpoint import Checkpoint, Progress
+from workers.training.collector import Collector
+from workers.training.lineage import Lineage
+from workers.training.replay import ReplayStore
+from workers.training.round import Round
+from workers.training.sampler import Sampler
+from workers.training.scalars import ScalarLog
+from workers.training.settings import Sampling, TrainerSettings
+from workers.training.window import Window, symmetries_for
+
+log = logging.getLogger(__name__)
+
+
+class Session:
+    """The caller holds the folder's lock, and keeps `collector` stepping beside this.
+
+    head: the newest weights, published or not. version: the one that they are, or come from.
+    has_network, growth: what the loop says of itself in the heartbeat.
+    """
+
+    def __init__(
+        self, lineage: Lineage, sampling: Sampling, settings: TrainerSettings, stop: threading.Event
+    ) -> None:
+        self.lineage, self.settings, self.stop = lineage, settings, stop
+        self.folder = folder = lineage.folder
+        self._sampling = sampling
+        folder.catalog()  # a newer format in any of the three stops us before one is written
+        self.head = self._saved = Checkpoint.read(folder.checkpoint)
+        lineage.open()
+        self.store = ReplayStore(folder.replay, settings.replay)
+        self.collector = Collector(lineage.registry, folder, self.store)
+        self._scalars = ScalarLog(folder.tensorboard)
+        self.progress = self.head.progress if self.head else Progress()
+        if self.progress.positions > self.store.totals.positions:
+            self.note(Progress(self.progress.steps))
+            log.warning("%s lacks episodes that were trained on; counting anew", folder.replay)
+        self.version: Version | None = None
+        self.round: Round | None = None
+        self.has_network, self.joined, self.growth = False, False, ""
+        self._sampler: Sampler | None = None
+        self._busy_seconds = 0.0
+
+    def newest(self) -> Version | None:
+        """The version that leads; None while the model is not registered."""
+        if not self.joined:  # only the trainer that leads stores its options with the run
+            own = {"algorithm": self._sampling.name, "search": bool(self._sampling.search)}
+            self.lineage.join({**self.settings.given, **own})
+        version = self.lineage.newest()
+        self.joined = version is not None
+        return version
+
+    def take_up(self, version: Version) -> None:
+        self.version, self.has_network = version, True
+        steps = max(self.progress.steps, version.notes.get("steps", 0))
+        self.progress = replace(self.progress, steps=steps)
+
+    def round_is_due(self) -> bool:
+        """Long games would otherwise leave self-play for minutes with a version long outgrown."""
+        fresh = self.store.totals.positions - self.progress.positions
+        if fresh >= (self.settings.positions_per_round or math.inf):
+            return True
+        return self._untrained() >= self.settings.episodes_per_round
+
+    def sampler(self, manifest: Manifest) -> Sampler:
+        if self._sampler is None:
+            sampling, signature, game = self._sampling, manifest.signature, self.lineage.game
+            if game is None and manifest.game and needs_no_code(manifest.game):  # from Redis
+                game = load_game(manifest.game)
+            if manifest.game and not game and sampling.augment:
+                log.warning("with no game, samples are not turned by %s's symmetries", manifest.game)
+            symmetries = symmetries_for(game, signature) if sampling.augment else None
+            window = Window(signature, sampling.extras, symmetries)
+            self._sampler = Sampler(self.store, window, sampling.window, sampling.reuse)
+        return self._sampler
+
+    def begin_round(self, version: Version) -> Round:
+        sampler, seed = self.sampler(version.manifest), self.settings.seed
+        self.round = Round(self.store, sampler, self.progress, seed, self.stop)
+        return self.round
+
+    def end_round(self) -> None:
+        """Its episodes stay new, unless its progress was noted."""
+        if round := self.round:
+            self.round = None
+            self._busy_seconds += time.monotonic() - round.started
+
+    def note(self, progress: Progress) -> None:
+        """Move on with the same weights."""
+        head = self.head or Checkpoint(b"", "", (-1, ""), self._sampling.name, [], progress)
+        self.head, self.progress = replace(head, progress=progress), progress
+
+    def advance(self, head: Checkpoint) -> None:
+        self.head, self.progress = head, head.progress
+
+    def save(self) -> None:
+        if self.head and self.head is not self._saved:
+            self.head.write(self.folder.checkpoint)
+            self._saved = self.head
+
+    def publish(self, head: Checkpoint, parent: Version | None) -> Version | None:
+        """None if another version has taken the lead. What the version counts is on disk first."""
+        self.save()
+        if published := self.lineage.publish(head, parent, self.collector.lease):
+            self.version = published
+            log.info("published version %d of %s", published.number, self.folder.model)
+        return published
+
+    def chart(self, others: Mapping[str, float]) -> None:
+        """A point on TensorBoard's curves."""
+        now, window = self.progress, len(self._sampler.window) if self._sampler else 0
+        scalars = {f"loss/{name}": loss for name, loss in now.losses.items()} | dict(others)
+        counts = {"episodes": now.episodes, "positions": now.positions, "window": window}
+        self._scalars.write(now.steps, scalars | {f"replay/{n}": c for n, c in counts.items()})
+
+    def stats(self) -> dict[str, Any]:
+        totals, standby = self.store.totals, self.collector.leading is False
+        round, sampler = self.round, self._sampler
+        working = "training" if round else "collecting"
+        return {
+            "state": "standby" if standby else working if self.has_network else "waiting",
+            "settled": self.joined or standby,
+            "algorithm": self._sampling.name,
+            "episodes_per_round": self.settings.episodes_per_round,
+            "episodes": totals.episodes,
+            "positions": totals.positions,
+            "steps": max(self.progress.steps, round.progress.steps if round else 0),
+            "untrained": 0 if standby else self._untrained(),
+            "losses": self.progress.losses,
+            "version": self.version and self.version.number,
+            "set_aside": sampler.set_aside if sampler else 0,
+            "set_aside_reason": sampler.set_aside_reason if sampler else "",
+            "busy_seconds": self._busy_seconds + (round.seconds if round else 0),
+            "growth": self.growth,
+        }
+
+    def close(self) -> None:
+        self.collector.lease.release()
+        self.store.close()
+
+    def _untrained(self) -> int:
+        round = self.round
+        return self.store.totals.episodes - (round.totals if round else self.progress).episodes
