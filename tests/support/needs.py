@@ -26,6 +26,7 @@ PACKAGES = {
 _OTHER_CURES = {
     _KUBERNETES: "scripts/k8s-tools",
     _DATA: "set PLYFLEET_REFERENCE_DATA",
+    "PyTorch and Gymnasium": "pip install torch gymnasium",
     "a git checkout": None,
     "Linux": None,
     "user namespaces": None,

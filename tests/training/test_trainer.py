@@ -126,8 +126,7 @@ def test_a_publish_that_was_cut_off_is_finished_at_the_next_start(
     with trainer() as loop:
         np.testing.assert_equal(loop.weights(), bias(1))
         push_numbered(fleet, 1)
-        assert versions_of(next(rounds := loop.rounds(1))) == [1]
-    rounds.close()
+        assert versions_of(next(loop.rounds(1))) == [1]
 
 
 def test_a_rollback_is_kept_and_weights_put_in_by_hand_are_not_buried(

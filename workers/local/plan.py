@@ -18,7 +18,7 @@ from workers.process.server import choose_port
 from workers.process.supervisor import Program
 from workers.runs.folder import ModelFolder
 from workers.runs.recalling import with_stored_game, with_stored_source
-from workers.runs.settings import PLAYING, SERVING, flag, given_among, in_force
+from workers.runs.settings import OWN_LOOP, PLAYING, SERVING, flag, given_among, in_force
 
 log = logging.getLogger(__name__)
 
@@ -140,9 +140,11 @@ class FleetPlan:
         }
 
     def _why_untrainable(self, catalog: Catalog) -> str | None:
+        algorithm = self.options.algorithm or catalog.algorithm
+        if algorithm == OWN_LOOP:
+            return "a loop of your own trains it; give an --algorithm to change that"
         if not is_trainable(catalog.line[0].manifest):
             return "only Keras models can be trained"
-        algorithm = self.options.algorithm or catalog.algorithm
         if catalog.signature.policy_output is None and algorithm is None:
             return "it has no policy output; name one with --outputs, or bring an --algorithm"
         return None

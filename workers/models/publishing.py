@@ -14,7 +14,7 @@ from broker.wire.tensors import NUMERIC, Array
 from workers.models.failures import blaming
 from workers.models.formats.files import describe_arrays, read_model_file
 from workers.models.formats.weights import unpack
-from workers.models.networks import is_class_weights
+from workers.models.networks import OnnxNetwork, is_class_weights, network_of
 from workers.models.sources.source import adopt
 
 Published = Mapping[str, Any] | str | os.PathLike[str]
@@ -36,6 +36,16 @@ def read_published(published: Published, registry: Registry) -> tuple[Manifest, 
         if is_class_weights(manifest):
             _check_shapes(manifest, weights, catalog, registry)
     return manifest, weights
+
+
+def arrays_of(manifest: Manifest, weights: bytes) -> dict[str, Array]:
+    """A version's weights by name, as a loop may change them. Code has none."""
+    if isinstance(network_of(manifest), OnnxNetwork):
+        import onnx
+
+        tensors = onnx.load_from_string(weights).graph.initializer
+        return {tensor.name: onnx.numpy_helper.to_array(tensor).copy() for tensor in tensors}
+    return {name: array.copy() for name, array in unpack(weights).items()} if weights else {}
 
 
 def _as_arrays(published: object) -> dict[str, Array]:

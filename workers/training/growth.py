@@ -28,9 +28,7 @@ def larger(spec: ModelSpec, leading: Manifest, begun: Manifest | None) -> Manife
     old = Residual.from_json(leading.architecture)
     known = Residual.from_json(begun.architecture) if begun else old
     new = replace(old, blocks=spec.blocks or known.blocks, filters=spec.filters or known.filters)
-    if new == old or new.blocks < old.blocks or new.filters < old.filters:
-        return None
-    return replace(leading, architecture=new.to_json())
+    return replace(leading, architecture=new.to_json()) if new.outgrows(old) else None
 
 
 def grown_weights(weights: bytes, manifest: Manifest, seed: int) -> bytes:

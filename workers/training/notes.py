@@ -15,7 +15,7 @@ def plain_notes(notes: Mapping[str, Any] | None) -> dict[str, Any]:
     try:
         text = json.dumps(dict(notes or {}), default=lambda value: value.tolist())
     except (AttributeError, TypeError, ValueError):
-        raise BadRequest(f"notes: expected a dict of numbers and text, got {brief(notes)}") from None
+        raise BadRequest(f"notes: expected a dict of numbers and text: {brief(notes)}") from None
     if len(text) > _LONGEST:
         raise BadRequest(f"notes: {len(text):,} characters of JSON, and at most {_LONGEST:,} fit")
     plain: dict[str, Any] = json.loads(text, parse_constant=lambda _: None)

@@ -43,6 +43,7 @@ def run(options: TrainerOptions, monitor: Monitor) -> None:
         Transport(options.redis, options.namespace) as transport,
         closing(open_source(spec, runtime)) as source,
     ):
+        source.planes = options.planes
         _train(source, Registry(transport, spec.name), folder, choices, monitor)
 
 

@@ -76,11 +76,13 @@ class Session:
     def sampler(self, manifest: Manifest) -> Sampler:
         if self._sampler is None:
             sampling, signature, game = self._sampling, manifest.signature, self.lineage.game
-            if game is None and manifest.game and needs_no_code(manifest.game):  # from Redis
-                game = load_game(manifest.game)
-            if manifest.game and not game and sampling.augment:
-                log.warning("with no game, samples are not turned by %s's symmetries", manifest.game)
-            symmetries = symmetries_for(game, signature) if sampling.augment else None
+            if sampling.augment and not game and (name := manifest.game):
+                if needs_no_code(name):  # the name comes from Redis
+                    game = load_game(name)
+                else:
+                    log.warning("with no --game, samples are not turned by %s's symmetries", name)
+            planes = self.lineage.catalog.planes if self.lineage.catalog else None
+            symmetries = symmetries_for(game, signature, planes) if sampling.augment else None
             window = Window(signature, sampling.extras, symmetries)
             self._sampler = Sampler(self.store, window, sampling.window, sampling.reuse)
         return self._sampler

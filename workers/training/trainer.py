@@ -1,6 +1,7 @@
 """`Trainer`: a loop of your own, in any framework, in the place of `plyfleet trainer`."""
 
 import logging
+import math
 import os
 import threading
 import time
@@ -8,9 +9,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from broker.connection.addresses import DEFAULT_DATA_DIR, recorded_namespace, recorded_url, resolve_url
+from broker.connection.addresses import (
+    DEFAULT_DATA_DIR,
+    recorded_namespace,
+    recorded_url,
+    resolve_url,
+)
 from broker.connection.backoff import PASSING, UntilStopped
 from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog, Version
@@ -51,7 +57,7 @@ class Trainer:
     Use it in a `with` block, which waits while another trainer has the model.
 
     url, namespace: by default as for a command: those of the `up` that is running on `data_dir`.
-    game: as for `--game`; by default the run's.
+    game, planes: as `--game` and `--planes`; by default the run's.
     search: whether self-play searches. If not, each move is a sample of the bare policy.
     window: batches come from so many of the newest positions, and at least from the round's own;
         so 0 is on-policy. By default it grows with the run, as AlphaZero's does.
@@ -68,6 +74,7 @@ class Trainer:
         url: str | None = None,
         data_dir: str | os.PathLike[str] | None = None,
         game: str | None = None,
+        planes: Literal["first", "last"] | None = None,
         namespace: str | None = None,
         search: bool = True,
         window: int | None = None,
@@ -81,10 +88,14 @@ class Trainer:
         if not isinstance(game, str | None):
             raise BadRequest(f"game: expected a name or 'file.py:Class', got {brief(game)}")
         given = {"replay_positions": replay_positions, "replay_mb": replay_mb, "seed": seed}
-        self._given = {name: number for name, number in given.items() if number is not None}
+        self._given: dict[str, Any] = {name: n for name, n in given.items() if n is not None}
         for name, number in {**self._given, "window": window or 0}.items():
             check_count(name, number, least=int(name.startswith("replay")))
-        TrainerSettings(reuse=reuse)
+        if planes not in (None, "first", "last"):
+            raise BadRequest(f"planes: expected 'first' or 'last', got {brief(planes)}")
+        self._given |= {"planes": planes} if planes else {}
+        if not 0 < reuse < math.inf:
+            raise BadRequest(f"reuse: expected a number above 0, got {reuse}")
         size = usual_window if window is None else lambda _, fresh: max(fresh, window)
         self._sampling = Sampling(OWN_LOOP, search, size, reuse, extras, augment)
         place = data_dir or os.environ.get("PLYFLEET_DATA_DIR") or DEFAULT_DATA_DIR
@@ -316,7 +327,8 @@ class Trainer:
         while not (found := look()):
             if quiet_until and time.monotonic() > quiet_until:
                 quiet_until = None
-                is_usual = self._seat and self._seat.session and self._seat.session.progress.episodes
+                session = self._seat and self._seat.session
+                is_usual = session and session.collector.leading and session.store.totals.episodes
                 log.log(logging.INFO if is_usual else logging.WARNING, "waiting for %s", what)
             time.sleep(_POLL_SECONDS)
         return found

@@ -6,7 +6,7 @@ Keras model, one writes the LiteRT model and one computes in NumPy, so they cann
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
@@ -116,6 +116,11 @@ class Residual:
             {"board": TensorSpec(self.dtype, self.board)},
             {name: TensorSpec("float32", shape) for name, shape in shapes.items() if all(shape)},
         )
+
+    def outgrows(self, other: "Residual") -> bool:
+        """Whether it is `other` with more blocks or filters, and with fewer of neither."""
+        fits = self.blocks >= other.blocks and self.filters >= other.filters
+        return fits and self != other == replace(self, blocks=other.blocks, filters=other.filters)
 
     def manifest(self, game: str | None) -> Manifest:
         return Manifest(self.signature, self.to_json(), game, softmax=False)

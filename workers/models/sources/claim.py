@@ -48,6 +48,12 @@ class _Offer(NamedTuple):
     def loads(self, version: Version) -> bool:
         return takes_class_weights(self.manifest) and is_class_weights(version.manifest)
 
+    def outgrows(self, version: Version) -> bool:
+        own, other = network_of(self.manifest), network_of(version.manifest)
+        if not (isinstance(own, BuiltInNetwork) and isinstance(other, BuiltInNetwork)):
+            return False
+        return self.seed and own.residual.outgrows(other.residual)
+
     def is_met_by(self, version: Version) -> bool:
         return self.origin == (version.manifest.digest(b"") if self.seed else version.digest)
 
@@ -106,7 +112,7 @@ class Claim:
             # A run that goes on from its source, or a swap while serving, is no surprise.
             grew = catalog.trained and offer.origin in catalog.origins
             alike = served.manifest.architecture == offer.manifest.architecture
-            expected = self._said is not None or (grew and alike)
+            expected = self._said is not None or (grew and alike) or offer.outgrows(served)
             log.log(
                 logging.INFO if expected else logging.WARNING,
                 "%s: using version %d%s, not %s, because %s; for that, %s",
@@ -154,6 +160,8 @@ class Claim:
     def _cure(self, offer: _Offer, catalog: Catalog) -> str:
         name, source = self._spec.name, str(self._spec.source)
         afresh = "set the run aside with `plyfleet up --fresh`"
+        if offer.outgrows(catalog.line[0]):
+            return "let a trainer that has that size grow the network"
         if offer.seed and (catalog.trained or not any(map(offer.is_met_by, catalog.line))):
             return f"train new weights on its replay with `--from {SCRATCH}`, or {afresh}"
         if kept := [v.number for v in catalog.versions.values() if offer.is_met_by(v)]:
