@@ -119,7 +119,7 @@ def test_a_publish_that_was_cut_off_is_finished_at_the_next_start(
 
     push_numbered(fleet, 0)
     with trainer() as loop, monkeypatch.context() as patch:
-        next(rounds := loop.rounds(1))
+        next(loop.rounds(1))
         patch.setattr(Registry, "publish", die)
         with pytest.raises(SystemExit):
             loop.publish(bias(1))
@@ -177,13 +177,12 @@ def test_actors_wait_for_a_loop_that_is_behind_and_a_second_loop_stands_by(
     with ThreadPoolExecutor() as threads, trainer() as loop:
         second = threads.submit(take_over)
         push(fleet, 1)
-        next(rounds := loop.rounds(1))
+        next(loop.rounds(1))
         push(fleet, 3)
         wait_until(lambda: why_wait(fleet.info(MODEL)) == "the trainer is behind")
         members = lambda: sorted(member.status.state for member in fleet.info(MODEL).members)  # noqa: E731
         wait_until(lambda: members() == ["standby", "training"])
         loop.publish(bias(1))
-        rounds.close()
     np.testing.assert_equal(second.result(), bias(1))
 
 

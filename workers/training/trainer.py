@@ -161,7 +161,7 @@ class Trainer:
     def rounds(self, episodes: int = 200) -> Iterator[Round]:
         """Without end: wait for so many new episodes, and give a round with all that have come.
 
-        They stop being new, here and after a restart, once the loop publishes or asks for more.
+        They stop being new, here and after a restart, once the loop publishes or comes round.
         """
         check_count("episodes", episodes)
         session = self._session
@@ -173,12 +173,7 @@ class Trainer:
             round = session.begin_round(self._await_round())
             if lost := round.totals.episodes - round.before.episodes - len(round.episodes):
                 log.warning("%d new episodes have left the replay; raise replay_positions", lost)
-            try:
-                yield round
-            except GeneratorExit:
-                if session.round is round:
-                    session.end_round()
-                raise
+            yield round
             if (progress := self._progress()) != session.progress:
                 session.note(progress)
                 self._when_leading(session.save)
