@@ -25,8 +25,7 @@ def rig(registry, tmp_path, tiny):
     def start(source=tiny, data_dir=tmp_path / "data", restart=True, **options):
         if restart and rigs:
             rigs.pop().close()
-        source = source and str(source)
-        rigs.append(Rig(registry, data_dir, source, threading.Event(), **options))
+        rigs.append(Rig(registry, data_dir, str(source), threading.Event(), **options))
         return rigs[-1]
 
     yield start

@@ -149,16 +149,17 @@ def test_a_users_file_with_unnamed_outputs_is_trained(rig, fleet, tmp_path, acti
 
 
 def test_the_built_in_network_learns_float_planes_graded_returns_and_other_sides(
-    rig, fleet, registry
+    rig, fleet, monkeypatch
 ):
     residual = replace(Residual.for_game(GAME), blocks=1, filters=4, dtype="float32", others=2)
-    registry.publish(residual.manifest(None), residual.seed(0))
+    monkeypatch.setattr(Residual, "for_game", lambda game: residual)
+    running = rig(MODEL, learning_rate=0.01, steps=200, batch_size=64)
+    running.settle()
     boards = np.random.default_rng(0).random((3, 2, 3, 3), "f4") / 2
     returns, others = [0.5, -0.25, 0], [[-0.5, 0], [0.5, -0.25], [0.25, -0.25]]
     episode = Episode(boards, [0, 1, 2], returns)
     for extras in (None, *[{"other_returns": others}] * 3):
         fleet.push_episode(MODEL, replace(episode, extras=extras))
-    running = rig(None, learning_rate=0.01, steps=200, batch_size=64)
     assert running.settle().notes["losses"].keys() == {"policy", "value", "other_values"}
     outputs = running.network()(boards)
     np.testing.assert_allclose(outputs["value"][:, 0], returns, atol=0.15)
