@@ -47,13 +47,12 @@ def _origin(option: str) -> str:
 
 def _locate(options: FleetOptions) -> FleetOptions:
     """With the Redis and the namespace that are named, or else those of the `up` on the folder."""
-    from broker.connection.addresses import recorded_namespace, recorded_url, resolve_url
+    from broker.connection.addresses import recorded_url, resolve_namespace, resolve_url
 
-    folder, recorded = options.data_dir, recorded_url(options.data_dir)
-    url = resolve_url(options.redis, folder) if options.redis else recorded
-    follows = url == recorded and _origin("namespace") == "DEFAULT"
-    namespace = recorded_namespace(folder) if follows else None
-    return replace(options, redis=url, namespace=namespace or options.namespace)
+    folder = options.data_dir
+    url = resolve_url(options.redis, folder) if options.redis else recorded_url(folder)
+    named = None if _origin("namespace") == "DEFAULT" else options.namespace
+    return replace(options, redis=url, namespace=resolve_namespace(named, url, folder))
 
 
 def _run(name: str, options: FleetOptions, function: str) -> None:

@@ -15,7 +15,7 @@ from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.wire.episodes import Episode, encode_episode
 from broker.wire.errors import BadRequest, Disconnected, FleetError, brief
-from broker.wire.keys import DEFAULT_NAMESPACE, check_name, is_id
+from broker.wire.keys import check_name, is_id
 from broker.wire.messages import check_size
 
 _producers: "weakref.WeakSet[Producer]" = weakref.WeakSet()
@@ -25,12 +25,13 @@ class Producer:
     def __init__(
         self,
         url: str | None = None,
-        namespace: str = DEFAULT_NAMESPACE,
+        namespace: str | None = None,
         timeout: float = 10.0,
         merge: bool = True,
     ) -> None:
         """Nothing connects until the first call.
 
+        namespace: by default PLYFLEET_NAMESPACE, or that of the `up` whose server this is.
         timeout: each call's default, in seconds.
         merge: whether small calls that are made together may travel as one request.
         """

@@ -48,7 +48,21 @@ def resolve_url(url: str | None, data_dir: Path | None = None) -> str:
     url = url or configured or recorded or DEFAULT_URL
     if url == configured and (password := os.environ.get("PLYFLEET_REDIS_PASSWORD")):
         return _with_password(url, password)
-    return recorded if recorded and url == parse_address(recorded).where else url
+    return recorded if recorded and url == _where(recorded) else url
+
+
+def resolve_namespace(namespace: str | None, url: str | None, data_dir: Path | None = None) -> str:
+    """With none named, that of the `up` on the folder, if `url` is its server's."""
+    if namespace is not None:
+        return namespace
+    record = _live_record(data_dir)
+    is_up = url and "url" in record and _where(url) == _where(record["url"])
+    own = record.get("namespace") if is_up else None
+    return os.environ.get("PLYFLEET_NAMESPACE") or own or DEFAULT_NAMESPACE
+
+
+def _where(url: str) -> str:
+    return parse_address(url).where
 
 
 def _with_password(url: str, password: str) -> str:
@@ -120,10 +134,6 @@ def forget_address(data_dir: Path) -> None:
 def recorded_url(data_dir: Path | None = None) -> str | None:
     """That of the `up` which is running on the folder, with its password."""
     return _live_record(data_dir).get("url")
-
-
-def recorded_namespace(data_dir: Path) -> str | None:
-    return _live_record(data_dir).get("namespace")
 
 
 def _live_record(data_dir: Path | None) -> dict[str, str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
-from broker.connection.addresses import parse_address, resolve_url
+from broker.connection.addresses import parse_address, resolve_namespace, resolve_url
 from broker.connection.cluster import Cluster
 from broker.connection.commands import Argument, Command, Script
 from broker.connection.keepalive import Keepalive
@@ -17,7 +17,7 @@ from broker.connection.mistakes import check_scheme, check_tls_options
 from broker.connection.replication import ASK_FOR_REPLICAS, await_replicas, count_replicas
 from broker.connection.sentinel import Sentinels
 from broker.wire.errors import Disconnected, Unavailable
-from broker.wire.keys import DEFAULT_NAMESPACE, Keys, check_namespace, models_key
+from broker.wire.keys import Keys, check_namespace, models_key
 
 T = TypeVar("T")
 _IDLE_LINKS = 4
@@ -31,9 +31,9 @@ class Transport:
     A `timeout` bounds the whole of a call. Without one, only silence ends it.
     """
 
-    def __init__(self, url: str | None = None, namespace: str = DEFAULT_NAMESPACE) -> None:
+    def __init__(self, url: str | None = None, namespace: str | None = None) -> None:
         self.url = resolve_url(url)
-        self.namespace = check_namespace(namespace)
+        self.namespace = check_namespace(resolve_namespace(namespace, self.url))
         self._address = address = parse_address(self.url)
         self.where = address.where
         self._cluster = Cluster(address) if address.kind == "cluster" else None

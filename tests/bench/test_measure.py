@@ -45,6 +45,17 @@ class Words(Scale):
     inputs = {"text": TensorSpec("str")}
 
 
+class Address(Model):
+    """It fails on anything but its sample."""
+
+    inputs = {"text": TensorSpec("str"), "ids": TensorSpec("int32", (-1,))}
+    outputs = {"port": TensorSpec("int32")}
+    sample = {"text": "host:80", "ids": [7, 8, 9]}
+
+    def predict(self, batch):
+        return {"port": batch["ids"][:, 2] + [int(text.split(":")[1]) for text in batch["text"]]}
+
+
 @pytest.fixture
 def bench(serve, transport):
     def run(served, rows=None, bare=None):
@@ -57,7 +68,8 @@ def bench(serve, transport):
 
 
 @pytest.mark.parametrize(
-    ("model", "rows", "sent"), [(Detector, None, 1), (Labels, None, 64), (Running, 5, 5)]
+    ("model", "rows", "sent"),
+    [(Detector, None, 1), (Labels, None, 64), (Running, 5, 5), (Address, 3, 3)],
 )
 def test_each_reply_is_checked_against_its_request_alone(bench, model, rows, sent):
     figures = bench(model, rows)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from broker import BadRequest
+from broker import BadRequest, Client
 from broker.connection.addresses import (
     DEFAULT_URL,
     forget_address,
@@ -10,6 +10,19 @@ from broker.connection.addresses import (
     record_address,
     resolve_url,
 )
+
+
+def test_a_client_of_an_up_s_server_gets_its_namespace(tmp_path, monkeypatch):
+    def namespace(*given):
+        with Client(*given) as client:
+            return client.lookup.transport.namespace
+
+    monkeypatch.setenv("PLYFLEET_DATA_DIR", str(tmp_path))
+    record_address(tmp_path, url := "redis://:secret@127.0.0.1:1", "mine")
+    assert namespace() == namespace(url) == namespace("redis://127.0.0.1:1") == "mine"
+    assert namespace("redis://127.0.0.1:2") == namespace(url, "plyfleet") == "plyfleet"
+    monkeypatch.setenv("PLYFLEET_NAMESPACE", "told")
+    assert (namespace(), namespace(url, "given")) == ("told", "given")
 
 
 def test_the_url_is_the_argument_else_the_variable_else_a_running_up(tmp_path, monkeypatch):

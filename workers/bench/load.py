@@ -26,6 +26,7 @@ class Load:
     warm_up: the calls that a blocking client makes before the clock starts.
     by_request: replies are kept as they come and checked one by one, since the model mixes its
         rows or its outputs are not numbers of one shape.
+    sample: the inputs of every request, in place of made-up ones.
     """
 
     signature: Signature
@@ -38,6 +39,7 @@ class Load:
     levels: int = 2
     warm_up: int = 1
     by_request: bool = False
+    sample: Mapping[str, Array] | None = None
 
     def make(self, seed: int) -> "Requests":
         """The same seed gives the same requests."""
@@ -45,7 +47,10 @@ class Load:
         inputs = {}
         for name, spec in self.signature.inputs.items():
             shape = (*count[: 1 if spec.whole else 2], *spec.shape)
-            if "float" in spec.dtype:
+            if self.sample:
+                own = self.sample[name]
+                inputs[name] = np.broadcast_to(own, (self.requests, *own.shape))
+            elif "float" in spec.dtype:
                 inputs[name] = random.random(shape, np.float32).astype(spec.dtype)
             else:
                 inputs[name] = random.integers(0, self.levels, shape, np.uint8).astype(spec.dtype)

@@ -16,7 +16,14 @@ from workers.bench.client import FleetLine
 from workers.bench.client_pool import ClientPool
 from workers.bench.load import Load, summarise
 from workers.bench.private import private_worker
-from workers.bench.reference import Verifier, bare_rate, best_batch, check_repeats, enough_requests
+from workers.bench.reference import (
+    Verifier,
+    bare_rate,
+    best_batch,
+    check_repeats,
+    enough_requests,
+    own_sample,
+)
 from workers.models.model import Model
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.samples import is_plain
@@ -59,13 +66,13 @@ def measure(
     """Medians over the rounds. Each ratio is taken within a round, so that drift cancels."""
     catalog, transport = registry.catalog(), registry.transport
     signature, version = catalog.signature, source.default_version(catalog)
-    for name, spec in signature.inputs.items():
-        if spec.dtype not in NUMERIC or spec.any_rank or -1 in spec.shape:
-            raise BadRequest(
-                f"bench invents its inputs, so they must be numbers of a fixed shape, and {name} "
-                f"is {spec}"
-            )
     model = source.load(version, registry.weights(version))
+    for name, spec in signature.inputs.items():
+        if not model.sample and (spec.dtype not in NUMERIC or spec.any_rank or -1 in spec.shape):
+            raise BadRequest(
+                "for a model with no `sample`, bench invents its inputs, so they must be numbers "
+                f"of a fixed shape, and {name} is {spec}"
+            )
     has_rows = not all(spec.whole for spec in signature.inputs.values())
     rows = rows if rows and has_rows else 64 if model.batched else 1
     check_repeats(model, rows)
@@ -75,7 +82,8 @@ def measure(
     selected = policy if (wide if select is None else select) else None
     best = best_batch(model, seconds / 10) if model.batched else rows
     requests = enough_requests(bare_rate(model, best, seconds / 10), clients, rows, seconds)
-    load = Load(signature, rows, requests, seconds, selected, by_request=by_request)
+    sample = own_sample(model, rows)
+    load = Load(signature, rows, requests, seconds, selected, by_request=by_request, sample=sample)
     line = FleetLine(transport.url, transport.namespace, registry.model, version.number)
     verifier, figures = Verifier({version.number: model}), []
     with ClientPool() as pool:

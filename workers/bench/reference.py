@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from broker import BadRequest, ModelError
+from broker.wire.signature import Signature
 from broker.wire.tensors import Array
 from workers.bench.load import Load, Requests, Run
 from workers.models.model import Model
+from workers.models.runtimes.checked import declared_sample
 from workers.models.samples import sample_batch
 from workers.values import to_json
 
@@ -18,8 +20,18 @@ _MOST_REQUESTS_A_SECOND = 100_000
 _MOST_ROWS_A_RUN = 2_000_000
 
 
+def own_sample(model: Model, rows: int) -> dict[str, Array] | None:
+    """The model's `sample` in every row, if it has one."""
+    row = declared_sample(model, Signature(model.inputs, model.outputs))
+    return row and {n: a if model.inputs[n].whole else a.repeat(rows, 0) for n, a in row.items()}
+
+
+def _batch(model: Model, rows: int) -> dict[str, Array]:
+    return own_sample(model, rows) or sample_batch(model.inputs, rows)
+
+
 def bare_rate(model: Model, rows: int, seconds: float) -> float:
-    batch, calls, began = sample_batch(model.inputs, rows), 0, time.perf_counter()
+    batch, calls, began = _batch(model, rows), 0, time.perf_counter()
     while not calls or time.perf_counter() - began < seconds:
         model.predict(batch)
         calls += 1
@@ -32,7 +44,7 @@ def best_batch(model: Model, seconds_each: float) -> int:
 
 
 def check_repeats(model: Model, rows: int) -> None:
-    first, again = (dict(model.predict(sample_batch(model.inputs, rows))) for _ in range(2))
+    first, again = (dict(model.predict(_batch(model, rows))) for _ in range(2))
     for name, output in first.items():
         if not _is_rounding(_difference(again[name], output), output):
             raise BadRequest(

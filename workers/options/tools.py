@@ -117,6 +117,12 @@ class PredictOptions(FleetOptions):
     output: Annotated[
         Path | None, option("--output", "Write to a .json, .jsonl, .csv, .npy or .npz file.")
     ] = None
+    keep: Annotated[
+        list[str] | None,
+        option(
+            "--keep", "Copy this input column beside the answers. Repeatable.", metavar="COLUMN"
+        ),
+    ] = None
     output_format: Annotated[
         OutputFormat | None, option("--output-format", "By default that of --output, else text.")
     ] = None

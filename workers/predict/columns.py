@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from broker.wire.errors import BadRequest, brief
@@ -26,20 +26,33 @@ def plain(name: str) -> str:
 
 def named_columns(names: Sequence[str], inputs: Specs) -> Columns:
     """The inputs that are named, as `x` or as `x0`, `x_1`, `x[2]` and so on."""
-    whole = {name: _called(name, names) for name in inputs}
+    whole = {name: called(name, names) for name in inputs}
     taken = {at for positions in whole.values() for at in positions}
     found = {name: whole[name] or _numbered(name, names, taken) for name in inputs}
     return {name: positions for name, positions in found.items() if positions}
 
 
-def find_columns(names: Sequence[str], signature: Signature) -> Columns:
-    """Every input's columns. A model's only input takes them in order if none has its name."""
+def kept_columns(names: Sequence[str], keep: Sequence[str]) -> dict[str, int]:
+    """Where each column of `--keep` is."""
+    found = {name: called(name, names) for name in keep}
+    for name, positions in found.items():
+        if len(positions) != 1:
+            fault = "several columns have" if positions else "no column has"
+            raise BadRequest(f"--keep {name}: {fault} that name; got {_listed(names)}")
+    return {name: at for name, (at,) in found.items()}
+
+
+def find_columns(names: Sequence[str], signature: Signature, kept: Collection[int] = ()) -> Columns:
+    """Every input's columns. A model's only input takes them in order if none has its name,
+    and the `kept` ones only if it needs them."""
     inputs, found = signature.inputs, named_columns(names, signature.accepted)
-    came = ", ".join(brief(name) for name in names[:8]) + (", ..." if len(names) > 8 else "")
+    came = _listed(names)
     if len(inputs) == 1 and found.keys().isdisjoint(inputs):
         [(name, spec)] = inputs.items()
         size = size_of(spec)
         rest = [at for at in _others(names, found) if not _is_row_label(plain(names[at]))]
+        if len(rest) not in (1, size):
+            rest = [at for at in rest if at not in kept] or rest
         if len(rest) in (1, size) or (rest and size is None):
             return {name: rest} | found
         hint = f"{name!r}" if size == 1 else f"{name}_0, {name}_1 and so on"
@@ -48,7 +61,7 @@ def find_columns(names: Sequence[str], signature: Signature) -> Columns:
             f"name the right ones {hint}"
         )
     if missing := [name for name in inputs if name not in found]:
-        raise BadRequest(f"expected {', '.join(map(repr, missing))}; got {came or 'nothing'}")
+        raise BadRequest(f"expected {', '.join(map(repr, missing))}; got {came}")
     owners: dict[int, str] = {}
     for name, positions in found.items():
         for at in positions:
@@ -72,7 +85,11 @@ def _others(names: Sequence[str], columns: Columns) -> list[int]:
     return sorted(set(range(len(names))).difference(*columns.values()))
 
 
-def _called(name: str, names: Sequence[str]) -> list[int]:
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(brief, names[:8])) + (", ..." if len(names) > 8 else "") or "nothing"
+
+
+def called(name: str, names: Sequence[str]) -> list[int]:
     exact = [at for at, column in enumerate(names) if column == name]
     return exact or [at for at, column in enumerate(names) if plain(column) == plain(name)]
 

@@ -6,10 +6,12 @@ import signal
 import stat
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from rich.console import Console
 from rich.progress import Progress
@@ -22,6 +24,7 @@ from broker.wire.tensors import NUMERIC
 from workers.models.samples import registered_sample, sample_batch
 from workers.options.tools import OutputFormat, PredictOptions
 from workers.predict.grouping import fixed_batch, stacked
+from workers.predict.kept import refuse_clash
 from workers.predict.reading import read_files
 from workers.predict.records import Rows, as_rows, size_of
 from workers.predict.sending import AnsweredRows, Sender, await_model
@@ -45,14 +48,22 @@ def predict(options: PredictOptions) -> None:
     written_as = options.output_format or ("json" if options.as_json else _format_of(output))
     mark = {"point": ".", "comma": ","}.get(options.decimal or "")
     keep_empty = {"keep": True, "skip": False}.get(options.empty_rows or "")
-    hints = Hints(options.input_format, options.encoding, options.header, mark, keep_empty, whole)
+    keep = tuple(dict.fromkeys(options.keep or ()))
+    if keep and (not files or options.header is False):
+        raise BadRequest("--keep needs a file that names its columns")
+    if keep and written_as == "npy":
+        raise BadRequest(".npy holds one array, and --keep adds another; use .npz")
+    layout = (options.input_format, options.encoding, options.header, mark, keep_empty)
+    hints = Hints(*layout, whole, keep)
     version = check_version(options.version)
     with Client(*place, options.timeout) as fleet, Transport(*place) as transport:
         info = await_model(fleet, model)
         sender = Sender(fleet, info, version, options.priority, whole)
         signature = info.signature if whole else sender.signature
         rows = read_files(files, signature, hints) if files else [_sample(transport, info, whole)]
-        answers = with_progress(with_pin(sender.answers(rows), transport, model), not output)
+        refuse_clash(keep, sender.signature.outputs)
+        answers = _with_kept(sender, rows) if keep else sender.answers(rows)
+        answers = with_progress(with_pin(answers, transport, model), not output)
         try:
             write_answers(answers, model, sender.signature.outputs, written_as, output)
         except BrokenPipeError:
@@ -88,6 +99,19 @@ def _sample(transport: Transport, info: ModelInfo, whole: bool) -> Rows:
     signature = info.signature if whole else fixed_batch(info.signature)[0]
     rows = as_rows(declared or sample_batch(info.inputs, 1), signature, 1.0, "the sample")
     return stacked([rows], signature) if whole else rows
+
+
+def _with_kept(sender: Sender, pieces: Iterable[Rows]) -> Iterator[AnsweredRows]:
+    """Answers come in the rows' order, however those were joined, cut or sent again."""
+    waiting: deque[Mapping[str, Any]] = deque()
+
+    def noted() -> Iterator[Rows]:
+        for rows in pieces:
+            waiting.extend(rows.kept)
+            yield rows
+
+    for answer in sender.answers(noted()):
+        yield replace(answer, kept=[waiting.popleft() for _ in range(answer.count)])
 
 
 def with_pin(

@@ -8,12 +8,14 @@ from typing import IO, Any
 
 from broker.wire.errors import BadRequest
 from broker.wire.signature import Specs, TensorSpec
+from workers.predict.kept import as_json, as_text, refuse_clash
 from workers.predict.records import is_textual, size_of
 from workers.predict.sending import AnsweredRows
 from workers.values import to_json
 
 # Apostrophes that the text has already count, so that taking one off always undoes ours.
 _is_formula = re.compile(r"'*(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])").match
+_is_negative_number = re.compile(r"-[0-9]+(?:[.,][0-9]+)?(?:[eE][+-]?[0-9]+)?").fullmatch
 
 
 class _LineFeeds:
@@ -35,12 +37,12 @@ def write_csv(answers: Iterable[AnsweredRows], outputs: Specs, file: IO[str]) ->
                 name: size_of(spec) or 1 if _is_as_declared(answer, name, spec) else 1
                 for name, spec in outputs.items()
             }
-            table.writerow(
-                _as_text(f"{name}_{at}" if width > 1 else name)
-                for name, width in widths.items()
-                for at in range(width)
-            )
+            names = [f"{n}_{at}" if w > 1 else n for n, w in widths.items() for at in range(w)]
+            refuse_clash(keep := list(answer.kept[0]) if answer.kept else [], names)
+            table.writerow(map(_as_text, keep + names))
         parts = [_cells(answer, name, spec, widths[name]) for name, spec in outputs.items()]
+        if answer.kept:
+            parts.insert(0, [list(map(_kept_cell, row.values())) for row in answer.kept])
         table.writerows([cell for part in row for cell in part] for row in zip(*parts, strict=True))
 
 
@@ -61,6 +63,11 @@ def _cells(answer: AnsweredRows, name: str, spec: TensorSpec, width: int) -> lis
             return [[json.dumps(row)] for row in to_json(array, spec.dtype)]
     rows: list[list[Any]] = to_json(array.reshape(answer.count, -1), spec.dtype)
     return [list(map(_as_text, row)) for row in rows] if is_textual(spec) else rows
+
+
+def _kept_cell(cell: Any) -> str:
+    text = "" if as_json(cell) == "null" else as_text(cell)
+    return text if _is_negative_number(text) else _as_text(text)
 
 
 def _as_text(item: str | dict[str, str]) -> str:

@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import dropwhile, islice
 from typing import Any
 
@@ -10,7 +11,7 @@ from broker.wire.errors import BadRequest
 from broker.wire.signature import Signature, Specs
 from workers.predict.asides import is_aside, refuse_total, with_last
 from workers.predict.cells import read_cells
-from workers.predict.columns import Columns, find_columns, report_unsent
+from workers.predict.columns import Columns, find_columns, kept_columns, report_unsent
 from workers.predict.csv_head import CsvLine, find_delimiter, find_start
 from workers.predict.numbers import Numbers, looks_numeric
 from workers.predict.records import Rows, as_rows, is_textual, located, size_of
@@ -26,9 +27,11 @@ def read_csv(text: Text, signature: Signature, hints: Hints) -> Iterator[Rows]:
     inputs, specs = signature.inputs, signature.accepted
     delimiter = find_delimiter(list(islice(text.lines(), _HEAD)), inputs)
     head = list(islice((line for line in _split(text, delimiter, inputs) if line.cells), _HEAD))
-    header, start = find_start(head, inputs, hints.header)
-    columns = _find_layout(header, head[start:], signature)
+    header, start = find_start(head, inputs, True if hints.keep else hints.header)
     names = header.cells if header else []
+    with located(f"line {header.number if header else 1}"):
+        kept = kept_columns(names, hints.keep)
+    columns = _find_layout(header, head[start:], signature, kept.values())
     unsent = report_unsent(names, columns)
     numeric = [at for name in columns if not is_textual(specs[name]) for at in columns[name]]
     binary = [at for name in columns if specs[name].binary for at in columns[name]]
@@ -50,6 +53,7 @@ def read_csv(text: Text, signature: Signature, hints: Hints) -> Iterator[Rows]:
                 cells = _padded(line, len(names), needed)
             else:
                 columns, cells = _unnamed_cells(line, columns, inputs)
+            own = {name: cells[at] for name, at in kept.items()}
             for at in binary:
                 if at < len(cells) and (match := _match_b64(cells[at])):
                     cells[at] = {"b64": match[1]}
@@ -57,7 +61,7 @@ def read_csv(text: Text, signature: Signature, hints: Hints) -> Iterator[Rows]:
             rows = as_rows(values, signature, line.number / text.line_count, place)
             if len(rows) > 1:
                 raise BadRequest(f"expected one row, got {len(rows)}")
-        yield rows
+        yield replace(rows, kept=[own]) if own else rows
 
 
 def _split(text: Text, delimiter: str, inputs: Specs) -> Iterator[CsvLine]:
@@ -91,10 +95,12 @@ def _split(text: Text, delimiter: str, inputs: Specs) -> Iterator[CsvLine]:
         ) from None
 
 
-def _find_layout(header: CsvLine | None, rows: list[CsvLine], signature: Signature) -> Columns:
+def _find_layout(
+    header: CsvLine | None, rows: list[CsvLine], signature: Signature, kept: Collection[int]
+) -> Columns:
     if header:
         with located(f"line {header.number}"):
-            return find_columns(header.cells, signature)
+            return find_columns(header.cells, signature, kept)
     number = rows[0].number if rows else 1
     if len(signature.inputs) > 1:
         names = ", ".join(map(repr, signature.inputs))

@@ -2,26 +2,36 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from broker.wire.errors import BadRequest, brief
 from broker.wire.signature import Signature
 from workers.predict.cells import read_cells
-from workers.predict.columns import Columns, find_columns, named_columns, plain, report_unsent
+from workers.predict.columns import (
+    Columns,
+    called,
+    find_columns,
+    kept_columns,
+    named_columns,
+    plain,
+    report_unsent,
+)
+from workers.predict.kept import WrittenFloat, json_cell
 from workers.predict.numbers import Numbers
 from workers.predict.records import Rows, as_rows, located
-from workers.predict.text import LONGEST, Text
+from workers.predict.text import LONGEST, Hints, Text
 from workers.values import is_b64, read_split
 
 _WRAPPERS = ("inputs", "instances", "rows", "data")
 _SPACE = re.compile(r"\s*")
 
 
-def read_json(text: Text, signature: Signature, decimal: str | None) -> Iterator[Rows]:
-    reader, before = Records(signature, decimal), 0.0
-    for first, last, value in _values(text):
+def read_json(text: Text, signature: Signature, hints: Hints) -> Iterator[Rows]:
+    reader, before = Records(signature, hints.decimal, hints.keep), 0.0
+    for first, last, value in _values(text, _KEEPING_DIGITS if hints.keep else _DECODER):
         after = last / text.line_count
         with located(place := f"line {first}"):
             for rows in reader.read(value):
@@ -29,12 +39,12 @@ def read_json(text: Text, signature: Signature, decimal: str | None) -> Iterator
         before = after
 
 
-def _values(text: Text) -> Iterator[tuple[int, int, Any]]:
+def _values(text: Text, decoder: json.JSONDecoder) -> Iterator[tuple[int, int, Any]]:
     """Each value, with its first and last line. One that spans lines makes the rest a document."""
     lines = enumerate(text.lines(), 1)
     for number, line in lines:
         try:
-            values = list(_parse(line, number))
+            values = list(_parse(line, number, decoder))
         except BadRequest as error:
             rest, size = [line], len(line)
             for _, more in lines:
@@ -44,17 +54,17 @@ def _values(text: Text) -> Iterator[tuple[int, int, Any]]:
                         f"{error}, or this is a document of more than {LONGEST >> 20} MiB; JSON "
                         "Lines and .npy have no limit"
                     ) from None
-            yield from _parse("".join(rest), number)
+            yield from _parse("".join(rest), number, decoder)
         else:
             yield from values
 
 
-def _parse(source: str, number: int) -> Iterator[tuple[int, int, Any]]:
+def _parse(source: str, number: int, decoder: json.JSONDecoder) -> Iterator[tuple[int, int, Any]]:
     end = 0
     while (start := _skip_space(source, end)) < len(source):
         first = number + source.count("\n", end, start)
         try:
-            value, end = _DECODER.raw_decode(source, start)
+            value, end = decoder.raw_decode(source, start)
         except json.JSONDecodeError as error:
             line = first + source.count("\n", start, error.pos)
             begun = f" in the value that begins on line {first}" if line > first else ""
@@ -97,13 +107,17 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+_KEEPING_DIGITS = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=WrittenFloat)
 
 
 class Records:
     """Finds the rows in one JSON value, whichever usual way they were arranged."""
 
-    def __init__(self, signature: Signature, decimal: str | None = None) -> None:
-        self._signature, self._numbers = signature, Numbers(decimal)
+    def __init__(
+        self, signature: Signature, decimal: str | None = None, keep: Sequence[str] = ()
+    ) -> None:
+        self._signature, self._numbers, self._keep = signature, Numbers(decimal), keep
+        self._kept_at = lru_cache(maxsize=16)(lambda keys: kept_columns(keys, keep))
         self._columns = lru_cache(maxsize=16)(self._find_columns)
         self._order: list[str] = []
 
@@ -132,26 +146,41 @@ class Records:
             return [dict(zip(names, row, strict=True)) for row in rows]
         wrappers = [key for key in value if plain(key) in _WRAPPERS]
         if len(wrappers) == 1 and not named_columns(list(value), self._signature.accepted):
-            return value[wrappers[0]]
+            beside = {key: value[key] for key in value if called(key, self._keep)}
+            return self._with_keys(value[wrappers[0]], beside) if beside else value[wrappers[0]]
         return value
+
+    def _with_keys(self, rows: Any, beside: dict[str, Any]) -> Any:
+        """Kept keys beside a wrapper, as in {"id": 7, "instances": [...]}, go with its rows."""
+        if self._is_record(rows):
+            return beside | rows
+        if isinstance(rows, list) and rows and all(map(self._is_record, rows)):
+            return [own | row for own, row in zip(_by_row(beside, len(rows)), rows, strict=True)]
+        return beside | {next(iter(self._signature.inputs)): rows}
 
     def _array(self, value: Any) -> Iterator[Rows]:
         """All its rows at once, or else one by one: they differ in length, or one is at fault."""
         names, cells, columns = self._cells(value)
+        kept = {name: cells[at] for name, at in self._kept_at(names).items()}
+        specs = self._signature.accepted
+        listed = {ats[0]: specs[name] for name, ats in columns.items() if not specs[name].whole}
+        counts = (_count_rows(cells[at], len(spec.shape)) for at, spec in listed.items())
         try:
-            yield self._rows(names, cells, columns)
+            rows = self._rows(names, cells, columns)
         except BadRequest:
-            specs = self._signature.accepted
-            listed = {ats[0]: specs[name] for name, ats in columns.items() if not specs[name].whole}
-            counts = {_count_rows(cells[at], len(spec.shape)) for at, spec in listed.items()}
-            if len(counts) != 1 or (count := counts.pop()) < 2:
+            count, *others = set(counts) or {0}
+            if others or count < 2:
                 raise
+            each = _by_row(kept, count)
             for row in range(count):
                 own = [cell[row] if at in listed else cell for at, cell in enumerate(cells)]
                 with located(place := f"row {row + 1}"):
                     if len(rows := self._rows(names, own, columns)) > 1:
                         raise BadRequest("give a list of objects, one for each row") from None
-                yield rows.within(place, (row + 1) / count)
+                yield _keeping(rows, each[row : row + 1]).within(place, (row + 1) / count)
+        else:
+            is_listed = kept and (len(rows) > 1 or any(counts))
+            yield _keeping(rows, _by_row(kept, len(rows)) if is_listed else [kept])
 
     def _cells(self, value: Any) -> tuple[tuple[str, ...], list[Any], Columns]:
         inputs = self._signature.inputs
@@ -173,7 +202,7 @@ class Records:
         return as_rows(values, self._signature, 1.0)
 
     def _find_columns(self, keys: tuple[str, ...]) -> Columns:
-        columns = find_columns(keys, self._signature)
+        columns = find_columns(keys, self._signature, self._kept_at(keys).values())
         report_unsent(keys, columns)
         if not named_columns(keys, self._signature.inputs):
             positions = columns[next(iter(self._signature.inputs))]
@@ -190,6 +219,20 @@ class Records:
         if odd := own.keys() ^ self._order:
             raise BadRequest(f"only one of this object and the first has {brief(min(odd))}")
         positions[:] = [own[key] for key in self._order]
+
+
+def _by_row(kept: dict[str, Any], count: int) -> list[dict[str, Any]]:
+    """A list has an item for each row, and anything else holds for them all."""
+    for name, value in kept.items():
+        if type(value) is list and len(value) != count:
+            raise BadRequest(f"--keep {name}: expected {count:,} rows, got {len(value):,}")
+    return [{n: v[at] if type(v) is list else v for n, v in kept.items()} for at in range(count)]
+
+
+def _keeping(rows: Rows, kept: list[dict[str, Any]]) -> Rows:
+    if not kept[0]:
+        return rows
+    return replace(rows, kept=[{n: json_cell(value) for n, value in row.items()} for row in kept])
 
 
 def _count_rows(value: Any, axes: int) -> int:

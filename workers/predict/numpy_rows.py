@@ -3,8 +3,9 @@
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from tokenize import TokenError
 
@@ -14,7 +15,8 @@ from broker.wire.convert import as_tensor
 from broker.wire.errors import BadRequest
 from broker.wire.signature import Signature
 from broker.wire.tensors import Array
-from workers.predict.columns import find_columns
+from workers.predict.columns import find_columns, kept_columns
+from workers.predict.kept import array_cells
 from workers.predict.records import Rows, aligned, located, with_batch_axis
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 512, 1 << 20
@@ -24,27 +26,35 @@ def read_npy(path: Path, signature: Signature) -> Iterator[Rows]:
     if len(inputs := signature.inputs) > 1:
         names = ", ".join(map(repr, inputs))
         raise BadRequest(f"a .npy file holds one array, and the model takes {names}; use .npz")
-    return _in_slices(dict.fromkeys(inputs, _mapped(path)), signature)
+    return _in_slices(dict.fromkeys(inputs, _mapped(path)), signature, {})
 
 
-def read_npz(path: Path, signature: Signature, scratch: Path) -> Iterator[Rows]:
+def read_npz(
+    path: Path, signature: Signature, scratch: Path, keep: Sequence[str] = ()
+) -> Iterator[Rows]:
+    @cache
+    def extract(at: int) -> Array:
+        copy = scratch / f"{at}.npy"
+        with archive.open(f"{names[at]}.npy") as member, copy.open("wb") as file:
+            shutil.copyfileobj(member, file)
+        with located(names[at]):
+            return _mapped(copy)
+
     arrays = {}
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
             if not names:
                 raise BadRequest("this archive holds no arrays; save a spreadsheet as CSV")
-            for name, (at, *others) in find_columns(names, signature).items():
+            places = kept_columns(names, keep)
+            kept = {name: extract(at) for name, at in places.items()}
+            for name, (at, *others) in find_columns(names, signature, places.values()).items():
                 if others:
                     raise BadRequest(f"expected one array called {name!r}, got {', '.join(names)}")
-                copy = scratch / f"{at}.npy"
-                with archive.open(f"{names[at]}.npy") as member, copy.open("wb") as file:
-                    shutil.copyfileobj(member, file)
-                with located(names[at]):
-                    arrays[name] = _mapped(copy)
+                arrays[name] = extract(at)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise BadRequest(f"this is not a whole .npz file: {error}") from None
-    return _in_slices(arrays, signature)
+    return _in_slices(arrays, signature, kept)
 
 
 def _mapped(path: Path) -> Array:
@@ -59,17 +69,28 @@ def _mapped(path: Path) -> Array:
         raise BadRequest(f"this is not a whole .npy file: {error}") from None
 
 
-def _in_slices(arrays: dict[str, Array], signature: Signature) -> Iterator[Rows]:
+def _in_slices(
+    arrays: dict[str, Array], signature: Signature, kept: dict[str, Array]
+) -> Iterator[Rows]:
     specs = signature.accepted
     arrays = {name: with_batch_axis(array, specs[name], name) for name, array in arrays.items()}
     stored = Rows(aligned(arrays, signature), 1.0, first=1)
+    for name, column in kept.items():
+        if column.shape[:1] != (len(stored),):
+            if column.ndim and len(stored) > 1:
+                raise BadRequest(
+                    f"--keep {name}: expected {len(stored):,} rows, got {len(column):,}"
+                )
+            kept[name] = np.broadcast_to(column, (len(stored), *column.shape))
     row_bytes = sum(array[:1].nbytes for array in arrays.values())
     step = min(_ROWS_AT_ONCE, 1 + _BYTES_AT_ONCE // max(1, row_bytes))
 
     def convert(start: int, end: int) -> Rows:
         rows = stored.cut(start, end)
         arrays = {name: as_tensor(array, specs[name], name) for name, array in rows.arrays.items()}
-        return replace(rows, arrays=arrays, done=end / len(stored))
+        cells = zip(*(array_cells(column[start:end]) for column in kept.values()), strict=True)
+        own = [dict(zip(kept, row, strict=True)) for row in cells]
+        return replace(rows, arrays=arrays, done=end / len(stored), kept=own)
 
     for start in range(0, len(stored), step):
         end = min(start + step, len(stored))

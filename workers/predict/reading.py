@@ -14,6 +14,7 @@ from typing import IO
 
 from broker.wire.errors import BadRequest, brief
 from broker.wire.signature import Signature
+from workers.predict.columns import kept_columns
 from workers.predict.csv_rows import read_csv
 from workers.predict.grouping import as_whole, stacked
 from workers.predict.json_rows import read_json
@@ -85,20 +86,24 @@ def _read(
         return iter(())
     format = hints.format or _evident_format(path, suffix, signature)
     of_arrays = as_whole(signature) if hints.whole else signature
+    if hints.keep and format in ("npy", "raw"):
+        raise BadRequest(f"--keep needs named columns, and a {format} file has none")
     if format == "npy":
         return read_npy(path, of_arrays)
     if format == "npz":
-        return read_npz(path, of_arrays, scratch)
+        return read_npz(path, of_arrays, scratch, hints.keep)
     if format == "raw":
         table = _read_raw(path, signature)
     else:
         text = Text(path, hints.encoding)
         format = format or _guess_format(text, signature)
         if format not in ("csv", "lines"):
-            return read_json(text, of_arrays, hints.decimal)
+            return read_json(text, of_arrays, hints)
         table = (read_csv if format == "csv" else _read_lines)(text, signature, hints)
     if not hints.whole:
         return table
+    if hints.keep:
+        raise BadRequest("--keep copies each row's cell, and --whole gives a table one answer")
     _check_fits_a_request(path)
     rows = list(table)
     return iter([stacked(rows, signature)] if rows else [])
@@ -145,11 +150,13 @@ def _only_blob(signature: Signature) -> str | None:
 def _read_lines(text: Text, signature: Signature, hints: Hints) -> Iterator[Rows]:
     if not (name := _only_input(signature, "str")):
         raise BadRequest("--input-format lines is for a model whose only input is one str")
+    kept = kept_columns([name], hints.keep)
     lines, ends = enumerate(text.lines(newline=""), 1), LineEnds()
     for number, line in settle_gaps(lines, lambda line: line[1].isspace(), hints.keep_empty):
         ends.check(number, line)
         row = {name: line.rstrip("\r\n")}
-        yield as_rows(row, signature, number / text.line_count, f"line {number}")
+        rows = as_rows(row, signature, number / text.line_count, f"line {number}")
+        yield replace(rows, kept=[dict.fromkeys(kept, row[name])]) if kept else rows
 
 
 def _read_raw(path: Path, signature: Signature) -> Iterator[Rows]:

@@ -1,7 +1,7 @@
 """A piece of a file, and the rows of a model's inputs that it holds."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,12 +22,14 @@ class Rows:
     done: the share of the file read so far.
     place: where they stand, such as "line 3". first: which row of that place the first is, if
         the place holds several.
+    kept: for each row, its cells in the columns of `--keep`.
     """
 
     arrays: dict[str, Array]
     done: float
     place: str = ""
     first: int | None = None
+    kept: Sequence[Mapping[str, Any]] = ()
 
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values())))
@@ -38,11 +40,13 @@ class Rows:
         return f"{self.place}: row {self.first}".removeprefix(": ") if self.first else self.place
 
     def within(self, place: str, done: float) -> "Rows":
-        return Rows(self.arrays, done, f"{place}: {self.place}".removesuffix(": "), self.first)
+        place = f"{place}: {self.place}".removesuffix(": ")
+        return Rows(self.arrays, done, place, self.first, self.kept)
 
     def cut(self, start: int, end: int) -> "Rows":
         arrays = {name: array[start:end] for name, array in self.arrays.items()}
-        return replace(self, arrays=arrays, first=self.first and self.first + start)
+        first = self.first and self.first + start
+        return Rows(arrays, self.done, self.place, first, self.kept[start:end])
 
 
 @contextmanager

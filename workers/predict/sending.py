@@ -3,10 +3,10 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -41,6 +41,7 @@ class AnsweredRows:
     """The prediction for `count` rows, the first of which is row `first`, counting from 1.
 
     Each output is (count, ...). where: that first row's place in the files.
+    kept: as in `Rows`.
     """
 
     prediction: Prediction
@@ -48,6 +49,7 @@ class AnsweredRows:
     count: int
     done: float
     where: str
+    kept: Sequence[Mapping[str, Any]] = ()
 
 
 def await_model(fleet: Client, model: str) -> ModelInfo:

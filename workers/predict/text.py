@@ -22,6 +22,7 @@ class Hints:
     """What the user says of a file. None leaves it to be found out.
 
     whole: each table, array or JSON value is one request.
+    keep: the columns to copy beside the answers.
     """
 
     format: str | None = None
@@ -30,6 +31,7 @@ class Hints:
     decimal: str | None = None
     keep_empty: bool | None = None
     whole: bool = False
+    keep: tuple[str, ...] = ()
 
 
 class Text:

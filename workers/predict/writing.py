@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from typing import IO, Any
 
 import numpy as np
@@ -17,7 +17,9 @@ from broker.wire.errors import BadRequest
 from broker.wire.signature import Specs
 from broker.wire.tensors import NUMERIC, Array
 from workers.predict.csv_answers import write_csv
+from workers.predict.kept import KeptColumn, as_json
 from workers.predict.sending import AnsweredRows
+from workers.process.output import open_output
 from workers.values import to_json
 
 _SHOWN = 10  # the most numbers of an output that the text form lists
@@ -38,7 +40,7 @@ def write_answers(
         "npy": _write_npy,
         "npz": _write_npz,
     }
-    with _opened(path, is_binary) as file:
+    with open_output(path, is_binary, "--output") as file:
         writers[format](answers, outputs, file)
 
 
@@ -52,30 +54,12 @@ def _check_arrays(outputs: Specs, format: str, path: Path | None) -> None:
         raise BadRequest(f".{format} is not for a terminal; add --output FILE")
 
 
-@contextmanager
-def _opened(path: Path | None, is_binary: bool) -> Iterator[IO[Any]]:
-    """A file appears whole or not at all, so a failure leaves the previous one as it was."""
-    mode, how = ("wb", {}) if is_binary else ("w", {"encoding": "utf-8", "newline": ""})
-    if path is None:
-        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-        yield sys.stdout.buffer if is_binary else sys.stdout
-    elif path.is_dir() or not path.parent.is_dir():
-        raise BadRequest(f"--output: expected a file in a folder that exists, got {path}")
-    elif path.exists() and not path.is_file():  # a pipe or a device
-        with path.open(mode, **how) as file:  # type: ignore[call-overload]
-            yield file
-    else:
-        path = path.resolve()
-        with TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-            with (draft := Path(folder, path.name)).open(mode, **how) as file:  # type: ignore[call-overload]
-                yield file
-            draft.replace(path)
-
-
 def _records(answer: AnsweredRows, outputs: Specs) -> Iterator[str]:
     columns = [to_json(answer.prediction[name], spec.dtype) for name, spec in outputs.items()]
-    for row in zip(*columns, strict=True):
-        yield json.dumps(dict(zip(outputs, row, strict=True)))
+    for at, row in enumerate(zip(*columns, strict=True)):
+        kept = answer.kept[at].items() if answer.kept else ()
+        before = "".join(f"{json.dumps(name)}: {as_json(cell)}, " for name, cell in kept)
+        yield "{" + before + json.dumps(dict(zip(outputs, row, strict=True)))[1:]
 
 
 def _write_json(model: str, answers: Iterable[AnsweredRows], outputs: Specs, file: IO[str]) -> None:
@@ -95,12 +79,16 @@ def _write_jsonl(answers: Iterable[AnsweredRows], outputs: Specs, file: IO[str])
 
 
 def _write_text(model: str, answers: Iterable[AnsweredRows], outputs: Specs, file: IO[str]) -> None:
-    width = max(map(len, outputs))
     for answer in answers:
+        width = max(map(len, (*outputs, *(answer.kept[0] if answer.kept else ()))))
         if answer.first == 1:
             file.write(f"{model}, version {answer.prediction.version}\n")
         for at in range(answer.count):
             file.write(f"row {answer.first + at}\n")
+            for name, cell in answer.kept[at].items() if answer.kept else ():
+                file.write(
+                    f"  {name:<{width}}  {repr(cell) if type(cell) is str else as_json(cell)}\n"
+                )
             for name, array in answer.prediction.items():
                 items = array[at : at + 1].ravel()
                 if outputs[name].binary:  # whether a text comes as bytes depends on its neighbours
@@ -128,13 +116,18 @@ def _glance(items: Array) -> str:
 @contextmanager
 def _gathered(
     answers: Iterable[AnsweredRows], outputs: Specs
-) -> Iterator[Callable[[str, IO[bytes]], None]]:
-    """Yields what writes an output as .npy, whose header needs the rows counted first."""
+) -> Iterator[dict[str, Callable[[IO[bytes]], None]]]:
+    """Yields what writes each column as .npy, whose header needs the rows counted first."""
     with ExitStack() as stack:
         spools, count = {name: stack.enter_context(TemporaryFile()) for name in outputs}, 0
         shapes: dict[str, tuple[int, ...]] = {}
+        kept: dict[str, KeptColumn] = {}
         for answer in answers:
             count += answer.count
+            for name in answer.kept[0] if answer.kept else ():
+                if name not in kept:
+                    kept[name] = KeptColumn(stack.enter_context(TemporaryFile()))
+                kept[name].extend([row[name] for row in answer.kept])
             for name, array in answer.prediction.items():
                 if array.shape[1:] != shapes.setdefault(name, array.shape[1:]):
                     raise BadRequest(
@@ -149,16 +142,16 @@ def _gathered(
             spools[name].seek(0)
             shutil.copyfileobj(spools[name], file)
 
-        yield write
+        yield {n: c.write for n, c in kept.items()} | {n: partial(write, n) for n in outputs}
 
 
 def _write_npy(answers: Iterable[AnsweredRows], outputs: Specs, file: IO[bytes]) -> None:
-    with _gathered(answers, outputs) as write:
-        write(next(iter(outputs)), file)
+    with _gathered(answers, outputs) as writers:
+        writers[next(iter(outputs))](file)
 
 
 def _write_npz(answers: Iterable[AnsweredRows], outputs: Specs, file: IO[bytes]) -> None:
-    with _gathered(answers, outputs) as write, zipfile.ZipFile(file, "w") as archive:
-        for name in outputs:
+    with _gathered(answers, outputs) as writers, zipfile.ZipFile(file, "w") as archive:
+        for name, write in writers.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                write(name, member)
+                write(member)
