@@ -87,7 +87,7 @@ def test_rows_stay_aligned_up_to_a_failure_and_in_a_fixed_batch(predict, serve, 
     numbers = [*range(100, 300), 13, 5]
     (tmp_path / "in.csv").write_text("a,b,c,d\n" + "".join(f"0{n},0,0,0\n" for n in numbers))
     keep = ("in.csv", "--keep", "a", "--output-format", "jsonl")
-    *answered, error = predict(*keep, status=1).splitlines()
+    error, *answered = sorted(predict(*keep, status=1).splitlines(), key=lambda s: s[0] == "{")
     expected = [(f"0{n}", [f"{n}.0"]) for n in numbers]
     assert [(a["a"], a["total"]) for a in lines("\n".join(answered))] == expected[:200]
     assert "line 202" in error

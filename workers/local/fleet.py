@@ -10,6 +10,7 @@ from broker.connection.addresses import forget_address, record_address
 from broker.connection.backoff import UntilStopped
 from broker.connection.transport import Transport
 from broker.wire.errors import FleetError
+from workers.local.joining import how_to_join
 from workers.local.plan import SERVICES, FleetPlan
 from workers.models.sources.specs import ModelSpec
 from workers.options.roles import UpOptions
@@ -49,6 +50,7 @@ class LocalFleet:
         self._observer = Observer(transport, _RATE_SECONDS)
         self._keeper = Keeper(transport, self._data_dir, not plan.options.redis)
         self._served: set[str] = set()
+        self._trained: set[str] = set()
         self._settling: dict[str, Child] = {}  # the trainers that the players wait for
         self._failures: dict[str, str] = {}
         self._reports: dict[str, Report] = {}
@@ -111,6 +113,7 @@ class LocalFleet:
         if ours and model not in self._served:
             if ours.state == "serving":
                 self._start_followers(spec)
+                self._invite(spec)
                 self._screen.announce(f"serving {model}, version {ours.version}")
             elif ours.state == "failed":
                 self._failures[model] = str(ours.error)
@@ -118,7 +121,8 @@ class LocalFleet:
             own = by_pid.get(("trainer", trainer.process.pid))
             if own and own.settled:
                 self._start_players(spec)
-        if report.snapshot.trainer is None:  # or else the trainer keeps the folder
+        # Our trainer keeps the folder, but a user's own may well have another.
+        if report.snapshot.trainer is None or model not in self._trained:
             self._keeper.mirror(model)
         for process in report.snapshot.processes:
             if process.status.hung:
@@ -132,9 +136,16 @@ class LocalFleet:
         remember(spec, folder, has_trainer=trainer is not None)
         if trainer:  # it has the say on the game and the algorithm
             self._settling[spec.name] = self._start(trainer)
+            self._trained.add(spec.name)
         else:
             self._start_players(spec)
         self._served.add(spec.name)
+
+    def _invite(self, spec: ModelSpec) -> None:
+        if access := self._plan.access:
+            folder, registry = self._keeper.run(spec.name)
+            for line in how_to_join(access, spec, folder, registry.catalog()):
+                self._screen.announce(line)
 
     def _start_players(self, spec: ModelSpec) -> None:
         _, registry = self._keeper.run(spec.name)
@@ -162,6 +173,7 @@ class LocalFleet:
             return
         for state in (
             self._served,
+            self._trained,
             self._settling,
             self._failures,
             self._reports,
@@ -209,7 +221,7 @@ def run(options: UpOptions, monitor: Monitor) -> None:
         supervisor = stack.enter_context(Supervisor(holding=[lock]))
         if not url:
             memory = options.redis_memory_mb and options.redis_memory_mb << 20
-            server = PrivateServer(data_dir / SERVER_FOLDER, options.port, memory)
+            server = PrivateServer(data_dir / SERVER_FOLDER, options.port, memory, plan.access)
             server.start(supervisor, monitor.stop)
             url = server.url
         transport = stack.enter_context(Transport(url, options.namespace))

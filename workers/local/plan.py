@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from broker.registry.catalog import Catalog
 from broker.wire.errors import BadRequest
+from broker.wire.keys import check_namespace
 from workers.games import BUILT_IN, load_game, needs_no_code
 from workers.models.encoding import Encoding
 from workers.models.networks import is_built_in, is_trainable
 from workers.models.sources.specs import ModelSpec, may_be_a_saved_model, parse_specs
 from workers.options.roles import NetworkOptions, ServingOptions, TrainingOptions, UpOptions
 from workers.process.cores import available_cores, usual_threads
+from workers.process.network_access import NetworkAccess
 from workers.process.server import choose_port
 from workers.process.supervisor import Program
 from workers.runs.folder import ModelFolder
@@ -28,8 +30,8 @@ SERVICES, CLIENTS = 1, 2
 _PLYFLEET = (sys.executable, "-P", "-m", "cli")  # -P: never a cli.py of the user's
 _USUAL_GATEWAY_PORT = 8000
 _EVERY_ROLE = ("namespace", "log_format", "log_level", "hang_seconds")
-_SERVER = ("port", "redis_memory_mb")
 _OF_THE_RUN = ("planes", "device", "data_dir", "unset")
+_SERVER = ("port", "listen", "redis_memory_mb")
 _GATING = ("gate", "threshold", "gate_games")
 _PLAYING = ("actors", "simulations", "games_at_once", *_GATING)
 
@@ -55,6 +57,9 @@ class FleetPlan:
         for spec in self.specs:
             if given.fresh and not (spec.source or spec.game):
                 raise BadRequest(f"--fresh keeps nothing, so give {spec.name}'s source or --game")
+        self.access = (
+            NetworkAccess(given.listen, check_namespace(given.namespace)) if given.listen else None
+        )
         self.gateway_port = (
             choose_port(given.gateway_port, _USUAL_GATEWAY_PORT) if given.gateway else None
         )

@@ -176,6 +176,10 @@ class UpOptions(ServingOptions, TrainingOptions):
     port: Annotated[
         int | None, option("--port", "Of the private Redis; 0 for any free one.", min=0, max=65535)
     ] = None
+    listen: Annotated[
+        str | None,
+        option("--listen", "Let other machines join at this address of ours.", metavar="HOST"),
+    ] = None
     redis_memory_mb: Annotated[
         int | None,
         option("--redis-memory-mb", "Its cap. By default a quarter of the machine's.", min=256),
@@ -194,7 +198,9 @@ class UpOptions(ServingOptions, TrainingOptions):
         int | None,
         option("--gateway-port", "Of the gateway; 0 for any free one.", min=0, max=65535),
     ] = None
-    no_trainer: Annotated[bool, option("--no-trainer", "Only serve.")] = False
+    no_trainer: Annotated[
+        bool, option("--no-trainer", "Run no trainer: only serve, or bring your own.")
+    ] = False
     trainer_threads: Annotated[
         int | None, option("--trainer-threads", "By default, from the cores.", min=1)
     ] = None

@@ -7,9 +7,9 @@ import os
 import re
 import secrets
 import shutil
-import socket
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from broker.connection.transport import Transport
 from broker.wire.errors import BadRequest, FleetError
 from workers.process import append_only
 from workers.process.cores import available_memory
+from workers.process.network_access import NetworkAccess, bound_port, rights
 from workers.process.supervisor import CannotStart, Program, Supervisor
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,6 @@ _READY = "ready to accept connections"
 _LOG_PREFIX = re.compile(r"^(error:|\d+:M .*? #) ")
 _INSTALL = "install the real one with `apt install redis-server` or `brew install valkey`"
 _SETTINGS = {
-    "bind": _HOST,
     "save": "",
     "appendonly": "yes",
     "aof-use-rdb-preamble": "no",
@@ -43,17 +43,31 @@ class PrivateServer:
 
     memory: the cap in bytes. By default a quarter of the machine's, since at its peak a server
     takes up to four times its cap. `url` holds the password, so it is never shown nor an argument.
+    access: where other machines may join too.
     """
 
-    def __init__(self, folder: Path, port: int | None = None, memory: int | None = None) -> None:
-        self._folder = folder
-        self._port = choose_port(port)
+    def __init__(
+        self,
+        folder: Path,
+        port: int | None = None,
+        memory: int | None = None,
+        access: NetworkAccess | None = None,
+    ) -> None:
+        self._folder, self._access = folder, access
+        if access and not installed_servers():
+            raise BadRequest(
+                f"--listen needs a Redis server on PATH, and not fakeredis; {_INSTALL}"
+            )
         self._memory = memory or max(available_memory() // 4, LEAST_MEMORY)
         self._ready = threading.Event()
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o700)
+        self._port = _lasting_port(folder / "port", port, access) if access else choose_port(port)
         password = _kept_password(folder / "password")
-        self._digest = hashlib.sha256(password.encode()).hexdigest()
+        self._digest = _digest(password)
+        self._users = {"default": [f"#{self._digest}", "~*", "&*", "+@all"]}
+        if access:
+            self._admit(access)
         self.url = f"redis://:{password}@{_HOST}:{self._port}"
 
     def start(self, supervisor: Supervisor, stop: threading.Event) -> None:
@@ -76,14 +90,22 @@ class PrivateServer:
             supervisor.stop()
         raise CannotStart(f"redis cannot start: {failures[0].rstrip('.')}{self._cure()}")
 
+    def _admit(self, access: NetworkAccess) -> None:
+        for user, rules in rights(access.namespace).items():
+            password = _kept_password(self._folder / f"{user}.password")
+            access.write_login(self._folder, user, password, self._port)
+            self._users[user] = [f"#{_digest(password)}", *rules]
+
     def _commands(self) -> list[list[str]]:
         """Anyone can read a command, so it has only the password's digest."""
         if programs := installed_servers():
             place = {"port": str(self._port), "dir": str(self._folder.resolve())}
             settings = {**_SETTINGS, **place, "maxmemory": str(self._memory)}
             words = [word for name, value in settings.items() for word in (f"--{name}", value)]
-            login = ["--user", "default", "on", f"#{self._digest}", "~*", "&*", "+@all"]
-            return [[program, *words, *login] for program in programs]
+            words += ["--bind", *_addresses(self._access)]
+            for user, rules in self._users.items():
+                words += ["--user", user, "on", *rules]
+            return [[program, *words] for program in programs]
         if importlib.util.find_spec("fakeredis") is None:
             raise BadRequest(f"there is no Redis server on PATH; {_INSTALL}, or pass --redis URL")
         log.warning(
@@ -101,6 +123,9 @@ class PrivateServer:
             self._memory >> 20,
             self._folder / "password",
         )
+        if self._access:
+            place = f"{self._access.host}:{self._port}"
+            log.warning("redis is open on %s, with passwords but not encrypted", place)
 
     def _tune(self) -> None:
         """After each start. A server that refuses one of these does without it."""
@@ -157,14 +182,41 @@ def _kept_password(path: Path) -> str:
     return password
 
 
-def choose_port(wanted: int | None, usual: int = USUAL_PORT) -> int:
-    """A loopback port that is free now: `wanted`, or with no wish `usual` if it can be had."""
+def _digest(password: str) -> str:
+    return hashlib.sha256(password.encode()).hexdigest()
+
+
+def _addresses(access: NetworkAccess | None) -> list[str]:
+    """The fleet's own roles always come by loopback."""
+    if access and access.address in (_HOST, "0.0.0.0"):
+        return [access.address]
+    return [_HOST, access.address] if access else [_HOST]
+
+
+def _lasting_port(record: Path, wanted: int | None, access: NetworkAccess) -> int:
+    """The one that other machines were last told, unless another is asked for."""
+    addresses, last = _addresses(access), 0
+    with suppress(FileNotFoundError, ValueError):
+        last = int(record.read_text())
+    if last and wanted == 0:
+        port = choose_port(None, last, addresses)
+    else:
+        port = choose_port(wanted if wanted is not None else last or None, addresses=addresses)
+    record.write_text(str(port))
+    return port
+
+
+def choose_port(
+    wanted: int | None, usual: int = USUAL_PORT, addresses: Sequence[str] = (_HOST,)
+) -> int:
+    """A port that is free now: `wanted`, or with no wish `usual` if it can be had."""
     port = usual if wanted is None else wanted
     try:
-        with socket.create_server((_HOST, port)) as probe:
-            return int(probe.getsockname()[1])
+        for address in addresses:
+            port = bound_port(address, port)
+        return port
     except OSError as error:
         if wanted is None:
-            return choose_port(0)
+            return choose_port(0, addresses=addresses)
         reason = (error.strerror or str(error)).partition(" (")[0].lower()
         raise BadRequest(f"cannot listen on port {port}: {reason}; choose another") from None
