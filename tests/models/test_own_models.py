@@ -123,13 +123,15 @@ def test_onnx_axes(source, registry, tmp_path, shape, rows):
     np.testing.assert_array_equal(model.predict({"x": x})["y"], 2 * x)
 
 
-def test_onnx_with_outside_weights_stays_out_of_redis(source, registry, tmp_path, monkeypatch):
+def test_onnx_with_outside_weights_travels_only_as_one_file(
+    source, registry, tmp_path, monkeypatch
+):
     path = tmp_path / "a.onnx"
     scaling_onnx(path, 2, save_as_external_data=True, location="a.data", size_threshold=0)
     assert load_current(source("net", str(path)), registry()).predict(ONES)["y"][0, 0] == 2
     assert registry().catalog().latest.size == 0
-    with pytest.raises(BadRequest, match="cannot travel through Redis"):
-        read_model_file(path)
+    published = OnnxModel(read_model_file(path)[1], None, RuntimeOptions())
+    assert published.predict(ONES)["y"][0, 0] == 2
     monkeypatch.chdir(tmp_path)
     content = path.read_bytes()
     with pytest.raises(ModelError, match="cannot travel through Redis"):

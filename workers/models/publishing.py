@@ -26,9 +26,9 @@ def read_published(published: Published, registry: Registry) -> tuple[Manifest, 
     if isinstance(published, str | os.PathLike):
         manifest, weights = read_model_file(os.fspath(published), catalog)
     else:
-        arrays = _as_arrays(published)
+        arrays, head = _as_arrays(published), catalog.line[0].manifest if catalog else None
         with blaming(f"cannot publish these weights for {registry.model!r}", BadRequest):
-            manifest, weights = describe_arrays(arrays, catalog and catalog.line[0].manifest)
+            manifest, weights = describe_arrays(arrays, head)
             unpack(weights)
         manifest = adopt(manifest, catalog, named=True)
     if catalog:

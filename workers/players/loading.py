@@ -63,7 +63,9 @@ class PlayerLoader(ExitStack):
         """With `follow` a player moves on with its label. Otherwise it stays one version."""
         if _is_file(name):
             file = self._file(name)
-            local = LocalNetwork(file.model, name, game, file.manifest.softmax)
+            local = LocalNetwork(
+                file.model, name, game, file.manifest.softmax, file.manifest.planes
+            )
             return NetworkPlayer(name, local, simulations)
         if anchor := find_anchor(name):
             return anchor
@@ -75,7 +77,7 @@ class PlayerLoader(ExitStack):
 
             saved = load_saved(library.folder, version, library.weights(version), self._threads)
             self.callback(saved.close)
-            local = LocalNetwork(saved, model, game, version.manifest.softmax)
+            local = LocalNetwork(saved, model, game, version.manifest.softmax, catalog.planes)
             return NetworkPlayer(f"{model}@{version.number}", local, simulations)
         asked, transport = wanted if follow else version.number, library.registry.transport
         fleet = self.enter_context(Client(transport.url, self._namespace, self._timeout))

@@ -38,9 +38,10 @@ def read_model_file(
                 zip_folder(path) if unzipped else path.read_bytes(), names
             )
         elif path.suffix == ".onnx":
+            from workers.models.formats.onnx_file import read_as_one_file
             from workers.models.runtimes.onnx import read_onnx
 
-            manifest, weights = read_onnx(path.read_bytes(), names)
+            manifest, weights = read_onnx(read_as_one_file(path), names)
         else:
             manifest, weights = _read_safetensors(path, catalog)
     return adopt(manifest, catalog, named=bool(names)), weights

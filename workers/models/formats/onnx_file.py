@@ -1,10 +1,10 @@
 """What an ONNX file takes and gives, and where it keeps its weights."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
-from onnx import TensorProto, helper, load_model_from_string
+from onnx import TensorProto, helper, load_model, load_model_from_string
 
 from broker.registry.catalog import Manifest
 from broker.wire.errors import ModelError, brief
@@ -82,6 +82,12 @@ def with_stamp(content: bytes, manifest: Manifest) -> bytes:
 def stamp_of(content: bytes) -> Manifest | None:
     entries = load_model_from_string(content).metadata_props
     return next((read_stamp(entry.value) for entry in entries if entry.key == STAMP_NAME), None)
+
+
+def read_as_one_file(path: Path) -> bytes:
+    """With any weights that lie beside it, which is where PyTorch puts them."""
+    content = path.read_bytes()
+    return bytes(load_model(path).SerializeToString()) if external_files(content) else content
 
 
 def external_files(content: bytes) -> list[str]:

@@ -4,7 +4,8 @@ import base64
 import inspect
 import json
 import logging
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -88,23 +89,41 @@ class ClassSource(CodeSource):
             return False
         return self._has_weights or is_class_weights(version.manifest)
 
-    def _with_weights(self, weights: dict[str, Array] | None) -> Model:
+    @contextmanager
+    def _new_model(self) -> Iterator[CheckedModel]:
         """Of a class of its own, or a network kept in the class or its module would be shared."""
         assert self._copy_class
         model = CheckedModel(self._copy_class()(), self.options.max_batch)
         model.inner.setup()
-        with ExitStack() as on_failure:
-            on_failure.callback(model.close)
-            if weights is not None:
-                answered = _made_up_rows_it_answers(model)
+        try:
+            yield model
+        except BaseException:
+            model.close()
+            raise
+
+    def _with_weights(self, weights: dict[str, Array] | None) -> Model:
+        """It predicts nothing before `load`, or a compiler might keep the first weights."""
+        with self._new_model() as model:
+            if weights:
                 with blaming(f"{self._class.__name__}.load failed"):
                     model.inner.load(weights)
-                if answered:
-                    with blaming("it fails with these weights"):
-                        model.predict(answered)
             model.try_sample()
-            on_failure.pop_all()
+            if model.sample is None and is_plain(model.inputs):
+                self._try_made_up_rows(model)
         return model
+
+    def _try_made_up_rows(self, model: Model) -> None:
+        """A class may fairly refuse them, but not with some weights only."""
+        try:
+            model.predict(sample_batch(model.inputs, 1))
+        except FleetError as error:
+            try:
+                with self._new_model() as blank:
+                    blank.predict(sample_batch(model.inputs, 1))
+            except FleetError:
+                return
+            blank.close()
+            raise ModelError(f"it fails with these weights: {error}") from error
 
     def _architecture(self) -> dict[str, Any]:
         if self._digest is None:
@@ -149,12 +168,3 @@ class ClassSource(CodeSource):
             )
             return {}
         return {"sample": json.loads(text)} if rows else {}
-
-
-def _made_up_rows_it_answers(model: Model) -> dict[str, Array] | None:
-    """For want of a sample. If it fails on them after `load`, the weights are to blame."""
-    if model.sample is None and is_plain(model.inputs):
-        with suppress(FleetError):
-            model.predict(rows := sample_batch(model.inputs, 1))
-            return rows
-    return None

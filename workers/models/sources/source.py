@@ -12,7 +12,7 @@ from workers.games import BUILT_IN, load_game
 from workers.models.failures import blaming
 from workers.models.formats.graphs import GraphSource
 from workers.models.model import Model
-from workers.models.networks import KerasNetwork, network_of
+from workers.models.networks import KerasNetwork, is_class_weights, network_of
 from workers.models.resnet.residual import Residual
 from workers.models.runtimes.backend import load_tensorflow
 from workers.models.runtimes.options import RuntimeOptions
@@ -96,10 +96,11 @@ class Source(ABC):
 
     def _require_loadable(self, version: Version) -> None:
         if not self.can_load(version):
+            kind = f"code of kind {version.manifest.architecture.get('kind')!r}"
+            what = "weights for a class" if is_class_weights(version.manifest) else kind
             raise ModelError(
-                f"version {version.number} of {self.spec.name!r} is code of kind "
-                f"{version.manifest.architecture.get('kind')!r} that this process was not started "
-                f"with; give it as --model {self.spec.name}=SOURCE"
+                f"version {version.number} of {self.spec.name!r} is {what} that this process was "
+                f"not started with; give it as --model {self.spec.name}=SOURCE"
             )
 
 
