@@ -20,6 +20,7 @@ COMMANDS = {
     "publish": (tools.PublishOptions, "workers.runs.versions:publish"),
     "export": (tools.ExportOptions, "workers.runs.versions:export"),
     "remove": (tools.RemoveOptions, "workers.runs.versions:remove"),
+    "episodes": (tools.EpisodesOptions, "workers.episodes.command:episodes"),
     "predict": (tools.PredictOptions, "workers.predict.command:predict"),
     "bench": (tools.BenchOptions, "workers.bench.measure:bench"),
     "match": (tools.MatchOptions, "workers.arena.terminal:match"),

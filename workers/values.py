@@ -61,6 +61,12 @@ def to_json(array: Any, dtype: str) -> Any:
     return items.tolist()
 
 
+def as_object(value: Any, field: str) -> dict[str, Any]:
+    if type(value) is not dict:
+        raise BadRequest(f"{field}: expected an object, got {brief(value)}")
+    return value
+
+
 def is_b64(value: Any) -> bool:
     """Whether this JSON value is one item's bytes, and no object of named fields."""
     return type(value) is dict and value.keys() == {"b64"}

@@ -14,8 +14,8 @@ from broker.connection.backoff import UntilDeadline
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.wire.episodes import Episode, encode_episode
-from broker.wire.errors import BadRequest, Disconnected, FleetError, brief
-from broker.wire.keys import check_name, is_id
+from broker.wire.errors import BadRequest, Disconnected, FleetError
+from broker.wire.keys import check_id, check_name
 from broker.wire.messages import check_size
 
 _producers: "weakref.WeakSet[Producer]" = weakref.WeakSet()
@@ -84,9 +84,7 @@ class Push:
     def __init__(
         self, lookup: Lookup, model: str, episode: Episode, id: str | None, timeout: float
     ) -> None:
-        if id is not None and not (isinstance(id, str) and is_id(id)):
-            raise BadRequest(f"id: expected 1 to 64 of A-Za-z0-9_-, got {brief(id)}")
-        self.id = id or new_id()
+        self.id = new_id() if id is None else check_id(id)
         self.backoff = UntilDeadline(time.monotonic() + check_timeout(timeout))
         self._lookup, self._model, self._episode = lookup, check_name(model), episode
         self._body = b""

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ MAX_DEAD_LETTERS = 100
 DEAD_LETTER_BYTES = 256 << 10
 _ACK = Script("ack_episodes")
 _ACKS_AT_ONCE = 1000
+_LOOKED_AT_ONCE = 64
 # Every trainer reads under one name, so each inherits what the last one left unacked.
 _CONSUMER = "trainer"
 
@@ -100,6 +101,17 @@ class EpisodeQueue:
             [self._lease.token, TRAINER_GROUP, letter, MAX_DEAD_LETTERS, *(e.id for e in entries)],
         ):
             raise LeaseLost(self._model)
+
+
+def waiting_episodes(transport: Transport, model: str) -> Iterator[bytes]:
+    """The bodies of those that no trainer has stored by now. They stay where they are."""
+    stream, start = transport.keys(model).episodes, b"-"
+    for last, _ in transport.execute(model, "XREVRANGE", stream, "+", "-", "COUNT", 1):
+        while page := transport.execute(
+            model, "XRANGE", stream, start, last, "COUNT", _LOOKED_AT_ONCE
+        ):
+            yield from (body_of(fields) for _, fields in page)
+            start = b"(" + page[-1][0]
 
 
 def dead_letters(transport: Transport, model: str, limit: int = 5) -> DeadLetters:

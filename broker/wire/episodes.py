@@ -128,6 +128,11 @@ def _as_policies(value: Any, policy: TensorSpec | None) -> Sparse:
         return as_sparse(value, "policies")
     if (dense := _dense(value, policy)) is not None:
         return Sparse.from_dense(dense, with_values=True)
+    return sparse_policies(value, policy)
+
+
+def sparse_policies(value: Any, policy: TensorSpec | None = None) -> Sparse:
+    """From an (indices, probabilities) pair for each step."""
     try:
         indices, probabilities = zip(*value, strict=True)
         if list(map(len, indices)) == list(map(len, probabilities)):

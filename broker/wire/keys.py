@@ -22,6 +22,12 @@ def check_name(name: object, what: str = "model name") -> str:
     return name
 
 
+def check_id(id: object) -> str:
+    if not isinstance(id, str) or not is_id(id):
+        raise BadRequest(f"id: expected 1 to 64 of A-Za-z0-9_-, got {brief(id)}")
+    return id
+
+
 def check_namespace(namespace: str) -> str:
     if not _is_namespace(namespace):
         raise BadRequest(

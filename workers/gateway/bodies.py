@@ -113,12 +113,6 @@ def count_values(values: int, earlier: int = 0) -> None:
     hold(VALUE_BYTES * values)
 
 
-def as_object(value: Any, field: str) -> dict[str, Any]:
-    if type(value) is not dict:
-        raise BadRequest(f"{field}: expected an object, got {brief(value)}")
-    return value
-
-
 def as_list(value: Any, field: str) -> list[Any]:
     if type(value) is not list:
         raise BadRequest(f"{field}: expected a list, got {brief(value)}")

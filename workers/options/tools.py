@@ -100,6 +100,24 @@ class RemoveOptions(FleetOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EpisodesOptions(FleetOptions):
+    """Count, show, export or import a model's stored games."""
+
+    model: ModelName
+    show: Annotated[
+        int | None, option("--show", "Print the newest N as boards and moves.", min=1, metavar="N")
+    ] = None
+    export: Annotated[
+        Path | None, option("--export", "Write them all as JSON Lines.", metavar="FILE")
+    ] = None
+    source: Annotated[
+        Path | None,
+        option("--import", "Add an export, or games recorded as moves.", metavar="FILE"),
+    ] = None
+    game: GameName = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class PredictOptions(FleetOptions):
     """Send the rows of a file to a model, and print or save its answers."""
 

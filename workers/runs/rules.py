@@ -16,7 +16,7 @@ from workers.games import BUILT_IN, Game, load_game
 from workers.games.fingerprint import fingerprint
 from workers.runs.settings import Given, log_changes
 
-_MARKED = re.compile(r"selfplay-(?P<rules>[0-9a-f]{16})-(?P<searched>[01])-.*").fullmatch
+_MARKED = re.compile(r"(?:selfplay|record)-(?P<rules>[0-9a-f]{16})-(?P<searched>[01])-.*").fullmatch
 
 
 class OtherRules(BadRequest):
@@ -60,12 +60,20 @@ def marked_id(rules: str, searched: bool) -> str:
     return f"selfplay-{rules}-{searched:d}-{secrets.token_urlsafe(16)}"
 
 
-def check_marks(id: str, catalog: Catalog) -> None:
-    """Raise BadRequest for an episode that would spoil the run."""
+def recorded_id(rules: str, digest: str) -> str:
+    return f"record-{rules}-0-{digest}"
+
+
+def marked_rules(id: str) -> str | None:
+    return marks["rules"] if (marks := _MARKED(id)) else None
+
+
+def check_marks(id: str, settings: Given) -> None:
+    """Raise BadRequest for an episode that would spoil a run with these settings."""
     if not (marks := _MARKED(id)):
         return
-    if (rules := catalog.settings.get("rules", marks["rules"])) != marks["rules"]:
+    if (rules := settings.get("rules", marks["rules"])) != marks["rules"]:
         raise BadRequest(f"it is of a game with the fingerprint {marks['rules']}, not {rules}")
-    if marks["searched"] == "1" and catalog.settings.get("search") is False:
-        algorithm = catalog.settings.get("algorithm")
+    if marks["searched"] == "1" and settings.get("search") is False:
+        algorithm = settings.get("algorithm")
         raise BadRequest(f"it was played with search, and {algorithm} learns from the bare policy")

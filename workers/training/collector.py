@@ -64,7 +64,7 @@ class Collector:
         for entry in entries:
             try:
                 episode = decode_episode(entry.body, info.signature, limit)
-                check_marks(episode.id, catalog)
+                check_marks(episode.id, catalog.settings)
             except BadRequest as error:
                 self._queue.refuse(entry, str(error))
                 log.warning("refused an episode of %s: %s", info.name, error)

@@ -52,6 +52,9 @@ class ReplayLimits:
     ids: int = 1_000_000
 
 
+UNLIMITED = ReplayLimits(1 << 62, 1 << 62, 1 << 62)
+
+
 class Arrival(NamedTuple):
     id: str
     steps: int
@@ -153,12 +156,52 @@ class ReplayStore:
 
     @contextmanager
     def _using(self) -> Iterator[None]:
-        try:
-            with self._lock:
-                yield
-        except sqlite3.OperationalError as error:
-            raise OSError(f"{self._path}: {error}") from error
-        except sqlite3.DatabaseError as error:
-            raise Unavailable(
-                f"{self._path} is damaged ({error}); move it away to go on with an empty replay"
-            ) from error
+        with _blaming(self._path), self._lock:
+            yield
+
+
+class ReplaySnapshot:
+    """A store at one moment, for reading beside its trainer. With no file, it is empty.
+
+    count: the episodes that it holds.
+    """
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path = path if path and path.exists() else None
+        with _blaming(path):
+            self._db = sqlite3.connect(path or ":memory:", isolation_level=None)
+            self._db.execute("BEGIN")
+            if found := self._db.execute("PRAGMA user_version").fetchone()[0]:
+                check_format(found, str(path), REPLAY_FORMAT)
+            else:
+                self._db.close()
+                self._db = sqlite3.connect(":memory:")
+                self._db.executescript(_SCHEMA)
+            self.totals = Totals(*self._db.execute(_TOTALS).fetchone() or ())
+            self.count: int = self._db.execute("SELECT count(*) FROM episodes").fetchone()[0]
+
+    def has_had(self, id: str) -> bool:
+        with _blaming(self._path):
+            return bool(self._db.execute("SELECT 1 FROM ids WHERE id = ?", (id,)).fetchone())
+
+    def bodies(self, newest: int) -> Iterator[bytes]:
+        """So many, oldest first."""
+        read = "SELECT body FROM episodes ORDER BY positions LIMIT -1 OFFSET ?"
+        with _blaming(self._path):
+            for (body,) in self._db.execute(read, (max(0, self.count - newest),)):
+                yield body
+
+    def close(self) -> None:
+        self._db.close()
+
+
+@contextmanager
+def _blaming(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise OSError(f"{path}: {error}") from error
+    except sqlite3.DatabaseError as error:
+        raise Unavailable(
+            f"{path} is damaged ({error}); move it away to go on with an empty replay"
+        ) from error

@@ -10,8 +10,9 @@ from starlette.requests import Request
 
 from broker.wire.errors import BadRequest
 from workers.gateway.api.fields import Field
-from workers.gateway.bodies import as_object, count_values, media_type, parse_json, read_body
+from workers.gateway.bodies import count_values, media_type, parse_json, read_body
 from workers.gateway.memory import compute
+from workers.values import as_object
 
 _MAX_FIELDS = 10_000
 

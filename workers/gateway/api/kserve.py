@@ -25,9 +25,10 @@ from workers.gateway.api.kserve_tensors import (
     parameters_of,
 )
 from workers.gateway.api.outputs import ReplySize
-from workers.gateway.bodies import WINDOWS, as_list, as_object, parse_json, read_body
+from workers.gateway.bodies import WINDOWS, as_list, parse_json, read_body
 from workers.gateway.context import Context
 from workers.gateway.memory import compute
+from workers.values import as_object
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 PROBES = ("/v2/health/live", "/v2/health/ready")

@@ -12,8 +12,8 @@ from broker.wire.signature import Signature, TensorSpec
 from broker.wire.tensors import MAX_AXES, NUMERIC, OBJECTS, Array, dtype_name
 from workers.gateway.api.fields import as_numbers, as_text
 from workers.gateway.api.outputs import as_json
-from workers.gateway.bodies import as_list, as_object
-from workers.values import from_json
+from workers.gateway.bodies import as_list
+from workers.values import as_object, from_json
 
 _DTYPES = {name.upper().replace("FLOAT", "FP"): name for name in NUMERIC}
 DATATYPES = {name: theirs for theirs, name in _DTYPES.items()} | dict.fromkeys(OBJECTS, "BYTES")

@@ -66,6 +66,7 @@ OUTCOMES = {
         ]
     },
 }
+_FOR_EACH_STEP = {"anyOf": [list_of(list_of({})), record({"rows": list_of(list_of({}))})]}
 EPISODE = record(
     {
         "observations": {"type": ["array", "object"]},
@@ -74,10 +75,11 @@ EPISODE = record(
     },
     {
         "id": TEXT,
-        "policies": list_of(list_of({})),
-        "legal": list_of(list_of({})),
+        "policies": _FOR_EACH_STEP,
+        "legal": _FOR_EACH_STEP,
         "version": _COUNT,
         "extras": {"type": "object"},
+        "dtypes": {"type": "object"},
     },
 )
 CALL_OPTIONS = [

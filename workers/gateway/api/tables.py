@@ -18,9 +18,9 @@ from broker.wire.tensors import NUMERIC, Array
 from workers.gateway.api.fields import Field, as_input, is_blank
 from workers.gateway.api.forms import uploads
 from workers.gateway.api.outputs import ReplySize, as_json
-from workers.gateway.bodies import as_list, as_object, parse_json, too_large
+from workers.gateway.bodies import as_list, parse_json, too_large
 from workers.gateway.memory import compute, hold, size_of
-from workers.values import read_split
+from workers.values import as_object, read_split
 
 Row = dict[str, Array]
 Group = list[int]

@@ -16,8 +16,9 @@ from broker.wire.errors import TooLarge, brief
 from broker.wire.messages import check_version
 from workers.games import Game, load_game, needs_no_code
 from workers.gateway.answers import answer
-from workers.gateway.bodies import as_list, as_object, media_type, parse_json, read_body
+from workers.gateway.bodies import as_list, media_type, parse_json, read_body
 from workers.gateway.context import Context
+from workers.values import as_object
 
 if TYPE_CHECKING:
     from workers.gateway.dashboard.analysis import Analyst

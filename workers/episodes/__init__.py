@@ -1,0 +1,1 @@
+"""`plyfleet episodes`: the stored games of a run, shown, exported and imported."""
