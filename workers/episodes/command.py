@@ -18,8 +18,8 @@ from workers.episodes.importing import import_file
 from workers.episodes.run import Run
 from workers.episodes.showing import describe
 from workers.options.tools import EpisodesOptions
+from workers.process.logs import printable
 from workers.process.output import open_output
-from workers.report.text import printable
 from workers.runs.library import open_library
 from workers.training.replay import UNLIMITED, Arrival, ReplayStore
 

@@ -79,8 +79,8 @@ def _limits(run: Run, new: Totals, may_grow: bool) -> ReplayLimits:
             continue
         if option in stored or not may_grow:
             raise BadRequest(
-                f"the file has {needed:,} new {field}, and the replay keeps {limit:,}; import it in "
-                f"parts, or first start the trainer or `up` with PLYFLEET_{option.upper()}="
+                f"the file has {needed:,} new {field}, and the replay keeps {limit:,}; import it "
+                f"in parts, or first start the trainer or `up` with PLYFLEET_{option.upper()}="
                 f"{-(-needed // unit)}; nothing was imported"
             )
         limits = replace(limits, **{field: getattr(UNLIMITED, field)})

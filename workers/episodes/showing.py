@@ -63,7 +63,8 @@ def _game(
             continue
         number += 1
         notes = _notes(episode, steps[ply]) if ply in steps else "not trained on"
-        yield f"\n{game.render(state)}\n{number}. {game.sides[game.to_move(state)]}: {move} ({notes})"
+        yield f"\n{game.render(state)}"
+        yield f"{number}. {game.sides[game.to_move(state)]}: {move} ({notes})"
     yield f"\n{game.render(states[-1])}"
     if paid := payoffs(game, states[-1]):
         yield "outcome: " + ", ".join(f"{s} {p:g}" for s, p in zip(game.sides, paid, strict=True))
@@ -89,7 +90,8 @@ def _steps(episode: CheckedEpisode, playing: tuple[Game[Any], Encoding] | None) 
         if boards is None:
             yield ""
             for name, rows in episode.observations.items():
-                yield f"{name}: {np.array2string(np.asarray(rows[step]), precision=4, threshold=200)}"
+                shown = np.array2string(np.asarray(rows[step]), precision=4, threshold=200)
+                yield f"{name}: {shown}"
         else:
             yield f"\n{_draw(boards[step])}"
         yield f"step {step + 1}: {move} ({_notes(episode, step)})"
