@@ -131,8 +131,8 @@ def test_an_export_starts_a_run_of_another_name_whose_trainer_gets_it(
     assert "imported 0 episodes" in episodes("--import in.jsonl")
     assert "tictactoe: 2 episodes of 8 positions" in episodes("")
     shown = episodes("--show 2")
-    assert "5. X: c1 (return 1)" in shown
-    assert shown.index("outcome: X 1, O -1") < shown.index("it stops here")
+    assert "5. x: c1 (return 1)" in shown
+    assert shown.index("outcome: x 1, o -1") < shown.index("it stops here")
     assert "outcome" not in episodes("--show 1")
 
     episodes("--export out.jsonl.gz")
@@ -213,7 +213,7 @@ def test_steps_without_their_game_s_moves_are_shown_as_planes(episodes, save):
     save(whole, steps | {"observations": whole["observations"]["board"][2:]})
     episodes("--import in.jsonl")
     shown = episodes("--show 2")
-    assert "5. X: c1" in shown
+    assert "5. x: c1" in shown
     assert " 1 1 . .\n 2 2 . .\n 3 . . .\nstep 1: b1" in shown
 
 
@@ -234,9 +234,8 @@ def test_a_trainer_says_so_if_the_import_was_for_other_inputs(episodes, save, se
     save(WON)
     episodes("--import in.jsonl --game tictactoe", "scale")
     serve()
-    with pytest.raises(BadRequest, match="import them again"):
-        with Trainer("scale", data_dir="data") as trainer:
-            next(iter(next(trainer.rounds(episodes=1)).batches(1)))
+    with pytest.raises(BadRequest, match="import them again"), Trainer("scale", data_dir="data"):
+        pass
 
 
 def test_the_tournament_s_games_import_as_they_are(episodes):

@@ -6,9 +6,12 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from broker.registry.catalog import Manifest, Version
+from broker.wire.episodes import decode_episode
+from broker.wire.errors import BadRequest
 from workers.games import load_game, needs_no_code
 from workers.training.checkpoint import Checkpoint, Progress
 from workers.training.collector import Collector
@@ -58,8 +61,21 @@ class Session:
             own = {"algorithm": self._sampling.name, "search": bool(self._sampling.search)}
             self.lineage.join({**self.settings.given, **own})
         version = self.lineage.newest()
+        if version and not self.joined:
+            self._check_replay(version.manifest)
         self.joined = version is not None
         return version
+
+    def _check_replay(self, manifest: Manifest) -> None:
+        """Episodes that were imported before there was a model were never checked against it."""
+        for body in islice(self.store.bodies(0, self.store.totals.positions), 1):
+            try:
+                decode_episode(body, manifest.signature, len(body))
+            except BadRequest as error:
+                raise BadRequest(
+                    f"the episodes in {self.folder.replay} are not of this model ({error}); move "
+                    "that file away, and import them again now that the model is registered"
+                ) from None
 
     def take_up(self, version: Version) -> None:
         self.version, self.has_network = version, True

@@ -13,8 +13,8 @@ from typing import Any, Literal, Self, TypeVar
 
 from broker.connection.addresses import (
     DEFAULT_DATA_DIR,
-    recorded_namespace,
     recorded_url,
+    resolve_namespace,
     resolve_url,
 )
 from broker.connection.backoff import PASSING, UntilStopped
@@ -24,7 +24,6 @@ from broker.registry.directory import Directory
 from broker.registry.lease import LeaseLost
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, FleetError, UnknownVersion, brief
-from broker.wire.keys import DEFAULT_NAMESPACE
 from broker.wire.tensors import Array
 from workers.games import load_game
 from workers.models.publishing import Published, arrays_of, read_published
@@ -219,9 +218,7 @@ class Trainer:
             what = f"`plyfleet up --data-dir {data_dir}`; give url= to use another Redis"
             self._wait(lambda: recorded_url(data_dir), what)
         url = resolve_url(url, data_dir)
-        recorded = recorded_namespace(data_dir) if url == recorded_url(data_dir) else None
-        namespace = self._namespace or os.environ.get("PLYFLEET_NAMESPACE") or recorded
-        return Transport(url, namespace or DEFAULT_NAMESPACE)
+        return Transport(url, resolve_namespace(self._namespace, url, data_dir))
 
     def _resume(self) -> None:
         """A publish that a crash cut off is finished, since its episodes count as trained on."""
