@@ -43,7 +43,7 @@ class Run:
     def rules(self) -> str | None:
         """The fingerprint of its game, as far as that is settled."""
         stored = self.catalog and stored_rules(self.catalog)
-        return stored or (self.folder.local.read().get("replay_rules") if self.is_here else None)
+        return stored or (self.folder.local.read().replay_rules if self.is_here else None)
 
     @cached_property
     def game(self) -> Game[Any] | None:
