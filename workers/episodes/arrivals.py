@@ -14,7 +14,6 @@ from workers.episode_json import from_document, inputs_of
 from workers.episodes.recorded import episode_of
 from workers.episodes.run import Run
 from workers.games import Game
-from workers.games.fingerprint import fingerprint
 from workers.games.records import Record
 from workers.models.encoding import Encoding
 from workers.runs.rules import check_marks, marked_rules, recorded_id
@@ -35,11 +34,13 @@ class Arrivals:
         self._settings = catalog.settings if catalog else {}
         limits = run.info.limits if run.info else limits_under(Limits(), self._settings)
         self._largest = limits.max_message_bytes
-        game = run.game if run.typed_game or not catalog else None
-        self.rules = run.rules or (fingerprint(game) if game else None)
+        if run.typed_game or not catalog:
+            run.game  # noqa: B018  # loading it checks the run's rules, or settles them
+        self.rules = run.rules
 
     def read(self, document: dict[str, Any]) -> Arrival:
         signature = self._signature = self._signature or self._first_signature(document)
+        id: Any
         if "moves" in document and "observations" not in document:
             episode, id = self._recorded(document)
         elif document.keys().isdisjoint(("observations", "actions", "returns")):
@@ -67,7 +68,7 @@ class Arrivals:
             raise BadRequest(
                 f"moves need their game, and {self._run.model!r} has none; give --game"
             )
-        return game, fingerprint(game), self._run.encoding(game, self._signature)
+        return game, str(self._run.rules), self._run.encoding(game, self._signature)
 
     def _first_signature(self, document: dict[str, Any]) -> Signature:
         run = self._run

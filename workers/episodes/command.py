@@ -66,7 +66,8 @@ def _show(run: Run, count: int) -> None:
     with _bodies(run, count) as bodies:
         playing, first = None, next(bodies)
         try:
-            playing = run.game and (run.game, run.encoding(run.game, run.signature_for(first)))
+            if game := run.game:
+                playing = game, run.encoding(game, run.signature_for(first))
         except BadRequest as error:
             if run.typed_game:
                 raise

@@ -41,7 +41,7 @@ class Run:
 
     @cached_property
     def rules(self) -> str | None:
-        """The fingerprint of its game, as far as that is settled."""
+        """The fingerprint of its game: as stored, or else that of `game`, once it is loaded."""
         stored = self.catalog and stored_rules(self.catalog)
         return stored or (self.folder.local.read().replay_rules if self.is_here else None)
 
@@ -53,8 +53,10 @@ class Run:
         if not (reference or self.catalog) and self.model in BUILT_IN:
             reference = self.model
         game = load_game(reference) if reference else None
-        if game and self.rules not in (None, own := fingerprint(game)):
-            raise OtherRules(self.model, str(self.rules), game.name, own)
+        if game and (own := fingerprint(game)) != self.rules:
+            if self.rules:
+                raise OtherRules(self.model, self.rules, game.name, own)
+            self.rules = own
         return game
 
     def encoding(self, game: Game[Any], signature: Signature) -> Encoding:

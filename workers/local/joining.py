@@ -33,7 +33,7 @@ def how_to_join(
 
     game, game_files = _elsewhere(spec.game)
     plays = [] if game is None else ["--game", game]
-    worker, files, before = ["plyfleet", "worker", "--model", name], [], []
+    worker, files, before = ["plyfleet", "worker", "--model", name], list[Path](), []
     if spec.source not in (None, *BUILT_IN) and not network_of(manifest).is_whole:
         source, files = _elsewhere(spec.source)
         worker[-1:], files = [f"{name}={source}", *plays], files + game_files
