@@ -8,10 +8,11 @@ if TYPE_CHECKING:
     from broker.wire.signature import TensorSpec
     from workers.games.game import Game
     from workers.models.model import Model
+    from workers.players.player import Player
     from workers.training.algorithm import Algorithm
     from workers.training.trainer import Trainer
 
-__all__ = ["Algorithm", "Game", "Model", "TensorSpec", "Trainer"]
+__all__ = ["Algorithm", "Game", "Model", "Player", "TensorSpec", "Trainer"]
 
 # Here, because it must come before anyone imports onnxruntime, a user's own class included.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -20,6 +21,7 @@ _HOMES = {
     "Algorithm": "workers.training.algorithm",
     "Game": "workers.games.game",
     "Model": "workers.models.model",
+    "Player": "workers.players.player",
     "TensorSpec": "broker.wire.signature",
     "Trainer": "workers.training.trainer",
 }

@@ -4,20 +4,23 @@ import json
 import logging
 import os
 import socket
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
 import pytest
 
 from broker import BadRequest, TensorSpec, Unavailable
+from tests.support.waiting import wait_until
+from workers import Player
 from workers.bridges.competitor import Competitor
 from workers.bridges.referee import Referee
 from workers.games import load_game
 from workers.models.model import Model
+from workers.players.evaluators import Evaluator
 from workers.players.loading import PlayerLoader
-from workers.players.players import NetworkPlayer, find_anchor
+from workers.players.players import find_anchor
+from workers.search.search import indifferent
 
 GAME = load_game("tablut")
 CELLS = {".": "EMPTY", "W": "WHITE", "B": "BLACK", "K": "KING"}
@@ -138,30 +141,45 @@ def test_a_cold_start_with_no_fleet_moves_in_time(plyfleet, mock, tmp_path):
     assert "hung up" in player.log
 
 
-def test_alphabeta_plays_while_the_fleet_is_away(seat, mock, serve, server, caplog):
+def test_alphabeta_plays_only_while_there_is_no_search(seat, mock, serve, server, caplog):
     serve("tablut", lambda weights: Flat(), game="tablut")
-    with PlayerLoader("tablut", server.url, "plyfleet", timeout=0.5) as loader:
-        outcome = seat(lambda: loader.player("current", GAME, 32), 0, 1.5)
-        mock.play(0, 2)
+    with PlayerLoader("tablut", server.url, "plyfleet", timeout=0.3) as loader:
+        outcome = seat(lambda: loader.open("current", GAME), 0, 1.0)
         with server.frozen():
             mock.play(0, 2)
-        mock.play(0, 4)
+        mock.play(0, 6)
         mock.announce("DRAW")
         assert outcome.result(60) == 0
     by_search = [not reason.startswith("alpha-beta") for reason in reasons(caplog)]
-    assert by_search[:2] == [True, False]
-    assert any(by_search[2:])
+    assert not by_search[0]
+    assert any(by_search[1:])
 
 
-def test_a_player_that_hangs_holds_up_no_move(seat, mock, caplog):
-    released = threading.Event()
-    hanging = NetworkPlayer("hanging", lambda leaves: released.wait(), 8)
+def test_a_network_that_hangs_holds_up_no_move(seat, mock, caplog):
+    hanging = Player.of(GAME, Evaluator("hanging", lambda leaves: Future()))
     outcome = seat(lambda: hanging, 1, 0.3, warm=False)
     mock.play(1, 4)
     mock.announce("WHITEWIN")
     assert outcome.result(60) == 1
-    released.set()
-    assert [reason.startswith("alpha-beta") for reason in reasons(caplog)] == [True, True]
+    assert len(reasons(caplog)) == 2
+
+
+def test_it_keeps_its_tree_and_thinks_on_the_opponents_time(seat, mock, caplog):
+    rows = []
+
+    def counting(leaves):
+        rows.append(len(leaves.planes))
+        return indifferent(leaves)
+
+    with Player.of(GAME, Evaluator("", counting), ponder=True) as player:
+        outcome = seat(lambda: player, 0, 60)
+        mock.take_move()
+        wait_until(lambda: sum(rows) > 5000)
+        mock.play(0, 2)
+        mock.announce("DRAW")
+        assert outcome.result(60) == 0
+    assert player.last.simulations == 200
+    assert sum(move.visits for move in player.last.moves) > 220
 
 
 def test_it_tracks_repetition_and_takes_the_draw_when_behind(seat, mock):

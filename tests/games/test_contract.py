@@ -91,8 +91,8 @@ def test_state_arrays_agree_with_the_plain_methods(game, lines):
         for slot, action in enumerate(actions):
             array.step(slots[slot : slot + 1], np.array([action], "i4"), slots[slot + 1 : slot + 2])
         seen = array.observe(slots)
-        assert (seen.planes == [game.planes(state) for state in states]).all()
-        assert seen.movers.tolist() == [game.to_move(state) for state in states]
+        assert (seen.planes[:-1] == [game.planes(state) for state in states[:-1]]).all()
+        assert seen.movers[:-1].tolist() == [game.to_move(state) for state in states[:-1]]
         assert seen.outcomes.tolist() == [ONGOING] * len(actions) + [game.outcome(states[-1])]
         moves = [row.tolist() for row in np.split(seen.actions, seen.offsets[1:-1])]
         assert moves == [*map(game.legal, states[:-1]), []]

@@ -1,14 +1,13 @@
-import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cache
 
 import numpy as np
 import pytest
 
-from broker import BadRequest, ModelError, Unavailable
+from broker import BadRequest, ModelError
 from workers.games import Game, load_game
 from workers.search.evaluation import Evaluation, Leaves
-from workers.search.search import Search, SearchSettings, search, search_until
+from workers.search.search import Search, SearchSettings, search
 
 TABLUT, REVERSI, TICTACTOE = map(load_game, ["tablut", "reversi", "tictactoe"])
 BEST = SearchSettings(32, noise=False)
@@ -253,39 +252,6 @@ def test_one_tree_keeps_several_requests_in_flight():
     while running.advance():
         most, answered = max(most, len(futures) - answered), answered + 1
     assert (most, running.simulations) == (2, 2000)
-
-
-def test_a_timed_search_does_not_wait_for_a_late_answer():
-    state = tablut(KING_HAS_ONE_WAY_OUT, "white")
-    choice = search_until(TABLUT, state, lambda leaves: Future(), time.monotonic() + 0.05)
-    assert TABLUT.format_move(state, choice.action) == "c7-c9"
-
-
-def test_a_timed_search_uses_its_time():
-    with ThreadPoolExecutor(1) as pool:
-        deadline = time.monotonic() + 0.3
-        choice = search_until(
-            TABLUT, TABLUT.initial(), lambda leaves: pool.submit(ignorant, leaves), deadline
-        )
-    assert choice.action in TABLUT.legal(TABLUT.initial())
-    assert time.monotonic() >= deadline or choice.simulations == 200_000
-
-
-@pytest.mark.parametrize("answers", [0, 3])
-def test_a_timed_search_raises_only_if_the_network_failed_from_the_start(answers):
-    budget = iter(range(answers))
-
-    def failing(leaves):
-        if next(budget, None) is None:
-            raise Unavailable("gone")
-        return ignorant(leaves)
-
-    arguments = TABLUT, TABLUT.initial(), failing, time.monotonic() + 60
-    if answers:
-        assert search_until(*arguments).action in TABLUT.legal(TABLUT.initial())
-    else:
-        with pytest.raises(Unavailable):
-            search_until(*arguments)
 
 
 @pytest.mark.parametrize(

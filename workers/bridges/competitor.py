@@ -1,14 +1,12 @@
-"""A tournament player: the network's search when it answers in time, alpha-beta when not."""
+"""A tournament player, for the referee of the Bologna Tablut tournament."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import replace
-from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,55 +18,41 @@ from workers.games.tablut import Tablut
 from workers.options.tools import CompeteOptions
 from workers.players.alphabeta import deepen
 from workers.players.loading import PlayerLoader
-from workers.players.players import NetworkPlayer, Strategy
-from workers.process.cores import available_cores
-from workers.search.search import TIMED, search_until
+from workers.players.player import Player, all_threads
+from workers.players.players import Strategy, find_anchor
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_WARM_UP_SECONDS = 20  # after that, the player goes on loading while the game starts
-_LEAST_WAIT_SECONDS = 3  # enough to hear of a bad name
-_FEWEST_SIMULATIONS = 32  # a search cut shorter than this is worse than alpha-beta
+_WARM_UP_SECONDS = 120  # after that, the player goes on loading while the game starts
 _LONGEST_CLOCK = 86_400
 _CONNECT_SECONDS = 30
-_MOST_USEFUL_THREADS = 4  # for the few dozen leaves that one tree gives at a time
 
 
 class Competitor:
-    """Moves within `seconds`, whatever the player does.
+    """Moves within `seconds`. Alpha-beta plays only where there is no search to move from.
 
-    The player thinks on a thread of its own, so that nothing it waits for can hold up a move.
-    `find_player` is called there, and again after each failure.
+    `find_player` is called on a thread, and again at each move until it has succeeded.
     """
 
     def __init__(
-        self, find_player: Callable[[], Strategy], seconds: float, simulations: int
+        self, find_player: Callable[[], Player | Strategy], seconds: float, simulations: int | None
     ) -> None:
         self._game, self._rng = Tablut(), np.random.default_rng()
-        self._find_player = find_player
-        self._player: Strategy | None = None
-        self._thought: Future[Any] | None = None
+        self._find_player, self._simulations = find_player, simulations
+        self._finding: Future[Player | Strategy] | None = None
         self._seconds = seconds
-        self._reserve = min(0.3 + seconds / 30, seconds / 2)  # for the wire, and a busy machine
-        self._settings = replace(TIMED, simulations=simulations)
+        self._reserve = min(0.2 + seconds / 40, seconds / 2)  # for the wire, and a busy machine
         self._history: list[Position] = []
 
     def warm_up(self) -> None:
         """Compile and load before the clock runs. Raises if the player is badly named."""
-        game, deadline = self._game, time.monotonic() + _WARM_UP_SECONDS
-        state = game.from_board(game.start, 0)
+        game, state = self._game, self._game.from_board(self._game.start, 0)
         game.play(state, deepen(game, state, self._rng, deadline=0).action)
-
-        def rehearse(player: Strategy) -> int:
-            return player.moves(game, [state], self._rng)[0]
-
         try:
-            self._start(rehearse).result(max(deadline - time.monotonic(), _LEAST_WAIT_SECONDS))
-        except (Overloaded, Timeout, Unavailable, UnknownModel) as error:
-            log.warning("%s; alpha-beta plays until the fleet answers", error)
-        except TimeoutError:
-            log.warning("the player is still loading; alpha-beta plays until it is ready")
+            self._player(_WARM_UP_SECONDS)
+        except (Overloaded, Timeout, Unavailable, UnknownModel, TimeoutError) as error:
+            log.warning("%s; alpha-beta plays until the player is ready", error)
 
     def play(self, referee: Referee, side: int) -> int | None:
         """One game. Returns its outcome for White, or None if the referee announced none."""
@@ -98,46 +82,46 @@ class Competitor:
         return state
 
     def _choose(self, state: Position, deadline: float) -> tuple[int, str]:
-        game, now = self._game, time.monotonic()
-        quick = deepen(game, state, self._rng, now + min(0.2, (deadline - now) / 20))
-        if quick.forced and (quick.value < 0) == bool(game.to_move(state)):
-            return quick.action, "a forced win"
-        if self._thought:  # it may be about to finish loading
-            wait([self._thought], (deadline - now) / 2)
         try:
-            thought = self._start(partial(self._think, state, deadline))
-            return thought.result(deadline + self._reserve / 3 - time.monotonic())
+            player = self._player((deadline - time.monotonic()) / 2)
+            seconds = max(deadline - time.monotonic(), 1e-3)
+            if isinstance(player, Player):
+                return self._search(player, state, seconds)
+            moving = _in_background(lambda: player.moves(self._game, [state], self._rng))
+            return moving.result(seconds / 2)[0], player.name
         except Exception as error:  # a lost game is worse than any fault
-            reason = f"alpha-beta: {str(error) or 'the player did not answer in time'}"
-        if deadline - time.monotonic() < (deadline - now) / 10:
-            return quick.action, reason
-        return deepen(game, state, self._rng, deadline).action, reason
+            reason = f"alpha-beta: {str(error) or 'too deep for the clock'}"
+        return deepen(self._game, state, self._rng, deadline).action, reason
 
-    def _think(self, state: Position, deadline: float, player: Strategy) -> tuple[int, str]:
-        if not isinstance(player, NetworkPlayer):
-            return player.moves(self._game, [state], self._rng)[0], player.name
-        choice = search_until(self._game, state, player.evaluate, deadline, self._settings)
-        wanted = min(_FEWEST_SIMULATIONS, self._settings.simulations)
-        if choice.simulations < wanted and abs(choice.value) < 1:
-            raise TimeoutError(f"the search ended after {choice.simulations} simulations")
-        return choice.action, f"{choice.simulations} simulations, value {choice.value:+.2f}"
+    def _search(self, player: Player, state: Position, seconds: float) -> tuple[int, str]:
+        action = player.move(state, seconds=seconds, simulations=self._simulations)
+        assert player.last
+        found, visits = player.last, sum(move.visits for move in player.last.moves)
+        if plies := found.moves[0].plies:
+            return action, f"{'wins' if found.value > 0 else 'loses'} in {plies}"
+        return action, f"{found.simulations} simulations, {visits} in all, value {found.value:+.2f}"
 
-    def _start(self, task: Callable[[Strategy], T]) -> Future[T]:
-        if self._thought and not self._thought.done():
-            raise TimeoutError("the player is still busy")
-        future: Future[T] = Future()
+    def _player(self, patience: float) -> Player | Strategy:
+        if not self._finding or (self._finding.done() and self._finding.exception()):
+            self._finding = _in_background(self._find_player)
+        try:
+            return self._finding.result(max(patience, 0))
+        except TimeoutError:
+            raise TimeoutError("the player is still loading") from None
 
-        def run() -> None:
-            try:
-                self._player = self._player or self._find_player()
-                future.set_result(task(self._player))
-            except Exception as error:
-                self._player = None
-                future.set_exception(error)
 
-        self._thought = future
-        threading.Thread(target=run, daemon=True).start()
-        return future
+def _in_background(task: Callable[[], T]) -> Future[T]:
+    """On a thread that the process does not wait for, as it would for an executor's."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(task())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def _pieces(state: Position) -> int:
@@ -149,18 +133,17 @@ def compete(options: CompeteOptions) -> None:
     side = find_side(game, options.role)
     if not 0 < seconds <= _LONGEST_CLOCK:
         raise BadRequest(f"SECONDS must be above 0 and at most {_LONGEST_CLOCK}, not {seconds}")
-    threads = options.threads or min(available_cores(), _MOST_USEFUL_THREADS)
-    timeout = min(seconds / 3, 3.0)  # so alpha-beta has most of the clock if the fleet is silent
-    with PlayerLoader(
-        options.model,
-        options.redis,
-        options.namespace,
-        threads,
-        timeout,
-        options.data_dir,
-        options.redis_first,
-    ) as loader:
-        find_player = partial(loader.player, options.player, game, 32, follow=True)
+    timeout = min(seconds / 3, 3.0)  # so that a silent fleet leaves most of the clock
+    place = (options.redis, options.namespace, options.threads or all_threads(), timeout)
+    with PlayerLoader(options.model, *place, options.data_dir, options.redis_first) as loader:
+
+        def find_player() -> Player | Strategy:
+            if anchor := find_anchor(options.player):
+                return anchor
+            player = loader.open(options.player, game, follow=True, ponder=options.ponder)
+            player.warm_up()
+            return player
+
         competitor = Competitor(find_player, seconds, options.simulations)
         competitor.warm_up()  # the referee waits minutes for a connection, but not for a move
         port = options.port or PORTS[side]

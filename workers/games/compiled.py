@@ -42,6 +42,7 @@ class CompiledGame(Game[Position]):
     start: tuple[str, ...]
     """The first position, as rows of symbols."""
     plane_count = 2
+    board_dtype = "uint8"
     actions_per_square: int | None = 1
 
     def __init__(self) -> None:
@@ -121,11 +122,20 @@ class _CompiledStateArray:
     def step(self, parents: Slots, actions: Actions, children: Slots) -> None:
         arrays.step(self._game.rules, self._positions, parents, actions, children)
 
-    def observe(self, slots: Slots) -> Observation:
+    def observe(self, slots: Slots, thorough: bool = False) -> Observation:
         rules, cells = self._game.rules, self._positions.cells
         planes = np.empty((len(slots), *self._game.board_shape), np.uint8)
         arrays.write_planes(rules, cells, slots, planes.reshape(len(slots), -1))
         offsets, actions = arrays.list_moves(rules, cells, slots)
-        verdicts = arrays.judge_moves(rules, self._positions, self._roots, slots, offsets, actions)
-        movers, outcomes = cells[slots, MOVER], cells[slots, OUTCOME]
+        verdicts = arrays.judge_moves(
+            rules, self._positions, self._roots, thorough, slots, offsets, actions
+        )
+        movers, outcomes = cells[slots, MOVER], cells[slots, OUTCOME].astype(np.float32)
         return Observation(planes, movers, outcomes, offsets, actions, verdicts)
+
+    def keep(self, root: Position, slots: Slots, parents: Slots) -> StateArray:
+        kept = _CompiledStateArray(self._game, [root], len(self._positions.cells))
+        (cells, keys, links), below = kept._positions, slice(1, len(slots))
+        cells[below] = self._positions.cells.take(slots[1:], axis=0)
+        keys[below], links[below] = self._positions.keys[slots[1:]], parents[1:]
+        return kept

@@ -25,12 +25,18 @@ def needs_no_code(name: str | None) -> TypeGuard[str]:
     return name in BUILT_IN or (name or "").startswith(OPENSPIEL)
 
 
-def load_game(name: str) -> Game[Any]:
+def load_game(name: str | type[Game[Any]] | Game[Any]) -> Game[Any]:
     """The game with a built-in name or OpenSpiel's, or at `module:Class` or `file.py:Class`.
 
     The last two run the user's code: never pass a name that was read from Redis unless it
     `needs_no_code`. Such a game is tried out first, and its answers are checked from then on.
+    So is a class or an instance.
     """
+    if not isinstance(name, str):
+        kind = name if isinstance(name, type) else type(name)
+        if not issubclass(kind, Game):
+            raise BadRequest(f"game: expected a name, or a Game or its class, not {kind.__name__}")
+        return _tried(name, kind.__name__)
     if name in BUILT_IN:
         module, _, class_name = _BUILT_IN_CLASSES[name].partition(":")
         game: Game[Any] = getattr(importlib.import_module(module), class_name)()
@@ -42,10 +48,19 @@ def load_game(name: str) -> Game[Any]:
             f"unknown game {name!r}; use one of {', '.join(BUILT_IN)}, {OPENSPIEL}NAME, "
             "or name your own as file.py:Class or module:Class"
         )
-    game_class = load_class(name, Game)  # type: ignore[type-abstract]
+    return _tried(load_class(name, Game), name)  # type: ignore[type-abstract]
+
+
+def _tried(given: type[Game[Any]] | Game[Any], name: str) -> Game[Any]:
     try:
-        _check_class(game_class)
-        game = game_class()
+        game = given() if isinstance(given, type) else given
+        if isinstance(given, type):
+            _check_class(given)
+        elif not type(game).__module__.startswith("workers.games."):
+            check_game(game)
+            _check_name(game)
+        else:
+            return game
     except BadRequest as error:
         raise BadRequest(f"game {name}: {error}") from error
     except Exception as error:

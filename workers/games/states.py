@@ -1,7 +1,7 @@
 """Arrays of states: how the search steps many positions in one call, whatever the game."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,30 +10,34 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     from workers.games.game import Game
 
-ONGOING = 2  # stands for "no outcome yet" in arrays, beside 1, 0 and -1
+ONGOING = 2  # stands for "no outcome yet" in arrays
+CHANCE = -1  # stands for the mover where dice decide
+WINS, DRAWS, LOSES, ALLOWS_WIN = 1, 2, -2, -1  # what a move is known to do at once
 
 Slots = NDArray[np.int32]
+NO_DICE = np.zeros(0, np.float32)
 
 
 class Observation(NamedTuple):
     """What `n` states look like. A finished state has no moves.
 
-    planes: (n, *board_shape).
-    movers: (n,) the side to move.
-    outcomes: (n,) 1, 0 or -1 for the first player, or ONGOING.
+    planes: (n, *board_shape), which mean nothing unless a side is to move.
+    movers: (n,) the side to move, or CHANCE.
+    outcomes: (n,), or with more than two sides (n, sides): as `Game.outcome`, or ONGOING.
     offsets: (n + 1,) state `i` has the moves `actions[offsets[i]:offsets[i + 1]]`.
-    actions: (moves,) the legal moves of all states, end to end.
-    verdicts: (moves,) 1 where a move is known to win at once, -1 where it is known to lose at
-        once or to allow a winning reply, else 0. How hard to look is up to the array, but a
+    actions: (moves,) the legal moves, or the actions of chance, of all states, end to end.
+    verdicts: (moves,) what each is known to do, or 0. How hard to look is up to the array, but a
         root's winning moves are always found.
+    probabilities: (moves,) of the actions of chance. Empty if there are none.
     """
 
-    planes: NDArray[np.uint8]
+    planes: NDArray[Any]
     movers: NDArray[np.int8]
-    outcomes: NDArray[np.int8]
+    outcomes: NDArray[np.float32]
     offsets: NDArray[np.int32]
     actions: NDArray[np.int32]
     verdicts: NDArray[np.int8]
+    probabilities: NDArray[np.float32] = NO_DICE
 
 
 class StateArray(Protocol):
@@ -42,7 +46,14 @@ class StateArray(Protocol):
     def step(self, parents: Slots, actions: NDArray[np.int32], children: Slots) -> None:
         """Play `actions[i]` in slot `parents[i]` and keep the result in slot `children[i]`."""
 
-    def observe(self, slots: Slots) -> Observation: ...
+    def observe(self, slots: Slots, thorough: bool = False) -> Observation:
+        """With `thorough`, more time may go into the verdicts."""
+
+    def keep(self, root: Any, slots: Slots, parents: Slots) -> "StateArray":
+        """An array of these slots alone, numbered anew, as their `parents` are already.
+
+        The first, which holds the state `root`, is the only root.
+        """
 
 
 class PlainStateArray:
@@ -58,29 +69,49 @@ class PlainStateArray:
         for parent, action, child in steps:
             self._states[child] = self._game.play(self._states[parent], action)
 
-    def observe(self, slots: Slots) -> Observation:
-        game = self._game
-        states = [self._states[slot] for slot in slots.tolist()]
-        outcomes = [game.outcome(state) for state in states]
-        moves = [
-            game.legal(state) if outcome is None else []
-            for state, outcome in zip(states, outcomes, strict=True)
-        ]
-        # Trying every move is too slow in Python for any state but a root.
-        verdicts = [
-            self._verdict(state, action) if slot < self._roots else 0
-            for slot, state, actions in zip(slots.tolist(), states, moves, strict=True)
-            for action in actions
-        ]
+    def observe(self, slots: Slots, thorough: bool = False) -> Observation:
+        game, sides = self._game, len(self._game.sides)
+        planes = np.zeros((len(slots), *game.board_shape), game.board_dtype)
+        movers = np.zeros(len(slots), np.int8)
+        outcomes = np.full((len(slots), sides) if sides > 2 else len(slots), ONGOING, np.float32)
+        offsets, actions, judged, rolled = [0], list[int](), {}, {}
+        for row, slot in enumerate(slots.tolist()):
+            state = self._states[slot]
+            if (outcome := game.outcome(state)) is not None:
+                outcomes[row] = outcome
+            elif game.has_chance and (dice := game.chance(state)) is not None:
+                movers[row], chances = CHANCE, np.array(dice[1], np.float32)
+                rolled[len(actions)] = chances[chances > 0]
+                actions += compress(dice[0], chances)
+            else:
+                planes[row], movers[row] = game.planes(state), game.to_move(state)
+                legal = list(game.legal(state))
+                if slot < self._roots:  # in Python, trying every move is too slow for any other
+                    judged[len(actions)] = [self._verdict(state, movers[row], a) for a in legal]
+                actions += legal
+            offsets.append(len(actions))
         return Observation(
-            planes=np.array([game.planes(state) for state in states], np.uint8),
-            movers=np.array([game.to_move(state) for state in states], np.int8),
-            outcomes=np.array([ONGOING if z is None else z for z in outcomes], np.int8),
-            offsets=np.cumsum([0, *map(len, moves)], dtype=np.int32),
-            actions=np.fromiter(chain.from_iterable(moves), np.int32),
-            verdicts=np.array(verdicts, np.int8),
+            *(planes, movers, outcomes, np.array(offsets, np.int32), np.array(actions, np.int32)),
+            verdicts=_spread(judged, len(actions), np.int8),
+            probabilities=_spread(rolled, len(actions), np.float32) if rolled else NO_DICE,
         )
 
-    def _verdict(self, state: Any, action: int) -> int:
-        outcome = self._game.outcome(self._game.play(state, action)) or 0
-        return -outcome if self._game.to_move(state) else outcome
+    def keep(self, root: Any, slots: Slots, parents: Slots) -> StateArray:
+        kept = PlainStateArray(self._game, [root])
+        kept._states = dict(enumerate(map(self._states.__getitem__, slots.tolist())))
+        return kept
+
+    def _verdict(self, state: Any, mover: int, action: int) -> int:
+        outcome = self._game.outcome(self._game.play(state, action))
+        if outcome is None:
+            return 0
+        own = outcome[mover] if len(self._game.sides) > 2 else -outcome if mover else outcome
+        return WINS if own == 1 else LOSES if own == -1 else 0
+
+
+def _spread(runs: dict[int, Any], size: int, dtype: type[np.generic]) -> NDArray[Any]:
+    """Zeros, but for the runs that begin at these places."""
+    array = np.zeros(size, dtype)
+    for start, run in runs.items():
+        array[start : start + len(run)] = run
+    return array

@@ -245,8 +245,8 @@ class CompeteOptions(FleetOptions):
         int | None, option("--port", "By default 5800 for White, 5801 for Black.", min=1, max=65535)
     ] = None
     name: Annotated[str, option("--name", "What the referee calls this player.")] = "plyfleet"
-    simulations: Annotated[
-        int,
-        option("--simulations", "The most for a move; bounds memory.", min=0, max=MAX_SIMULATIONS),
-    ] = 500_000
+    simulations: Annotated[int | None, option("--simulations", "The most for a move.", min=0)] = (
+        None
+    )
+    ponder: Annotated[bool, option("--ponder/--no-ponder", "Think on the opponent's time.")] = True
     threads: Threads = None

@@ -12,9 +12,7 @@ from broker import BadRequest
 from workers.games import Game
 from workers.players.alphabeta import MAX_DEPTH, best_move
 from workers.search.evaluation import Evaluate
-from workers.search.search import SearchSettings, search
-
-_MOST_NODES = 100_000  # in the trees that grow together, which bounds their memory
+from workers.search.search import best_moves
 
 
 class Strategy(Protocol):
@@ -76,6 +74,7 @@ class NetworkPlayer:
     name: str
     evaluate: Evaluate
     simulations: int
+    in_flight: int = 1
 
     def moves(
         self,
@@ -84,14 +83,8 @@ class NetworkPlayer:
         rng: np.random.Generator,
         moves_left: Sequence[int] | None = None,
     ) -> list[int]:
-        settings = SearchSettings(self.simulations, noise=False)
-        width = max(1, _MOST_NODES // (self.simulations + 1))
-        choices = []
-        for start in range(0, len(states), width):
-            part = slice(start, start + width)
-            caps = moves_left and moves_left[part]
-            choices += search(game, states[part], self.evaluate, settings, rng, caps)
-        return [choice.action for choice in choices]
+        search = self.evaluate, self.simulations
+        return best_moves(game, states, *search, rng, moves_left, self.in_flight)
 
 
 def find_anchor(name: str) -> Strategy | None:

@@ -66,7 +66,7 @@ class RemoteNetwork:
             lambda: self._submit(boards[:PROBED_ROWS]).result(timeout)[policy],
         )
         others = prediction[self._others] if self._others else None
-        return Evaluation(logits, prediction[self._value], version, others)
+        return Evaluation(logits, prediction[self._value], version, others, prediction.digest)
 
 
 def built_in_game(model: str, game: str | None) -> Game[Any]:

@@ -1,7 +1,7 @@
 """All that the search knows of a network: a callable from positions to logits and values."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +10,20 @@ from numpy.typing import NDArray
 class Leaves(NamedTuple):
     """`n` positions to evaluate.
 
-    planes: (n, *board_shape).
+    planes: (n, *board_shape), of `board_dtype`.
     offsets: (n + 1,) position `i` has the moves `actions[offsets[i]:offsets[i + 1]]`.
     actions: (moves,) the legal moves of all positions, end to end.
     """
 
-    planes: NDArray[np.uint8]
+    planes: NDArray[Any]
     offsets: NDArray[np.int32]
     actions: NDArray[np.int32]
+
+    @staticmethod
+    def join(parts: Sequence["Leaves"]) -> "Leaves":
+        counts = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+        planes, _, actions = map(np.concatenate, zip(*parts, strict=True))
+        return Leaves(planes, np.cumsum(counts, dtype=np.int32), actions)
 
     def select(self, policy: NDArray[np.float32]) -> NDArray[np.float32]:
         """The legal moves' entries, (moves,), of whole policies, (n, *policy_shape)."""
@@ -33,12 +39,14 @@ class Evaluation(NamedTuple):
     version: the version that answered, if the network has one.
     others: (n, sides - 1) for the sides after the mover, wrapping round, where there are more
         than two. With None, each gets -value / (sides - 1).
+    digest: of that version, whose number may be given out again.
     """
 
     logits: NDArray[np.float32]
     values: NDArray[np.float32]
     version: int | None = None
     others: NDArray[np.float32] | None = None
+    digest: str | None = None
 
 
 class PendingEvaluation(Protocol):

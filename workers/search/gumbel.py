@@ -6,7 +6,8 @@ it, visits follow the improved policy, softmax(logits + sigma(completed Q)). Eac
 its own subtree, so one leaf for each can be evaluated together without changing the result.
 
 No simulation enters a solved move, so each adds a node, and a tree with fewer nodes than there are
-simulations is solved. A solved draw still competes for the final choice and the policy target.
+simulations is solved. The best solved moves, such as draws, still compete for the final choice and
+the policy target, unless they lose.
 """
 
 from typing import NamedTuple
@@ -15,8 +16,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.games.jit import jit
-from workers.games.states import Slots
-from workers.search.tree import Floats, Records, add_pending_visit, exact_value
+from workers.games.states import CHANCE
+from workers.search.tree import (
+    OWN,
+    Floats,
+    Records,
+    Values,
+    add_child,
+    add_pending,
+    outcome_of,
+    roll,
+)
 
 Scores = NDArray[np.float64]
 
@@ -34,51 +44,44 @@ ROOT = np.dtype(
 ROOT_EDGE = np.dtype([("noise", "f8"), ("candidate", "?")], align=True)
 
 
-class Forest(NamedTuple):
-    """One tree for each root. scratch: (the most moves that any node can have,)."""
+class Halving(NamedTuple):
+    """What each root keeps beside its tree. scratch: (the most moves that any node can have,)."""
 
-    nodes: Records
-    edges: Records
     roots: Records
     root_edges: Records
     scratch: Scores
 
 
 @jit
-def _q(nodes: Records, edges: Records, edge: int) -> float:
-    """A move's value for the side that makes it; NaN if nothing is known."""
-    exact, child = float(edges[edge].exact), edges[edge].child
-    if not np.isnan(exact) or child < 0 or nodes[child].visits == 0:
-        return exact
-    return float(nodes[child].total / nodes[child].visits)
-
-
-@jit
-def _sigmas(nodes: Records, edges: Records, node: int, draws: bool, sigmas: Scores) -> None:
+def _sigmas(
+    nodes: Records, edges: Records, values: Values, node: int, solved: bool, sigmas: Scores
+) -> None:
     """Write sigma(completed Q) of each move, less its maximum; -inf for a move ruled out.
 
-    Solved losses are ruled out, and without `draws` so are solved draws.
+    Solved moves are ruled out, but with `solved` not the best of them, unless those lose.
     """
-    first, count = nodes[node].first, nodes[node].end - nodes[node].first
-    solved = exact_value(nodes, edges, node)
-    if not np.isnan(solved):
+    here = nodes[node]
+    first, count = here.first, here.end - here.first
+    if here.solved:
         for move in range(count):
-            sigmas[move] = 0.0 if edges[first + move].exact == solved else -np.inf
+            sigmas[move] = 0.0 if edges[first + move].exact == here.floor else -np.inf
         return
+    least = max(here.floor, -1.0) if solved else np.inf
     visits, most, weight, weighted, low, high, unvisited = 0, 0, 0.0, 0.0, np.inf, -np.inf, False
     for move in range(count):
         edge = edges[first + move]
-        if edge.exact < 0 or (edge.exact == 0 and not draws):
+        made = nodes[edge.child].visits if edge.child >= 0 else 0
+        if edge.exact < least:
             sigmas[move] = -np.inf
-        elif edge.child < 0 or nodes[edge.child].visits == 0:
+        elif made == 0 and np.isnan(edge.exact):
             sigmas[move], unvisited = np.nan, True
         else:
-            child = nodes[edge.child]
-            q = sigmas[move] = 0.0 if edge.exact == 0 else child.total / child.visits
-            visits, most = visits + child.visits, max(most, child.visits)
+            q = sigmas[move] = nodes[edge.child].q if np.isnan(edge.exact) else edge.exact
+            visits, most = visits + made, max(most, made)
             weight, weighted = weight + edge.prior, weighted + edge.prior * q
             low, high = min(low, q), max(high, q)
-    mixed = (nodes[node].value + (visits * weighted / weight if visits else 0.0)) / (1 + visits)
+    own = values[node, OWN, here.mover]
+    mixed = (own + (visits * weighted / weight if visits else 0.0)) / (1 + visits)
     if unvisited:
         low, high = min(low, mixed), max(high, mixed)
     scale = (C_VISIT + most) * C_SCALE / max(high - low, 1e-6)
@@ -88,10 +91,10 @@ def _sigmas(nodes: Records, edges: Records, node: int, draws: bool, sigmas: Scor
 
 @jit
 def _improved_policy(
-    nodes: Records, edges: Records, node: int, draws: bool, policy: Scores
+    nodes: Records, edges: Records, values: Values, node: int, solved: bool, policy: Scores
 ) -> None:
     first, count = nodes[node].first, nodes[node].end - nodes[node].first
-    _sigmas(nodes, edges, node, draws, policy)
+    _sigmas(nodes, edges, values, node, solved, policy)
     total, sigma, factor = 0.0, 0.0, 1.0
     for move in range(count):
         if policy[move] != sigma:  # the unvisited share one sigma, which saves most exponentials
@@ -103,9 +106,11 @@ def _improved_policy(
 
 
 @jit
-def _next_edge(nodes: Records, edges: Records, node: int, policy: Scores) -> int:
+def _next_edge(nodes: Records, edges: Records, values: Values, node: int, policy: Scores) -> int:
     """The unsolved edge whose visits lag furthest behind the improved policy; -1 if all wait."""
-    _improved_policy(nodes, edges, node, False, policy)
+    if nodes[node].mover == CHANCE:
+        return roll(nodes, edges, node)
+    _improved_policy(nodes, edges, values, node, np.bool_(False), policy)
     first, total = nodes[node].first, nodes[node].visits + nodes[node].pending
     best, best_lag = -1, -np.inf
     for edge in range(first, nodes[node].end):
@@ -121,35 +126,43 @@ def _next_edge(nodes: Records, edges: Records, node: int, policy: Scores) -> int
 
 @jit
 def _simulate(
-    nodes: Records, edges: Records, node: int, edge: int, free: int, scratch: Scores
+    nodes: Records, edges: Records, values: Values, node: int, edge: int, free: int, scratch: Scores
 ) -> bool:
     """Walk down from an edge to a new node, numbered `free`. False if the way is blocked."""
     while edge >= 0:
-        child = int(edges[edge].child)
+        child = np.int64(edges[edge].child)
         if child < 0:
-            edges[edge].child, nodes[free].parent, nodes[free].via = free, node, edge
-            add_pending_visit(nodes, free)
+            add_child(nodes, edges, node, edge, free)
+            add_pending(nodes, node, np.int64(1))
             return True
         if not nodes[child].evaluated:
             break
-        node, edge = child, _next_edge(nodes, edges, child, scratch)
+        node, edge = child, _next_edge(nodes, edges, values, child, scratch)
     return False
 
 
 @jit
-def _keep_best(forest: Forest, root: int, width: int, draws: bool) -> NDArray[np.int64]:
+def _keep_best(
+    nodes: Records,
+    edges: Records,
+    values: Values,
+    halving: Halving,
+    root: int,
+    width: int,
+    solved: bool,
+) -> NDArray[np.int64]:
     """Make the `width` best moves the candidates, and return their edges, best first.
 
-    Other moves come in only to replace candidates that were solved. With `draws`, every solved
-    draw counts as a candidate.
+    Other moves come in only to replace candidates that were solved. With `solved`, the best
+    solved moves count as candidates.
     """
-    nodes, edges, _, root_edges, scores = forest
+    _, root_edges, scores = halving
     first, count = nodes[root].first, nodes[root].end - nodes[root].first
-    _sigmas(nodes, edges, root, draws, scores)
+    _sigmas(nodes, edges, values, root, solved, scores)
     for move in range(count):
         extra = root_edges[first + move]
         scores[move] += extra.noise + np.log(edges[first + move].prior)
-        scores[move] += _INCUMBENCY * (extra.candidate or edges[first + move].exact == 0)
+        scores[move] += _INCUMBENCY * (extra.candidate or abs(edges[first + move].exact) <= 1)
         extra.candidate = False
     chosen = np.empty(width, np.int64)
     for place in range(width):
@@ -165,13 +178,15 @@ def _keep_best(forest: Forest, root: int, width: int, draws: bool) -> NDArray[np
 
 
 @jit
-def _allowance(forest: Forest, root: int, budget: int, considered: int) -> int:
+def _allowance(
+    nodes: Records, edges: Records, roots: Records, root: int, budget: int, considered: int
+) -> int:
     """How many simulations a root may start now. Begins the next phase when one is complete."""
-    node, plan, playable = forest.nodes[root], forest.roots[root], 0
-    if not node.evaluated or not np.isnan(exact_value(forest.nodes, forest.edges, root)):
+    node, plan, playable = nodes[root], roots[root], 0
+    if not node.evaluated or node.solved:
         return 0
     for edge in range(node.first, node.end):
-        playable += not forest.edges[edge].exact < 0
+        playable += not edges[edge].exact < -1
     left = (min(budget, 1) if playable == 1 else budget) - plan.spent  # a forced move needs only Q
     if left <= 0:
         return 0
@@ -190,49 +205,58 @@ def _allowance(forest: Forest, root: int, budget: int, considered: int) -> int:
 
 @jit
 def select_leaves(
-    forest: Forest, free: int, budget: int, considered: int, leaves: int
-) -> tuple[Slots, NDArray[np.int32]]:
+    nodes: Records,
+    edges: Records,
+    values: Values,
+    halving: Halving,
+    free: int,
+    budget: int,
+    considered: int,
+    leaves: int,
+) -> int:
     """Start one simulation for each candidate of each root, or more to make `leaves` in all.
 
-    New nodes are numbered from `free`. Returns their parents, and the actions that lead to them.
+    Returns how many nodes that adds, numbered from `free`.
     """
-    nodes, edges, first_new = forest.nodes, forest.edges, free
-    allowances, searching = np.empty(len(forest.roots), np.int32), 0
-    for root in range(len(forest.roots)):
-        allowances[root] = _allowance(forest, root, budget, considered)
+    roots, first_new = halving.roots, free
+    allowances, searching = np.empty(len(roots), np.int32), 0
+    for root in range(len(roots)):
+        allowances[root] = _allowance(nodes, edges, roots, root, budget, considered)
         searching += allowances[root] > 0
-    for root in range(len(forest.roots)):
+    for root in range(len(roots)):
         if allowances[root] <= 0:
             continue
-        plan = forest.roots[root]
-        candidates = _keep_best(forest, root, plan.width, False)
+        plan = roots[root]
+        width = np.int64(plan.width)
+        candidates = _keep_best(nodes, edges, values, halving, root, width, np.bool_(False))
         rounds = max(1, leaves // (searching * len(candidates)))
         for turn in range(min(allowances[root], rounds * len(candidates))):
             edge = candidates[turn % len(candidates)]
-            if _simulate(nodes, edges, root, edge, free, forest.scratch):
+            if _simulate(nodes, edges, values, root, edge, free, halving.scratch):
                 plan.spent += 1
                 free += 1
-    parents, actions = np.empty(free - first_new, np.int32), np.empty(free - first_new, np.int32)
-    for n in range(free - first_new):
-        parents[n], actions[n] = nodes[first_new + n].parent, edges[nodes[first_new + n].via].action
-    return parents, actions
+    return free - first_new
 
 
 @jit
-def conclude(forest: Forest) -> tuple[NDArray[np.int32], Floats, Floats]:
-    """Each root's move and its Q, (roots,), and the improved policy over all root edges."""
-    nodes, edges, roots = forest.nodes, forest.edges, len(forest.roots)
-    actions, values = np.empty(roots, np.int32), np.empty(roots, np.float32)
-    policy = np.empty(len(forest.root_edges), np.float32)
+def conclude(
+    nodes: Records, edges: Records, values: Values, halving: Halving
+) -> tuple[NDArray[np.int64], Floats, Floats]:
+    """Each root's edge and its Q, (roots,), and the improved policy over all root edges."""
+    roots, one, yes, no = len(halving.roots), np.int64(1), np.bool_(True), np.bool_(False)
+    chosen, qs = np.empty(roots, np.int64), np.empty(roots, np.float32)
+    policy = np.empty(len(halving.root_edges), np.float32)
     for root in range(roots):
-        if nodes[root].can_draw:  # keep the best unsolved move, to set against the draws
-            _keep_best(forest, root, 1, False)
-        edge = _keep_best(forest, root, 1, True)[0]
-        q = _q(nodes, edges, edge)
-        if not np.isnan(edges[edge].exact):
-            q = np.sign(q)
-        actions[root], values[root] = edges[edge].action, nodes[root].value if np.isnan(q) else q
-        _improved_policy(nodes, edges, root, True, forest.scratch)
-        for move in range(nodes[root].end - nodes[root].first):
-            policy[nodes[root].first + move] = forest.scratch[move]
-    return actions, values, policy
+        here = nodes[root]
+        if abs(here.floor) <= 1:  # keep the best unsolved move, to set against the solved
+            _keep_best(nodes, edges, values, halving, root, one, no)
+        chosen[root] = _keep_best(nodes, edges, values, halving, root, one, yes)[0]
+        edge, qs[root] = edges[chosen[root]], values[root, OWN, here.mover]
+        if not np.isnan(edge.exact):
+            qs[root] = outcome_of(edge.exact)
+        elif edge.child >= 0 and nodes[edge.child].visits:
+            qs[root] = nodes[edge.child].q
+        _improved_policy(nodes, edges, values, root, yes, halving.scratch)
+        for move in range(here.end - here.first):
+            policy[here.first + move] = halving.scratch[move]
+    return chosen, qs, policy

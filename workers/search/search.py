@@ -1,7 +1,5 @@
-"""The search: one move for each of many positions, or for one position against a clock."""
+"""A search of a fixed size, for a move in each of many positions."""
 
-import time
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from broker import BadRequest, FleetError, ModelError
+from broker import BadRequest
 from workers.games import Game
-from workers.games.states import ONGOING, Observation, Slots
-from workers.search import gumbel, tree
-from workers.search.evaluation import Evaluate, Evaluation, Leaves, PendingEvaluation
+from workers.games.outcomes import roll
+from workers.search import gumbel
+from workers.search.evaluation import Evaluate, Evaluation, Leaves
+from workers.search.forest import Forest
 
-_NO_CAP = 2**31 - 1
+_MOST_NODES = 100_000  # in the trees that grow together
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class SearchSettings:
     considered: how many of a root's moves enter sequential halving.
     leaves: a request takes one leaf a candidate, or several if it would have fewer than this.
     in_flight: how many requests one search may have unanswered.
+    thorough: let a compiled game look harder at each node, as `StateArray.observe` says.
     """
 
     simulations: int = 32
@@ -34,16 +34,13 @@ class SearchSettings:
     considered: int = 16
     leaves: int = 1
     in_flight: int = 1
+    thorough: bool = False
 
     def __post_init__(self) -> None:
         if self.simulations < 0:
             raise BadRequest(f"simulations must be 0 or more, not {self.simulations}")
         if min(self.considered, self.leaves, self.in_flight) < 1:
             raise BadRequest("considered, leaves and in_flight must each be 1 or more")
-
-
-# The cap on simulations keeps a Tablut tree within about 250 MB.
-TIMED = SearchSettings(simulations=200_000, noise=False, considered=32, leaves=32, in_flight=2)
 
 
 class Choice(NamedTuple):
@@ -58,7 +55,7 @@ class Choice(NamedTuple):
 
     action: int
     value: float
-    planes: NDArray[np.uint8]
+    planes: NDArray[Any]
     legal: NDArray[np.int32]
     policy: NDArray[np.float32]
     simulations: int
@@ -85,109 +82,68 @@ class Search:
         rng: np.random.Generator | None = None,
         moves_left: Sequence[int] | None = None,
     ) -> None:
-        self.budget = settings.simulations
-        """Simulations for each root; may be changed on the way, up to `settings.simulations`."""
-        self._evaluate, self._settings = evaluate, settings
-        self._requests: deque[tuple[Slots, int, Evaluation | PendingEvaluation]] = deque()
+        self._settings, self._states = settings, states
         self._version: int | None = None
         capacity = len(states) * (settings.simulations + 1)
-        self._states = game.state_array(states, capacity)
-        slots = np.arange(len(states), dtype=np.int32)
-        self._roots = roots = self._states.observe(slots)
-        caps = [min(left, _NO_CAP) for left in moves_left or [_NO_CAP] * len(states)]
-        if (roots.outcomes != ONGOING).any() or min(caps) < 1:
-            raise BadRequest("cannot search for a move in a game that is over")
-        if settings.simulations == 0:
-            roots.verdicts[:] = 0
-        self._forest = _plant(roots, caps, capacity, game.policy_size)
+        thorough = settings.thorough if settings.simulations else None
+        self._forest = Forest(game, states, evaluate, capacity, moves_left, thorough, rng)
+        self._forest.require_movers()
+        moves = len(self._forest.roots.actions)
+        self._halving = gumbel.Halving(
+            roots=np.zeros(len(states), gumbel.ROOT),
+            root_edges=np.zeros(moves, gumbel.ROOT_EDGE),
+            scratch=np.empty(game.policy_size),
+        )
         if settings.noise:
-            noise = (rng or np.random.default_rng()).gumbel(size=len(roots.actions))
-            self._forest.root_edges["noise"] = noise
-        self._node_count, self._edge_count = len(states), 0
-        self._open(slots, roots)
+            self._halving.root_edges["noise"] = (rng or np.random.default_rng()).gumbel(size=moves)
+        self._left = len(states) * settings.simulations
+        self._forest.ask()
 
     @property
     def simulations(self) -> int:
         """How many have been started, over all roots."""
-        return int(self._forest.roots["spent"].sum())
+        return int(self._halving.roots["spent"].sum())
 
     def advance(self, timeout: float | None = None) -> bool:
         """Wait for the oldest request and send the next. False once the search is complete."""
-        if self._requests:
-            self._receive(timeout)
-        while len(self._requests) < self._settings.in_flight and self._simulate():
+        requests = self._forest.requests
+        if requests:
+            version = self._forest.receive(timeout).version
+            self._version = version if self._version is None else self._version
+        while len(requests) < self._settings.in_flight and self._simulate():
             pass
-        return bool(self._requests)
+        return bool(requests)
 
     def choices(self) -> list[Choice]:
         """End the search, complete or not, with a legal move for each root."""
-        actions, values, policy = gumbel.conclude(self._forest)
-        roots, spent = self._roots, self._forest.roots["spent"].tolist()
-        bounds = roots.offsets.tolist()
-        moves = map(slice, bounds, bounds[1:])
-        columns = zip(actions.tolist(), values.tolist(), roots.planes, moves, spent, strict=True)
+        forest, spent = self._forest, self._halving.roots["spent"].tolist()
+        edges, values, policy = gumbel.conclude(
+            forest.nodes, forest.edges, forest.values, self._halving
+        )
+        planes, legal, bounds = forest.roots.planes, forest.roots.actions, forest.roots.offsets
+        moves = map(slice, bounds.tolist(), bounds[1:].tolist())
+        columns = zip(legal[edges].tolist(), values.tolist(), planes, moves, spent, strict=True)
+        choices = [
+            Choice(action, value, board, legal[own], policy[own], count, self._version)
+            for action, value, board, own, count in columns
+        ]
+        if len(forest.game.sides) <= 2:
+            return choices
         return [
-            Choice(action, value, planes, roots.actions[own], policy[own], count, self._version)
-            for action, value, planes, own, count in columns
+            choice._replace(others=forest.others(root, edges[root], self._states[root]))
+            for root, choice in enumerate(choices)
         ]
 
     def _simulate(self) -> bool:
-        settings, free = self._settings, self._node_count
-        budget = min(self.budget, settings.simulations)
-        parents, actions = gumbel.select_leaves(
-            self._forest, free, budget, settings.considered, settings.leaves
+        forest, settings = self._forest, self._settings
+        forest.reserve(self._left)
+        added = gumbel.select_leaves(
+            *(forest.nodes, forest.edges, forest.values, self._halving, forest.node_count),
+            *(settings.simulations, settings.considered, settings.leaves),
         )
-        if len(parents):
-            self._node_count += len(parents)
-            slots = np.arange(free, self._node_count, dtype=np.int32)
-            self._states.step(parents, actions, slots)
-            self._open(slots, self._states.observe(slots))
-        return len(parents) > 0
-
-    def _open(self, slots: Slots, seen: Observation) -> None:
-        first_edge, edges = self._edge_count, self._forest.edges
-        self._edge_count += len(seen.actions)
-        if self._edge_count > len(edges):
-            larger = np.empty(2 * self._edge_count, tree.EDGE)
-            larger[:first_edge] = edges[:first_edge]
-            self._forest = self._forest._replace(edges=larger)
-        rows, offsets, actions = tree.open_nodes(
-            self._forest.nodes, self._forest.edges, first_edge, slots, *seen[1:]
-        )
-        if len(rows):
-            answer = self._evaluate(Leaves(seen.planes[rows], offsets, actions))
-            self._requests.append((slots[rows], len(actions), answer))
-
-    def _receive(self, timeout: float | None) -> None:
-        slots, moves, answer = self._requests[0]
-        evaluation = answer if isinstance(answer, Evaluation) else answer.result(timeout)
-        self._requests.popleft()
-        logits = np.array(evaluation.logits, np.float32).ravel()
-        values = np.array(evaluation.values, np.float32).ravel()
-        if (len(logits), len(values)) != (moves, len(slots)):
-            raise ModelError(
-                f"the network gave {len(logits)} logits and {len(values)} values "
-                f"for {moves} moves in {len(slots)} positions"
-            )
-        if not (np.isfinite(logits).all() and np.isfinite(values).all()):
-            raise ModelError("the network gave NaN or infinity; go back to an earlier version")
-        if self._version is None:
-            self._version = evaluation.version
-        tree.store_evaluations(self._forest.nodes, self._forest.edges, slots, logits, values)
-
-
-def _plant(roots: Observation, caps: list[int], capacity: int, policy_size: int) -> gumbel.Forest:
-    count, moves = len(roots.planes), len(roots.actions)
-    nodes = np.zeros(capacity, tree.NODE)
-    nodes["parent"][:count], nodes["pending"][:count], nodes["moves_left"][:count] = -1, 1, caps
-    return gumbel.Forest(
-        nodes=nodes,
-        # Generous, since memory that is never written costs nothing and growing means copying.
-        edges=np.empty(capacity * min(policy_size, 2 * moves // count + 32), tree.EDGE),
-        roots=np.zeros(count, gumbel.ROOT),
-        root_edges=np.zeros(moves, gumbel.ROOT_EDGE),
-        scratch=np.empty(policy_size),
-    )
+        self._left -= added
+        forest.grow(added)
+        return added > 0
 
 
 def search(
@@ -207,39 +163,40 @@ def search(
     return running.choices()
 
 
+def best_moves(
+    game: Game[Any],
+    states: Sequence[Any],
+    evaluate: Evaluate,
+    simulations: int,
+    rng: np.random.Generator | None = None,
+    moves_left: Sequence[int] | None = None,
+    in_flight: int = 1,
+) -> list[int]:
+    """For any number of states, in bounded memory. `in_flight` searches take turns."""
+    settings = SearchSettings(simulations, noise=False, thorough=True)
+    width = max(1, min(_MOST_NODES // (simulations + 1), len(states) + in_flight - 1) // in_flight)
+    actions = []
+    for start in range(0, len(states), width * in_flight):
+        parts = [slice(n, n + width) for n in range(start, len(states), width)[:in_flight]]
+        running = searches = [
+            Search(game, states[part], evaluate, settings, rng, moves_left and moves_left[part])
+            for part in parts
+        ]
+        while running := [each for each in running if each.advance()]:
+            pass
+        actions += [choice.action for each in searches for choice in each.choices()]
+    return actions
+
+
+def indifferent(leaves: Leaves) -> Evaluation:
+    """A network that knows nothing."""
+    logits, values = (np.zeros(len(part), np.float32) for part in (leaves.actions, leaves.planes))
+    return Evaluation(logits, values)
+
+
 def compile_kernels(game: Game[Any]) -> None:
     """Do now what would slow the first search: seconds of loading, or far more of compiling."""
-
-    def indifferent(leaves: Leaves) -> Evaluation:
-        logits, values = (
-            np.zeros(len(part), np.float32) for part in (leaves.actions, leaves.planes)
-        )
-        return Evaluation(logits, values)
-
-    (choice,) = search(game, [game.initial()], indifferent, SearchSettings(2))
-    game.play(game.initial(), choice.action)
-
-
-def search_until(
-    game: Game[Any],
-    state: Any,
-    evaluate: Evaluate,
-    deadline: float,
-    settings: SearchSettings = TIMED,
-) -> Choice:
-    """The best move found by `deadline`, a `time.monotonic()` reading; sooner if it is certain.
-
-    An answer that is late is not waited for. If the network fails, the best move so far is
-    returned, and the error is raised only when nothing has been searched yet.
-    """
-    running = Search(game, [state], evaluate, settings)
-    started = time.monotonic()
-    try:
-        while (left := deadline - time.monotonic()) > 0 and running.advance(left):
-            # Halving needs a budget: assume that the pace so far will hold.
-            share = (deadline - started) / max(time.monotonic() - started, 1e-6)
-            running.budget = int(running.simulations * share) + settings.leaves
-    except (FleetError, TimeoutError):
-        if running.simulations == 0 and time.monotonic() < deadline:
-            raise
-    return running.choices()[0]
+    state, _ = roll(game, game.initial(), np.random.default_rng(0))
+    if game.outcome(state) is None:
+        (choice,) = search(game, [state], indifferent, SearchSettings(2))
+        game.play(state, choice.action)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from workers.games.jit import jit
 from workers.games.rules import kernels
 from workers.games.rules.cells import MAX_LEGAL, MOVER, OUTCOME, Actions, Cells
-from workers.games.states import ONGOING, Slots
+from workers.games.states import ALLOWS_WIN, DRAWS, LOSES, ONGOING, WINS, Slots
 
 Keys = NDArray[np.int64]
 Verdicts = NDArray[np.int8]
@@ -76,21 +76,39 @@ def _wins(rules: int, cells: Cells, actions: Actions, scratch: Cells) -> int:
 
 
 @jit
-def _judge_root(
-    rules: int, positions: Positions, root: int, actions: Actions, verdicts: Verdicts
+def _judge_replies(
+    rules: int, positions: Positions, slot: int, actions: Actions, verdicts: Verdicts
 ) -> None:
     """Play every move, and look for a winning reply to each."""
-    cells, replies = positions.cells[root], np.empty(MAX_LEGAL, np.int32)
+    cells, replies = positions.cells[slot], np.empty(MAX_LEGAL, np.int32)
     after, scratch = np.empty_like(cells), np.empty_like(cells)
     for n in range(len(actions)):
         kernels.play(rules, cells, actions[n], after)
         if after[OUTCOME] != ONGOING:
-            verdicts[n] = after[OUTCOME] * (1 - 2 * cells[MOVER])
+            own = after[OUTCOME] * (1 - 2 * cells[MOVER])
+            verdicts[n] = WINS if own > 0 else LOSES if own < 0 else 0
         elif after[MOVER] != cells[MOVER] and _wins(rules, after, replies, scratch):
             drawn = kernels.draws_on_repetition(rules) and _repeats(
-                positions.keys, positions.links, kernels.position_key(after), root
+                positions.keys, positions.links, kernels.position_key(after), slot
             )
-            verdicts[n] = 0 if drawn else -1
+            verdicts[n] = 0 if drawn else ALLOWS_WIN
+
+
+@jit
+def _judge_repetitions(
+    rules: int, positions: Positions, slot: int, actions: Actions, verdicts: Verdicts, after: Cells
+) -> None:
+    """Find the moves back to an earlier position, from how the two keys differ."""
+    cells, keys, links = positions
+    earlier = links[slot]
+    while earlier >= 0:
+        there, back = kernels.moves_between(keys[slot] ^ keys[earlier])
+        for n in range(len(actions) if there >= 0 else 0):
+            if actions[n] == there or actions[n] == back:
+                kernels.play(rules, cells[slot], actions[n], after)
+                if after[OUTCOME] == ONGOING and kernels.position_key(after) == keys[earlier]:
+                    verdicts[n] = DRAWS
+        earlier = links[earlier]
 
 
 @jit
@@ -98,21 +116,37 @@ def judge_moves(
     rules: int,
     positions: Positions,
     roots: int,
+    thorough: bool,
     slots: Slots,
     offsets: NDArray[np.int32],
     actions: Actions,
 ) -> Verdicts:
-    """The verdicts of an `Observation`: two plies deep for the first `roots` slots, else one."""
-    verdicts = np.zeros(len(actions), np.int8)
-    wins, scratch = np.empty(MAX_LEGAL, np.int32), np.empty_like(positions.cells[0])
+    """The verdicts of an `Observation`: two plies deep for the first `roots` slots, else one.
+
+    With `thorough` also two where the mover is under threat, and every draw by repetition. No
+    network sees the game's history, so its policy would let the search pass such a move by.
+    """
+    verdicts, wins = np.zeros(len(actions), np.int8), np.empty(MAX_LEGAL, np.int32)
+    scratch, passed = np.empty_like(positions.cells[0]), np.empty_like(positions.cells[0])
     for n in range(len(slots)):
         slot, start, end = slots[n], offsets[n], offsets[n + 1]
-        if slot < roots:
-            _judge_root(rules, positions, slot, actions[start:end], verdicts[start:end])
-        elif start < end:
-            for win in range(_wins(rules, positions.cells[slot], wins, scratch)):
-                for move in range(start, end):
-                    verdicts[move] |= actions[move] == wins[win]
+        if start == end:
+            continue
+        cells, deep = positions.cells[slot], slot < roots
+        won = 0 if deep else _wins(rules, cells, wins, scratch)
+        for win in range(won):
+            for move in range(start, end):
+                verdicts[move] |= actions[move] == wins[win]
+        if thorough and not (won or deep):
+            for index in range(len(cells)):
+                passed[index] = cells[index]
+            passed[MOVER] ^= 1
+            deep = _wins(rules, passed, wins, scratch) > 0
+        if deep:
+            _judge_replies(rules, positions, slot, actions[start:end], verdicts[start:end])
+        if thorough and kernels.draws_on_repetition(rules):
+            moves, found = actions[start:end], verdicts[start:end]
+            _judge_repetitions(rules, positions, slot, moves, found, scratch)
     return verdicts
 
 

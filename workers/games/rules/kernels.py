@@ -4,7 +4,10 @@ The first argument, `rules`, picks the game. It is a number because numba cannot
 function that is handed another.
 """
 
+from itertools import product
+
 import numpy as np
+from numpy.typing import NDArray
 
 from workers.games.jit import jit
 from workers.games.rules import reversi, tablut, tictactoe
@@ -21,6 +24,24 @@ TABLUT, REVERSI, TICTACTOE = range(3)
 
 # A fixed random number for each content of each entry of the largest game's cells.
 _ZOBRIST = np.random.default_rng(0).integers(2**63, size=(82, 4))
+
+
+def _slides() -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """What each of Tablut's slides does to a key, sorted, and its action there and back."""
+    found, keys = [], _ZOBRIST.tolist()
+    for start, direction in product(range(81), (1, 2)):
+        for passed in range(tablut.ROOM[start, direction]):
+            end = start + (passed + 1) * int(tablut.STEPS[direction])
+            there, back = start * 32 + direction * 8, end * 32 + (direction ^ 2) * 8
+            emptied = keys[81][0] ^ keys[81][1] ^ keys[start][0] ^ keys[end][0]
+            for piece in (tablut.WHITE, tablut.BLACK, tablut.KING):
+                key = emptied ^ keys[start][piece] ^ keys[end][piece]
+                found.append((key, there + passed, back + passed))
+    table = np.array(sorted(found))
+    return table[:, 0].copy(), table[:, 1:].copy()
+
+
+_SLIDE_KEYS, _SLIDES = _slides()
 
 
 @jit
@@ -87,3 +108,13 @@ def position_key(cells: Cells) -> int:
     for index in range(len(cells) - 1):
         key ^= _ZOBRIST[index, cells[index]]
     return key
+
+
+@jit
+def moves_between(difference: int) -> tuple[int, int]:
+    """The two moves of Tablut that could change a key by this much, or -1 twice."""
+    low, high = 0, len(_SLIDE_KEYS) - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if _SLIDE_KEYS[middle] < difference else (low, middle)
+    return (_SLIDES[low, 0], _SLIDES[low, 1]) if _SLIDE_KEYS[low] == difference else (-1, -1)

@@ -1,17 +1,17 @@
 """A position as squares, and what a network makes of it. Importing this loads numba."""
 
-import time
 from typing import Any
 
 import numpy as np
 
 from broker import Client, ModelError, ModelInfo, Timeout
 from workers.games import Game, IllegalMove
+from workers.players.evaluators import Evaluator
+from workers.players.player import Player
 from workers.players.remote import RemoteNetwork
 from workers.search.evaluation import Leaves
-from workers.search.search import SearchSettings, compile_kernels, search_until
+from workers.search.thinker import FEWEST_NODES, compile_thinker
 
-_LEAVES = 8  # in a request: on a busy fleet, round trips are what a search waits for
 _EMPTY = "."
 _GROUND = ":+"  # how an empty square may be drawn where the game has terrain
 
@@ -57,7 +57,7 @@ class Analyst:
     """One game's rules, ready to answer. Making one takes seconds."""
 
     def __init__(self, game: Game[Any], fleet: Client) -> None:
-        compile_kernels(game)
+        compile_thinker(game)
         self._game, self._fleet, self._diagram = game, fleet, Diagram(game)
 
     def analyse(
@@ -78,12 +78,11 @@ class Analyst:
 
     def _choose(self, network: RemoteNetwork, state: Any, simulations: int) -> int:
         """On a slow fleet the search is cut short, but the move is always the network's."""
-        settings = SearchSettings(simulations, noise=False, leaves=_LEAVES)
-        deadline = time.monotonic() + self._fleet.timeout
-        choice = search_until(self._game, state, network, deadline, settings)
-        if choice.version is None and time.monotonic() >= deadline:
+        player = Player.of(self._game, Evaluator("", network), nodes=FEWEST_NODES)
+        action = player.move(state, seconds=self._fleet.timeout, simulations=simulations)
+        if player.last and player.last.version is None and not player.last.proven:
             raise Timeout(f"no worker answered within {self._fleet.timeout:g} s")
-        return choice.action
+        return action
 
     def _replay(self, moves: list[int]) -> list[Any]:
         game, states = self._game, [self._game.initial()]
@@ -114,7 +113,7 @@ class Analyst:
         game = self._game
         legal, planes = np.array(game.legal(state), np.int32), np.asarray(game.planes(state))
         leaves = Leaves(planes[None], np.array([0, len(legal)], np.int32), legal)
-        logits, values, version, _ = network(leaves).result()
+        logits, values, version, *_ = network(leaves).result()
         if not (np.isfinite(logits).all() and np.isfinite(values).all()):
             raise ModelError(f"version {version} gave NaN or infinity")
         weights = np.exp(logits.astype(float) - logits.max())
