@@ -94,7 +94,7 @@ def train(data_dir, minutes, episodes):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data-dir", type=Path, default=Path("four-data"))
-    parser.add_argument("--minutes", type=float, default=4, help="of training")
+    parser.add_argument("--minutes", type=float, default=3, help="of training")
     parser.add_argument("--episodes", type=int, default=100, help="in a round")
     parser.add_argument("--games", type=int, default=200, help="in the match")
     parser.add_argument("--simulations", type=int, default=32, help="for each move")

@@ -25,6 +25,8 @@ MAX_NOTES = 100
 FROM = "from:"  # what the origin of a `--from` starts with
 SEARCHES = {"alphazero": True, "reinforce": False}
 """Whether self-play searches, where only an algorithm's name is known. A run stores its own."""
+OWN_LOOP = "own loop"
+"""The algorithm of a run that is trained through `workers.Trainer`. No class has such a name."""
 
 Mode = Literal["auto", "gated", "pinned"]
 

@@ -17,15 +17,18 @@ from broker.registry.directory import Directory
 from broker.registry.store import Registry
 from tests.support.waiting import wait_until
 from tests.training import own
-from tests.training.rig import MODEL, push, scripted
+from tests.training.rig import MODEL, RUNTIME, push, scripted
 from workers import Trainer
+from workers.local.plan import FleetPlan
 from workers.models.publishing import read_published
 from workers.models.sources.opening import open_source
 from workers.models.sources.specs import ModelSpec
+from workers.options.roles import UpOptions
 from workers.report.losses import read_losses
 from workers.runs.folder import ModelFolder
 from workers.selfplay.actor import why_wait
 from workers.training.notes import plain_notes, split_numbers
+from workers.training.settings import Choices
 
 BOARD = np.zeros((1, 2, 3, 3), np.uint8)
 
@@ -259,3 +262,20 @@ with Trainer({MODEL!r}, url={server.url!r}, data_dir={str(tmp_path)!r}, augment=
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
     assert ModelFolder(tmp_path, MODEL).catalog().latest.notes["episodes"] == 1
+
+
+def test_plyfleet_trainer_goes_on_from_a_loops_keras_file_only_when_told_to(
+    trainer, rig, fleet, registry, tiny, tmp_path
+):
+    with trainer() as loop:
+        loop.publish(tiny)
+        push(fleet)
+        next(loop.rounds(4))
+        loop.publish({name: array + 1 for name, array in loop.weights().items()})
+    folder, catalog = ModelFolder(tmp_path / "data", MODEL), registry.catalog()
+    assert folder.graphs.find(catalog.latest.manifest)
+    with pytest.raises(BadRequest, match="trained by a loop of your own"):
+        Choices({}, None, None, RUNTIME).resume(folder, catalog)
+    assert FleetPlan(UpOptions(model=[MODEL])).trainer(ModelSpec(MODEL), catalog) is None
+    push(fleet)
+    assert rig(steps=1).settle().notes.items() >= {"steps": 2, "episodes": 8}.items()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from inspect import get_annotations
 from typing import Any, NamedTuple
 
-from broker.registry.catalog import Catalog
+from broker.registry.catalog import OWN_LOOP, Catalog
 from broker.wire.errors import BadRequest
 from broker.wire.keys import check_namespace
 from workers.games import BUILT_IN, load_game, needs_no_code
@@ -20,7 +20,7 @@ from workers.process.server import choose_port
 from workers.process.supervisor import Program
 from workers.runs.folder import ModelFolder
 from workers.runs.recalling import with_stored_game, with_stored_source
-from workers.runs.settings import OWN_LOOP, PLAYING, SERVING, flag, given_among, in_force
+from workers.runs.settings import PLAYING, SERVING, flag, given_among, in_force
 
 log = logging.getLogger(__name__)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from broker.registry.catalog import OWN_LOOP
 from broker.registry.presence import why_not_served
 from workers.report.rates import Rates
 from workers.report.ratings import judge_learning
@@ -72,10 +73,9 @@ def _unserved_current(earlier: Snapshot, now: Snapshot) -> Iterator[str]:
 
 def _training_problems(now: Snapshot) -> Iterator[str]:
     if now.trainer is None and now.episode_backlog:
-        yield (
-            f"{now.episode_backlog:,} episodes wait, and no trainer is running; "
-            f"start `plyfleet trainer --model {now.model}`"
-        )
+        command = f"`plyfleet trainer --model {now.model}`"
+        start = "your training loop" if now.algorithm == OWN_LOOP else command
+        yield f"{now.episode_backlog:,} episodes wait, and no trainer is running; start {start}"
     # Actors hold back by themselves, so with them a full queue is a bottleneck and no fault.
     if _trainer_is_behind(now) and not now.running("selfplay"):
         yield f"the trainer is behind: {now.untrained:,} episodes wait; lower --reuse or --steps"

@@ -35,8 +35,6 @@ TRAINING = (
 )
 PLAYING = ("simulations", "threshold", "gate_games")
 _OPTIONS = dict.fromkeys((*SERVING, *TRAINING, *PLAYING))
-OWN_LOOP = "own loop"
-"""The algorithm of a run that is trained through `workers.Trainer`. No class has such a name."""
 _LABELS = {
     "rules": "the game's fingerprint",
     "search": "self-play's search",

@@ -9,12 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from broker.registry.catalog import Version
+from broker.registry.catalog import OWN_LOOP, Version
 from broker.registry.lease import LeaseLost
 from broker.wire.errors import ModelError, UnknownVersion
 from workers.process.durable import using_disk
 from workers.process.pulse import excused
-from workers.runs.settings import OWN_LOOP
 from workers.training.algorithm import Algorithm
 from workers.training.checkpoint import Checkpoint, Progress
 from workers.training.growth import Growth, grown_weights, larger

@@ -36,7 +36,9 @@ class Seat(ExitStack):
         self._registry, self._folder, self._stop = registry, folder, stop
         self._started = time.monotonic()
 
-    def take(self, open_session: Callable[[Catalog | None], Session]) -> Session | None:
+    def take(
+        self, open_session: Callable[[Catalog | None], Session], advice: str = ""
+    ) -> Session | None:
         """Wait for the folder, and start storing episodes. None if told to stop first."""
         registry, folder, stop = self._registry, self._folder, self._stop
 
@@ -49,7 +51,7 @@ class Seat(ExitStack):
         self.enter_context(self.heartbeat)
         while not UntilStopped(stop).retry(self._claim) and not stop.is_set():
             if not self.shut_out:
-                log.warning("another trainer is using %s; standing by", folder.path)
+                log.warning("another trainer is using %s; standing by%s", folder.path, advice)
             self.shut_out = True
             stop.wait(_STANDBY_SECONDS)
         self.shut_out = False

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from broker.registry.catalog import Catalog
+from broker.registry.catalog import OWN_LOOP, Catalog
 from broker.wire.errors import BadRequest
 from workers.models.runtimes.options import RuntimeOptions
 from workers.runs.folder import ModelFolder
-from workers.runs.settings import OWN_LOOP, Given, flag, in_force
+from workers.runs.settings import Given, flag, in_force
 from workers.training.algorithm import BUILT_IN, Algorithm, load_algorithm
 from workers.training.replay import ReplayLimits
 

@@ -19,19 +19,20 @@ from broker.connection.addresses import (
 )
 from broker.connection.backoff import PASSING, UntilStopped
 from broker.connection.transport import Transport
-from broker.registry.catalog import Catalog, Version
+from broker.registry.catalog import OWN_LOOP, Catalog, Version
 from broker.registry.directory import Directory
 from broker.registry.lease import LeaseLost
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, FleetError, UnknownVersion, brief
 from broker.wire.tensors import Array
 from workers.games import load_game
+from workers.models.networks import needs_graph_file
 from workers.models.publishing import Published, arrays_of, read_published
+from workers.models.sources.specs import KERAS_SUFFIXES
 from workers.process.durable import using_disk
 from workers.runs.folder import ModelFolder
 from workers.runs.library import is_default
 from workers.runs.notes import SERVER_FOLDER
-from workers.runs.settings import OWN_LOOP
 from workers.training.algorithm import Algorithm, usual_window
 from workers.training.checkpoint import Checkpoint, Progress
 from workers.training.lineage import Lineage
@@ -121,7 +122,7 @@ class Trainer:
             registry = Registry(stack.enter_context(self._connect()), folder.model)
             self._seat = stack.enter_context(Seat(registry, folder, self._stop))
             stack.callback(setattr, self, "_seat", None)
-            self._seat.take(open_session)
+            self._seat.take(open_session, "; beside your own loop, `up` needs --no-trainer")
             self._when_leading(self._resume)
             self._exit = stack.pop_all()
         return self
@@ -199,6 +200,7 @@ class Trainer:
             self._keep(replace(head, progress=before))
             raise
         self._keep(head)
+        self._keep_graph(head, weights)
         self._when_leading(lambda: session.chart(others))
         return version.number
 
@@ -267,6 +269,14 @@ class Trainer:
         session = self._session
         session.advance(replace(head, weights=b"", parent=(-1, "")))
         self._when_leading(session.save)
+
+    def _keep_graph(self, head: Checkpoint, published: Published) -> None:
+        """Only a Keras file's weights pass through Redis, and workers find the rest here."""
+        if isinstance(published, Mapping) or not (manifest := head.manifest):
+            return
+        file = Path(published).expanduser()
+        if needs_graph_file(manifest) and file.suffix in KERAS_SUFFIXES:
+            self._when_leading(lambda: self._folder.graphs.keep(manifest, file.read_bytes()))
 
     def _progress(self) -> Progress:
         """With the round in hand, which counts as a step if it gave no batch."""
