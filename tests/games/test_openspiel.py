@@ -1,5 +1,6 @@
 """OpenSpiel's games through the adapter. test_contract.py plays every one that qualifies."""
 
+import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -105,6 +106,19 @@ def test_fingerprints_stay_those_that_runs_have_stored():
 def test_an_observation_of_any_rank_becomes_planes(name, shape, dtype, kinds):
     game = spiel(name)
     assert (game.board_shape, game.board_dtype, game.actions_per_square) == (shape, dtype, kinds)
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("name", OPENSPIEL_GAMES)
+def test_boards_that_travel_as_bytes_have_no_fractions(name):
+    game, chooser = spiel(name), random.Random(1)
+    for _ in range(20 * (game.board_dtype == "uint8")):
+        state = game.initial()
+        while not state.is_terminal() and state.move_number() < 500:
+            if not state.is_chance_node():
+                seen = np.array(state.observation_tensor())
+                assert np.array_equal(seen, seen.astype(np.uint8))
+            state.apply_action(chooser.choice(state.legal_actions()))
 
 
 def test_pig_looks_the_same_from_every_seat():

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,11 +14,12 @@ from broker.registry.directory import Limits
 from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
 from broker.wire.episodes import decode_episode
-from tests.support.games import TwoRoads
+from tests.support.games import Darts, NimForThree, Pig, TwoRoads, variant
 from tests.support.serving import FactorySource, manifest_of
 from tests.support.waiting import wait_until
 from workers import Model
 from workers.games import load_game
+from workers.games.outcomes import payoffs
 from workers.players.local import LocalNetwork
 from workers.players.remote import RemoteNetwork
 from workers.runs.settings import store
@@ -36,7 +38,7 @@ def network_for(game, board_shape=None):
     class Network(Model):
         """Its weights are its logit for each higher action: 1 is nearly flat, -9000 is greedy."""
 
-        inputs = {"board": TensorSpec("uint8", board_shape or game.board_shape)}
+        inputs = {"board": TensorSpec(game.board_dtype, board_shape or game.board_shape)}
         outputs = {
             "policy": TensorSpec("float32", game.policy_shape),
             "value": TensorSpec("float32", (1,)),
@@ -120,6 +122,53 @@ def test_episodes_replay_as_the_games_that_were_played(server, fleet, serve, nam
     assert len(played) == stats["games"] == 6
     assert stats["positions"] == sum(len(episode.actions) for episode in played)
     assert list(stats["results"].values()) == [outcomes.count(outcome) for outcome in (1, 0, -1)]
+
+
+@pytest.mark.parametrize("algorithm", ["alphazero", "reinforce"])
+@pytest.mark.parametrize("game", [Pig(), NimForThree(), Darts()], ids=lambda game: game.name)
+def test_any_game_replays_from_its_moves(server, fleet, serve, game, algorithm):
+    serve("m", network_for(game))
+    actor = actor_for(fleet, game, games=12, simulations=4, quick_share=0.2, algorithm=algorithm)
+    actor.run()
+    played, sides, skipped = episodes(server, fleet), len(game.sides), 0
+    for episode in played:
+        moves, plies = episode.extras["moves"].tolist(), episode.extras["plies"].tolist()
+        states = list(accumulate(moves, game.play, initial=game.initial()))
+        turns = sum(game.chance(state) is None for state in states[:-1])
+        assert game.outcome(states[-1]) is not None or turns == game.max_moves
+        final, skipped = payoffs(game, states[-1]) or (0,) * sides, skipped + turns - len(plies)
+        for step, ply in enumerate(plies):
+            assert episode.actions[step] == moves[ply]
+            assert (episode.observations["board"][step] == game.planes(states[ply])).all()
+            own, *others = np.roll(final, -game.to_move(states[ply]))
+            assert episode.returns[step] == own
+            assert sides < 3 or episode.extras["other_returns"][step].tolist() == others
+    assert len(played) > 6
+    assert skipped
+    assert actor.totals.games == 12
+
+
+def test_a_game_that_the_first_roll_ends_counts_and_makes_no_episode(server, fleet, serve):
+    game = variant(Darts, outcome=lambda _, s: 0.5 if s[0] == 4 else (0 if s[2] == 3 else None))()
+    serve("m", network_for(game))
+    actor = actor_for(fleet, game, games=20, simulations=2, **WHOLE_GAMES)
+    actor.run()
+    unplayed = 20 - len(episodes(server, fleet))
+    assert actor.totals.stats()["payoffs"] == [unplayed / 2] != [0]
+    assert f"(thrower {unplayed / 40:+.2f})" in str(actor.totals)
+
+
+def test_each_of_three_sides_has_its_own_lambda_returns():
+    game = variant(NimForThree, pile=2)()
+    trajectory = Trajectory(game, np.random.default_rng(0))
+    for value, *others in ([0.1, 0.2, 0.3], [0.4, 0.5, 0.6]):
+        planes, legal = game.planes(trajectory.state), np.int32([0])
+        trajectory.play(Choice(0, value, planes, legal, np.ones(1), 1, 0, np.array(others)), True)
+    extras = trajectory.episode(game.board_shape, searched=True).extras
+    second = 0.15 * np.array([0.6, 0.4, 0.5]) + 0.85 * np.array([0, 1, -1])
+    first = 0.15 * np.array([0.1, 0.2, 0.3]) + 0.85 * second
+    found = np.column_stack([extras["lambda_return"], extras["other_lambda_returns"]])
+    np.testing.assert_allclose(found, [first, np.roll(second, -1)], rtol=1e-5)
 
 
 def test_a_lambda_return_takes_in_the_moves_that_are_not_kept():

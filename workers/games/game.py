@@ -1,5 +1,6 @@
 """The interface of a game of perfect information, whose sides move in turn."""
 
+import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -128,7 +129,7 @@ class Game(ABC, Generic[State]):
         for name, action in moves.items():
             if name.lower() == text.strip().lower():
                 return action
-        choices = ", ".join(list(moves)[:20]) + (", ..." if len(moves) > 20 else "")
+        choices = textwrap.shorten(", ".join(moves), 120, placeholder=" ...")
         raise IllegalMove(f"{text.strip()[:40]!r} is not a legal move; choose from {choices}")
 
     def render(self, state: State) -> str:
