@@ -17,6 +17,7 @@ from workers.games.loading import _check_name
 from workers.games.symmetry_checks import check_symmetries
 from workers.games.trials import play_trials
 from workers.games.walks import positions, walk
+from workers.models.sources.specs import parse_specs
 
 BREAKTHROUGH = "breakthrough(rows=6,columns=6)"
 
@@ -80,6 +81,12 @@ def test_a_name_is_data_and_no_class_may_take_it():
     assert fingerprint(game) != fingerprint(spiel("connect_four(rows=4,columns=5)"))
     with pytest.raises(BadRequest, match="set another"):
         _check_name(variant(name="openspiel:nim")())
+
+
+@pytest.mark.parametrize("model", ["openspiel:pig(players=3)", "net=openspiel:pig(players=3)"])
+def test_a_game_in_place_of_a_model_is_set_right(model):
+    with pytest.raises(BadRequest, match=r"--model NAME --game 'openspiel:pig\(players=3\)'"):
+        parse_specs([model])
 
 
 def test_fingerprints_stay_those_that_runs_have_stored():

@@ -158,7 +158,11 @@ def test_the_built_in_network_learns_float_planes_graded_returns_and_other_sides
     boards = np.random.default_rng(0).random((3, 2, 3, 3), "f4") / 2
     returns, others = [0.5, -0.25, 0], [[-0.5, 0], [0.5, -0.25], [0.25, -0.25]]
     episode = Episode(boards, [0, 1, 2], returns)
-    for extras in (None, *[{"other_returns": others}] * 3):
+    blended = {
+        "other_returns": np.multiply(others, -2),
+        "other_lambda_returns": np.multiply(others, 2),
+    }
+    for extras in (None, {"other_returns": others}, blended, blended):
         fleet.push_episode(MODEL, replace(episode, extras=extras))
     assert running.settle().notes["losses"].keys() == {"policy", "value", "other_values"}
     outputs = running.network()(boards)

@@ -13,6 +13,8 @@ from workers.plugins import load_class
 from workers.training.optimizer import fused_adamw
 
 Tensor = Any
+OTHER_RETURNS = ("other_returns", "other_lambda_returns")
+"""The extras that every batch has, for a network with `other_values`."""
 
 BUILT_IN = {
     "alphazero": "workers.training.alphazero:AlphaZero",
@@ -104,11 +106,14 @@ def usual_window(positions: int, fresh: int) -> int:
     return max(fresh, 15_000 + positions // 4)
 
 
-def other_values_loss(batch: Batch, outputs: Outputs) -> dict[str, Tensor]:
+def other_values_loss(batch: Batch, outputs: Outputs, lambda_share: float = 0) -> dict[str, Tensor]:
     """A term for a network that values the sides after the mover too, where their returns came."""
     if "other_values" not in outputs.raw or "other_returns" not in batch.extras:
         return {}
     ops, returns = load_keras().ops, batch.extras["other_returns"]
+    if lambda_share and "other_lambda_returns" in batch.extras:
+        blend = returns + lambda_share * (batch.extras["other_lambda_returns"] - returns)
+        returns = ops.where(ops.isnan(blend), returns, blend)
     values = ops.reshape(ops.cast(outputs.raw["other_values"], "float32"), returns.shape)
     known = ops.where(ops.isnan(returns), ops.stop_gradient(values), returns)
     return {"other_values": ops.square(values - known)}

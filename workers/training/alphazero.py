@@ -27,4 +27,4 @@ class AlphaZero(Algorithm):
                     blend = batch.returns + share * (batch.extras[name] - batch.returns)
                     target = ops.where(ops.isnan(blend), target, blend)
             terms["value"] = ops.square(outputs.value - target)
-        return terms | other_values_loss(batch, outputs)
+        return terms | other_values_loss(batch, outputs, self.lambda_share)

@@ -13,7 +13,7 @@ import numpy as np
 from broker.wire.episodes import CheckedEpisode
 from broker.wire.errors import ModelError
 from broker.wire.tensors import Array
-from workers.training.algorithm import Algorithm
+from workers.training.algorithm import OTHER_RETURNS, Algorithm
 from workers.training.alphazero import AlphaZero
 from workers.training.probe import Probe
 from workers.training.reinforce import Reinforce
@@ -26,7 +26,10 @@ _BOUNDED_RATIO, _UNBOUNDED_RATIO = 10, 1e6
 _OWN_LOSS_RATIO = 100  # a user's loss may scale its targets
 _LARGEST = 1e15  # squares of more, summed, overflow float32
 _LARGEST_OUTCOME = 1.001  # with room for rounding
-_VALUE_TARGETS = ("returns", "extras.search_value", "extras.lambda_return", "extras.other_returns")
+_VALUE_TARGETS = (
+    "returns",
+    *(f"extras.{name}" for name in ("search_value", "lambda_return", *OTHER_RETURNS)),
+)
 
 
 class _Extremes(NamedTuple):
@@ -52,7 +55,7 @@ class _Extremes(NamedTuple):
 
 class OutlierFilter:
     def __init__(self, algorithm: Algorithm) -> None:
-        self._extras = {*algorithm.extras, "other_returns"}
+        self._extras = {*algorithm.extras, *OTHER_RETURNS}
         self._known_loss = type(algorithm).loss in (AlphaZero.loss, Reinforce.loss)
         self._sizes: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
         self._usual: dict[str, float] = {}

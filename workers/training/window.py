@@ -15,7 +15,7 @@ from broker.wire.signature import Signature
 from broker.wire.tensors import Array, Sparse
 from workers.games import Game
 from workers.models.encoding import Encoding
-from workers.training.algorithm import Batch
+from workers.training.algorithm import OTHER_RETURNS, Batch
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +111,8 @@ class Window:
         self._takes_any_extra = extras is None
         self._extra_shapes = {name: tuple(shape) for name, shape in (extras or {}).items()}
         if others := signature.outputs.get("other_values"):
-            self._extra_shapes.setdefault("other_returns", (others.size or 0,))
+            for name in OTHER_RETURNS:
+                self._extra_shapes.setdefault(name, (others.size or 0,))
         self._misshapen: set[str] = set()
         self._steps = SlidingArray(_STEP)
         self._extras = {name: SlidingArray(np.float32, s) for name, s in self._extra_shapes.items()}

@@ -7,6 +7,7 @@ from pathlib import Path
 from broker.wire.errors import BadRequest, brief
 from broker.wire.keys import check_name
 from workers.games import BUILT_IN
+from workers.games.loading import OPENSPIEL
 
 MAX_BLOCKS = 64
 MAX_FILTERS = 512
@@ -61,6 +62,8 @@ def parse_specs(
     specs: dict[str, ModelSpec] = {}
     for text in models:
         name, equals, source = text.partition("=")
+        if game_string := next((t for t in (text, source) if t.startswith(OPENSPIEL)), None):
+            raise BadRequest(f"that is a game: write --model NAME --game {brief(game_string)}")
         if equals and not source:
             raise BadRequest(f"--model {brief(text)} has no source after '='")
         if not equals and ("/" in name or ":" in name or name.endswith(FILE_SUFFIXES)):
