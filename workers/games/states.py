@@ -75,6 +75,7 @@ class PlainStateArray:
         movers = np.zeros(len(slots), np.int8)
         outcomes = np.full((len(slots), sides) if sides > 2 else len(slots), ONGOING, np.float32)
         offsets, actions, judged, rolled = [0], list[int](), {}, {}
+        turns: dict[int, Any] = {}
         for row, slot in enumerate(slots.tolist()):
             state = self._states[slot]
             if (outcome := game.outcome(state)) is not None:
@@ -84,12 +85,13 @@ class PlainStateArray:
                 rolled[len(actions)] = chances[chances > 0]
                 actions += compress(dice[0], chances)
             else:
-                planes[row], movers[row] = game.planes(state), game.to_move(state)
+                turns[row], movers[row] = state, game.to_move(state)
                 legal = list(game.legal(state))
                 if slot < self._roots:  # in Python, trying every move is too slow for any other
                     judged[len(actions)] = [self._verdict(state, movers[row], a) for a in legal]
                 actions += legal
             offsets.append(len(actions))
+        self._draw(turns, movers, planes)
         return Observation(
             *(planes, movers, outcomes, np.array(offsets, np.int32), np.array(actions, np.int32)),
             verdicts=_spread(judged, len(actions), np.int8),
@@ -97,9 +99,14 @@ class PlainStateArray:
         )
 
     def keep(self, root: Any, slots: Slots, parents: Slots) -> StateArray:
-        kept = PlainStateArray(self._game, [root])
+        kept = type(self)(self._game, [root])
         kept._states = dict(enumerate(map(self._states.__getitem__, slots.tolist())))
         return kept
+
+    def _draw(self, turns: dict[int, Any], movers: NDArray[np.int8], planes: NDArray[Any]) -> None:
+        """Fill in the planes of these rows' states."""
+        for row, state in turns.items():
+            planes[row] = self._game.planes(state)
 
     def _verdict(self, state: Any, mover: int, action: int) -> int:
         outcome = self._game.outcome(self._game.play(state, action))

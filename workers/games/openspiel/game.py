@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
+import numpy as np
 import pyspiel
 from numpy.typing import NDArray
 
@@ -11,6 +12,7 @@ from broker import BadRequest
 from workers.games.game import Game, Outcome
 from workers.games.openspiel.symmetries import find_symmetries
 from workers.games.openspiel.view import View, inner_name
+from workers.games.states import PlainStateArray, StateArray
 from workers.games.symmetry import Symmetry
 from workers.games.walks import walk
 
@@ -41,8 +43,8 @@ class OpenSpielGame(Game[Any]):
         self.graded = not (whole and self._span == 1)
         if not (samples := [visit.state for visit in visits if visit.is_a_turn]):
             raise BadRequest("no player ever has a move")
-        self._view = View(rules, samples)
-        self.board_shape, self.board_dtype = self._view.shape, self._view.dtype
+        self.view = View(rules, samples)
+        self.board_shape, self.board_dtype = self.view.shape, self.view.dtype
         kinds, rest = divmod(self.policy_size, squares := prod(self.board_shape[1:]))
         if inner_name(rules) in _SQUARES_TIMES_KINDS and squares > 1 and not rest:
             self.actions_per_square = kinds
@@ -73,7 +75,7 @@ class OpenSpielGame(Game[Any]):
         return tuple(scaled) if len(scaled) > 2 else scaled[0]
 
     def planes(self, state: Any) -> NDArray[Any]:
-        planes: NDArray[Any] = self._view([state], [self.to_move(state)])[0]
+        planes: NDArray[Any] = self.view([state], [self.to_move(state)])[0]
         return planes
 
     def symmetries(self) -> Sequence[Symmetry]:
@@ -84,3 +86,16 @@ class OpenSpielGame(Game[Any]):
 
     def render(self, state: Any) -> str:
         return str(state).strip("\n")
+
+    def state_array(self, roots: Sequence[Any], capacity: int) -> StateArray:
+        return _BatchedStates(self, roots)
+
+
+class _BatchedStates(PlainStateArray):
+    """NumPy costs more for one position than OpenSpiel does, so all are drawn together."""
+
+    _game: OpenSpielGame
+
+    def _draw(self, turns: dict[int, Any], movers: NDArray[np.int8], planes: NDArray[Any]) -> None:
+        if rows := list(turns):
+            planes[rows] = self._game.view(list(turns.values()), movers[rows].tolist())
