@@ -18,6 +18,9 @@ from workers.games.symmetry_checks import check_symmetries
 from workers.games.trials import play_trials
 from workers.games.walks import positions, walk
 from workers.models.sources.specs import parse_specs
+from workers.players.evaluators import Evaluator
+from workers.players.player import Player
+from workers.search.search import indifferent
 
 BREAKTHROUGH = "breakthrough(rows=6,columns=6)"
 
@@ -166,6 +169,22 @@ def test_the_symmetries_that_are_found_hold_in_other_games(name, count):
     game = CheckedGame(spiel(name))
     assert len(game.symmetries()) == count
     check_symmetries(game, play_trials(game, 0.03), 0.03)
+
+
+@pytest.mark.parametrize("name", [BREAKTHROUGH, "pig(players=3,winscore=10)"])
+def test_a_player_follows_one_state_that_its_program_changes_in_place(name):
+    game, chooser = spiel(name), random.Random(0)
+    player, state, carried = Player.of(game, Evaluator("flat", indifferent)), game.initial(), []
+    while not state.is_terminal():
+        if state.current_player() == 0:
+            before = state.history()
+            action = player.move(state, simulations=60)
+            carried.append(sum(move.visits for move in player.last.moves) > 60)
+            assert state.history() == before
+        else:
+            action = chooser.choice(state.legal_actions())
+        state.apply_action_with_legality_check(action)
+    assert any(carried)
 
 
 def test_threads_do_not_see_each_other_s_boards():

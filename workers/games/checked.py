@@ -158,6 +158,9 @@ class CheckedGame(Game[Any]):
     def play(self, state: Any, action: int) -> Any:
         return self._ask("play", state, action)
 
+    def snapshot(self, state: Any) -> Any:
+        return self._ask("snapshot", state)
+
     def terrain(self) -> NDArray[np.uint8]:
         return self._rules.terrain()
 

@@ -144,6 +144,10 @@ class Game(ABC, Generic[State]):
         symbols = np.where(planes.any(axis=0), (planes.argmax(axis=0) + 1).astype(str), ".")
         return draw_board(symbols.tolist())
 
+    def snapshot(self, state: State) -> State:
+        """A state for a player to keep: a copy, if the program that gave it may change it."""
+        return state
+
     def state_array(self, roots: Sequence[State], capacity: int) -> StateArray:
         """Slots for `capacity` states, `roots` first. Override it to step them in compiled code."""
         return PlainStateArray(self, roots)

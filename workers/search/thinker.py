@@ -41,6 +41,7 @@ class Thinker:
         On the clock, a network's failure is raised only if there is no search to move from.
         """
         self.rest()
+        state = self._game.snapshot(state)
         if effort.simulations == 0:  # the bare policy
             bare = KeptTree(self._game, state, self._evaluate, 1, moves_left, 1, bare=True)
             bare.require_movers()

@@ -87,6 +87,9 @@ class OpenSpielGame(Game[Any]):
     def render(self, state: Any) -> str:
         return str(state).strip("\n")
 
+    def snapshot(self, state: Any) -> Any:
+        return state.clone()
+
     def state_array(self, roots: Sequence[Any], capacity: int) -> StateArray:
         return _BatchedStates(self, roots)
 
