@@ -79,10 +79,10 @@ def both_checkouts(options) -> Iterator[tuple[Checkout, Checkout]]:
         return stack.enter_context(Checkout(root, folder, stack.enter_context(Supervisor())))
 
     with ExitStack() as stack:
-        yield enter(ROOT), enter(_unpacked(options.baseline, options.out.resolve()))
+        yield enter(ROOT), enter(unpacked(options.baseline, options.out.resolve()))
 
 
-def _unpacked(commit: str, out: Path) -> Path:
+def unpacked(commit: str, out: Path) -> Path:
     def git(*words: str) -> bytes:
         done = subprocess.run(["git", *words], cwd=ROOT, capture_output=True)
         if done.returncode:
