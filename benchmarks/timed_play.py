@@ -56,7 +56,9 @@ def play(player: Player, baseline: Baseline, opening, side: int, seconds: float,
             simulations, value = player.last.simulations, player.last.value
         else:
             action, simulations, value = baseline.move(moves, seconds)
-        thought["new" if is_new else BASELINE].append((simulations, time.monotonic() - began, value))
+        thought["new" if is_new else BASELINE].append(
+            (simulations, time.monotonic() - began, value)
+        )
         moves, state = [*moves, action], game.play(state, action)
     return (game.outcome(state) or 0) * (1 - 2 * side)
 

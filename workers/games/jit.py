@@ -1,4 +1,4 @@
-"""The one way in which this project compiles a function."""
+"""How this project compiles a function."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -17,7 +17,19 @@ def jit(function: Function) -> Function:
     numba notices edits to a function's own file only. After changing a kernel that another
     file's kernels call, delete the `*.nbi` files.
     """
+    return _compile(function, _nrt=True)
+
+
+def lean(function: Function) -> Function:
+    """`jit`, for a function that makes no array and calls none that does.
+
+    It counts no references, which would cost a small kernel more than its own work.
+    """
+    return _compile(function, _nrt=False)
+
+
+def _compile(function: Function, **options: bool) -> Function:
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
     except RuntimeError:  # neither the package nor the user's cache folder is writable
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+        return cast(Function, numba.njit(**_OPTIONS, **options)(function))

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.games.jit import jit
+from workers.games.jit import jit, lean
 from workers.games.states import CHANCE
 from workers.search.tree import (
     OWN,
@@ -52,7 +52,7 @@ class Halving(NamedTuple):
     scratch: Scores
 
 
-@jit
+@lean
 def _sigmas(
     nodes: Records, edges: Records, values: Values, node: int, solved: bool, sigmas: Scores
 ) -> None:
@@ -89,7 +89,7 @@ def _sigmas(
         sigmas[move] = ((mixed if np.isnan(sigmas[move]) else sigmas[move]) - high) * scale
 
 
-@jit
+@lean
 def _improved_policy(
     nodes: Records, edges: Records, values: Values, node: int, solved: bool, policy: Scores
 ) -> None:
@@ -105,7 +105,7 @@ def _improved_policy(
         policy[move] /= total
 
 
-@jit
+@lean
 def _next_edge(nodes: Records, edges: Records, values: Values, node: int, policy: Scores) -> int:
     """The unsolved edge whose visits lag furthest behind the improved policy; -1 if all wait."""
     if nodes[node].mover == CHANCE:
@@ -124,7 +124,7 @@ def _next_edge(nodes: Records, edges: Records, values: Values, node: int, policy
     return best
 
 
-@jit
+@lean
 def _simulate(
     nodes: Records, edges: Records, values: Values, node: int, edge: int, free: int, scratch: Scores
 ) -> bool:
@@ -177,7 +177,7 @@ def _keep_best(
     return chosen
 
 
-@jit
+@lean
 def _allowance(
     nodes: Records, edges: Records, roots: Records, root: int, budget: int, considered: int
 ) -> int:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workers.games.jit import jit
+from workers.games.jit import jit, lean
 from workers.games.states import CHANCE
 from workers.search.tree import MEAN, STALE, Records, Values, add_child, add_pending, roll
 
@@ -13,7 +13,7 @@ _EVEN_SHARE = 0.03  # of the prior, so that no move is ignored for ever
 _VIRTUAL_LOSS = 0.25  # for each visit that still waits
 
 
-@jit
+@lean
 def _find_untried(nodes: Records, edges: Records, node: int) -> None:
     here, best, total = nodes[node], -1, 0.0
     for edge in range(here.first, here.end):
@@ -24,7 +24,7 @@ def _find_untried(nodes: Records, edges: Records, node: int) -> None:
     here.untried, here.untried_prior = best, total
 
 
-@jit
+@lean
 def _next_edge(nodes: Records, edges: Records, values: Values, node: int) -> int:
     """The priors are shared among the unsolved moves alone."""
     here = nodes[node]

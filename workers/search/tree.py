@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.games.jit import jit
+from workers.games.jit import jit, lean
 from workers.games.states import ALLOWS_WIN, CHANCE, DRAWS, LOSES, ONGOING, WINS, Slots
 
 Records = NDArray[Any]
@@ -81,12 +81,12 @@ class Opened(NamedTuple):
     rolls: NDArray[np.int32]
 
 
-@jit
+@lean
 def outcome_of(exact: float) -> float:
     return min(max(float(exact), -1.0), 1.0)
 
 
-@jit
+@lean
 def add_pending(nodes: Records, node: int, visits: int) -> None:
     """To a node and all above it."""
     while node >= 0:
@@ -94,7 +94,7 @@ def add_pending(nodes: Records, node: int, visits: int) -> None:
         node = nodes[node].parent
 
 
-@jit
+@lean
 def add_child(nodes: Records, edges: Records, node: int, edge: int, free: int) -> None:
     """Make node `free`, which a visit that is pending at `node` goes on to."""
     parent, child = nodes[node], nodes[free]
@@ -107,7 +107,7 @@ def add_child(nodes: Records, edges: Records, node: int, edge: int, free: int) -
     edges[edge].child, parent.youngest, parent.untried = free, free, STALE
 
 
-@jit
+@lean
 def roll(nodes: Records, edges: Records, node: int) -> int:
     """The unsolved outcome of the dice that the next visit takes; -1 if all wait.
 
@@ -135,7 +135,7 @@ def roll(nodes: Records, edges: Records, node: int) -> int:
     return best
 
 
-@jit
+@lean
 def _take_best_exact(nodes: Records, edges: Records, values: Values, node: int) -> None:
     """Make the mean that of its best solved moves. Which of equals it would take is not known."""
     here, sides, equals, plies = nodes[node], values.shape[2], 0, 0
@@ -157,7 +157,7 @@ def _take_best_exact(nodes: Records, edges: Records, values: Values, node: int) 
     here.plies = int(WON - abs(here.floor)) if abs(here.floor) > 1 else plies + 1
 
 
-@jit
+@lean
 def solve(nodes: Records, edges: Records, values: Values, node: int) -> None:
     """Take note of a node's solved edges."""
     here, best, unsolved = nodes[node], -np.inf, False
@@ -174,7 +174,7 @@ def solve(nodes: Records, edges: Records, values: Values, node: int) -> None:
         _take_best_exact(nodes, edges, values, node)
 
 
-@jit
+@lean
 def _expect(nodes: Records, edges: Records, values: Values, node: int) -> None:
     """Outcomes count by their probabilities. Those that were lucky to be drawn, being the most
     like the ones that were not, also stand in for these."""
@@ -201,7 +201,7 @@ def _expect(nodes: Records, edges: Records, values: Values, node: int) -> None:
         values[node, MEAN, side] /= total
 
 
-@jit
+@lean
 def _average(nodes: Records, edges: Records, values: Values, node: int, greed: float) -> None:
     here, sides = nodes[node], values.shape[2]
     for side in range(sides):
@@ -223,7 +223,7 @@ def _average(nodes: Records, edges: Records, values: Values, node: int, greed: f
         _take_best_exact(nodes, edges, values, node)
 
 
-@jit
+@lean
 def back_up(nodes: Records, edges: Records, values: Values, node: int, greed: float) -> None:
     """Complete a pending visit to a node that is evaluated or solved.
 
@@ -249,7 +249,7 @@ def back_up(nodes: Records, edges: Records, values: Values, node: int, greed: fl
             solve(nodes, edges, values, node)
 
 
-@jit
+@lean
 def judge(nodes: Records, edges: Records, node: int, verdicts: NDArray[np.int8]) -> bool:
     """Solve the moves that have verdicts. False if there are none."""
     here, found = nodes[node], False
@@ -321,7 +321,7 @@ def open_nodes(
     return Opened(rows[:kept], kept_offsets, kept_actions, rolling[:rolled], rolls[:rolled])
 
 
-@jit
+@lean
 def add_children(
     nodes: Records, edges: Records, parents: Slots, chosen: NDArray[np.int32], free: int
 ) -> None:
@@ -340,7 +340,7 @@ def last_moves(
     return parents, actions
 
 
-@jit
+@lean
 def store_evaluations(
     nodes: Records,
     edges: Records,

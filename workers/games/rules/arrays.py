@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.games.jit import jit
+from workers.games.jit import jit, lean
 from workers.games.rules import kernels
 from workers.games.rules.cells import MAX_LEGAL, MOVER, OUTCOME, Actions, Cells
 from workers.games.states import ALLOWS_WIN, DRAWS, LOSES, ONGOING, WINS, Slots
@@ -26,14 +26,14 @@ class Positions(NamedTuple):
     links: Slots
 
 
-@jit
+@lean
 def _repeats(keys: Keys, links: Slots, key: int, latest: int) -> bool:
     while latest >= 0 and keys[latest] != key:
         latest = links[latest]
     return latest >= 0
 
 
-@jit
+@lean
 def step(
     rules: int, positions: Positions, parents: Slots, actions: Actions, children: Slots
 ) -> None:
@@ -57,13 +57,13 @@ def list_moves(rules: int, cells: Cells, slots: Slots) -> tuple[NDArray[np.int32
     return offsets, actions[: offsets[-1]].copy()
 
 
-@jit
+@lean
 def write_planes(rules: int, cells: Cells, slots: Slots, planes: NDArray[np.uint8]) -> None:
     for n in range(len(slots)):
         kernels.write_planes(rules, cells[slots[n]], planes[n])
 
 
-@jit
+@lean
 def _wins(rules: int, cells: Cells, actions: Actions, scratch: Cells) -> int:
     """Write the moves that win in a usual way into `actions` (MAX_LEGAL,); return how many."""
     count = 0
@@ -75,13 +75,19 @@ def _wins(rules: int, cells: Cells, actions: Actions, scratch: Cells) -> int:
     return count
 
 
-@jit
+@lean
 def _judge_replies(
-    rules: int, positions: Positions, slot: int, actions: Actions, verdicts: Verdicts
+    rules: int,
+    positions: Positions,
+    slot: int,
+    actions: Actions,
+    verdicts: Verdicts,
+    after: Cells,
+    scratch: Cells,
+    replies: Actions,
 ) -> None:
     """Play every move, and look for a winning reply to each."""
-    cells, replies = positions.cells[slot], np.empty(MAX_LEGAL, np.int32)
-    after, scratch = np.empty_like(cells), np.empty_like(cells)
+    cells = positions.cells[slot]
     for n in range(len(actions)):
         kernels.play(rules, cells, actions[n], after)
         if after[OUTCOME] != ONGOING:
@@ -94,7 +100,7 @@ def _judge_replies(
             verdicts[n] = 0 if drawn else ALLOWS_WIN
 
 
-@jit
+@lean
 def _judge_repetitions(
     rules: int, positions: Positions, slot: int, actions: Actions, verdicts: Verdicts, after: Cells
 ) -> None:
@@ -142,15 +148,15 @@ def judge_moves(
                 passed[index] = cells[index]
             passed[MOVER] ^= 1
             deep = _wins(rules, passed, wins, scratch) > 0
+        moves, found = actions[start:end], verdicts[start:end]
         if deep:
-            _judge_replies(rules, positions, slot, actions[start:end], verdicts[start:end])
+            _judge_replies(rules, positions, slot, moves, found, passed, scratch, wins)
         if thorough and kernels.draws_on_repetition(rules):
-            moves, found = actions[start:end], verdicts[start:end]
             _judge_repetitions(rules, positions, slot, moves, found, scratch)
     return verdicts
 
 
-@jit
+@lean
 def link_roots(positions: Positions, lengths: NDArray[np.int64]) -> None:
     """Chain each root to its `lengths[root]` earlier keys, which lie in order after the slots."""
     cells, keys, links = positions

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.games.jit import jit
+from workers.games.jit import lean
 
 Cells = NDArray[np.int8]
 Actions = NDArray[np.int32]
@@ -17,7 +17,7 @@ EMPTY, FIRST, SECOND = 0, 1, 2  # on a square; a side's piece is its number plus
 MAX_LEGAL = 256  # no position of a built-in game has more moves
 
 
-@jit
+@lean
 def mover_and_opponent_planes(cells: Cells, planes: FlatPlanes) -> None:
     squares, own = len(cells) - 2, cells[MOVER] + 1
     for square in range(squares):

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.games.jit import jit
+from workers.games.jit import lean
 from workers.games.rules import reversi, tablut, tictactoe
 from workers.games.rules.cells import (
     OUTCOME,
@@ -44,7 +44,7 @@ def _slides() -> tuple[NDArray[np.int64], NDArray[np.int64]]:
 _SLIDE_KEYS, _SLIDES = _slides()
 
 
-@jit
+@lean
 def legal(rules: int, cells: Cells, actions: Actions) -> int:
     """Write the legal moves, in rising order, into `actions` (MAX_LEGAL,); return how many."""
     if cells[OUTCOME] != ONGOING:
@@ -56,7 +56,7 @@ def legal(rules: int, cells: Cells, actions: Actions) -> int:
     return tictactoe.legal(cells, actions)
 
 
-@jit
+@lean
 def play(rules: int, cells: Cells, action: int, following: Cells) -> None:
     """Write the position after a legal move into `following`. Repetition is the caller's job."""
     for index in range(len(cells)):
@@ -69,7 +69,7 @@ def play(rules: int, cells: Cells, action: int, following: Cells) -> None:
         tictactoe.play(following, action)
 
 
-@jit
+@lean
 def threats(rules: int, cells: Cells, actions: Actions) -> int:
     """Like `legal` in an unfinished position, but quick: every usual kind of win, and few more."""
     if rules == TABLUT:
@@ -79,7 +79,7 @@ def threats(rules: int, cells: Cells, actions: Actions) -> int:
     return tictactoe.legal(cells, actions)
 
 
-@jit
+@lean
 def write_planes(rules: int, cells: Cells, planes: FlatPlanes) -> None:
     if rules == TABLUT:
         tablut.write_planes(cells, planes)
@@ -87,7 +87,7 @@ def write_planes(rules: int, cells: Cells, planes: FlatPlanes) -> None:
         mover_and_opponent_planes(cells, planes)
 
 
-@jit
+@lean
 def material(rules: int, cells: Cells) -> int:
     """The first player's lead."""
     if rules == TABLUT:
@@ -95,13 +95,13 @@ def material(rules: int, cells: Cells) -> int:
     return reversi.material(cells) if rules == REVERSI else 0
 
 
-@jit
+@lean
 def draws_on_repetition(rules: int) -> bool:
     """Whether an unfinished position is a draw when its key has occurred before."""
     return rules == TABLUT
 
 
-@jit
+@lean
 def position_key(cells: Cells) -> int:
     """A 63-bit hash of the board and the side to move."""
     key = 0
@@ -110,7 +110,7 @@ def position_key(cells: Cells) -> int:
     return key
 
 
-@jit
+@lean
 def moves_between(difference: int) -> tuple[int, int]:
     """The two moves of Tablut that could change a key by this much, or -1 twice."""
     low, high = 0, len(_SLIDE_KEYS) - 1

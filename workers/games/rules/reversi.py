@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workers.games.jit import jit
+from workers.games.jit import lean
 from workers.games.rules.cells import EMPTY, FIRST, MOVER, OUTCOME, SECOND, Actions, Cells
 
 _DIRECTIONS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
@@ -20,7 +20,7 @@ _ROOM = np.array(
 )
 
 
-@jit
+@lean
 def _outflanked(cells: Cells, square: int, direction: int, own: int) -> int:
     """How many discs a disc on `square` would turn in one direction."""
     for passed in range(_ROOM[square, direction]):
@@ -30,7 +30,7 @@ def _outflanked(cells: Cells, square: int, direction: int, own: int) -> int:
     return 0
 
 
-@jit
+@lean
 def _can_place(cells: Cells, square: int, own: int) -> bool:
     if cells[square] == EMPTY:
         for direction in range(8):
@@ -39,7 +39,7 @@ def _can_place(cells: Cells, square: int, own: int) -> bool:
     return False
 
 
-@jit
+@lean
 def _can_move(cells: Cells, own: int) -> bool:
     square = 0
     while square < 64 and not _can_place(cells, square, own):
@@ -47,7 +47,7 @@ def _can_move(cells: Cells, own: int) -> bool:
     return square < 64
 
 
-@jit
+@lean
 def legal(cells: Cells, actions: Actions) -> int:
     count = 0
     for square in range(64):
@@ -57,7 +57,7 @@ def legal(cells: Cells, actions: Actions) -> int:
     return count
 
 
-@jit
+@lean
 def play(cells: Cells, action: int) -> None:
     own = cells[MOVER] + 1
     cells[action] = own
@@ -70,7 +70,7 @@ def play(cells: Cells, action: int) -> None:
         cells[OUTCOME] = np.sign(material(cells))
 
 
-@jit
+@lean
 def nearly_full(cells: Cells) -> bool:
     empty = 0
     for square in range(64):
@@ -78,7 +78,7 @@ def nearly_full(cells: Cells) -> bool:
     return empty <= 2
 
 
-@jit
+@lean
 def material(cells: Cells) -> int:
     lead = 0
     for square in range(64):

@@ -5,7 +5,7 @@ An action is `square * 32 + direction * 8 + distance - 1`.
 
 import numpy as np
 
-from workers.games.jit import jit
+from workers.games.jit import lean
 from workers.games.rules.cells import EMPTY, MOVER, OUTCOME, Actions, Cells, FlatPlanes
 from workers.games.states import ONGOING
 
@@ -40,17 +40,17 @@ def _reach(square: int, direction: int) -> int:
 _REACH = np.array([[_reach(square, direction) for direction in range(4)] for square in range(81)])
 
 
-@jit
+@lean
 def destination(action: int) -> int:
     return (action >> 5) + int(STEPS[action >> 3 & 3]) * ((action & 7) + 1)
 
 
-@jit
+@lean
 def _belongs(piece: int, side: int) -> bool:
     return piece != EMPTY and (piece == BLACK) == (side == 1)
 
 
-@jit
+@lean
 def legal(cells: Cells, actions: Actions) -> int:
     count, side = 0, cells[MOVER]
     for square in range(81):
@@ -64,7 +64,7 @@ def legal(cells: Cells, actions: Actions) -> int:
     return count
 
 
-@jit
+@lean
 def can_move(cells: Cells) -> bool:
     for square in range(81):
         if _belongs(cells[square], cells[MOVER]):
@@ -74,7 +74,7 @@ def can_move(cells: Cells) -> bool:
     return False
 
 
-@jit
+@lean
 def _king_is_taken(cells: Cells, king: int, far: int) -> bool:
     if not _BY_THRONE[king]:
         return bool(cells[far] == BLACK or CAMPS[far] > 0)
@@ -85,7 +85,7 @@ def _king_is_taken(cells: Cells, king: int, far: int) -> bool:
     return True
 
 
-@jit
+@lean
 def play(cells: Cells, action: int) -> None:
     origin, arrival, side = action >> 5, destination(action), cells[MOVER]
     piece = cells[origin]
@@ -108,7 +108,7 @@ def play(cells: Cells, action: int) -> None:
         cells[OUTCOME] = 1 - 2 * side
 
 
-@jit
+@lean
 def _free_run(cells: Cells, square: int, direction: int) -> int:
     """How many empty squares follow `square`, whatever the terrain."""
     passed = 0
@@ -117,7 +117,7 @@ def _free_run(cells: Cells, square: int, direction: int) -> int:
     return passed
 
 
-@jit
+@lean
 def _arrivals(cells: Cells, square: int, actions: Actions, count: int) -> int:
     """Add Black's moves to an empty square to the `count` that `actions` holds."""
     for outward in range(4):
@@ -130,7 +130,7 @@ def _arrivals(cells: Cells, square: int, actions: Actions, count: int) -> int:
     return count
 
 
-@jit
+@lean
 def threats(cells: Cells, actions: Actions) -> int:
     """White: the king's escapes. Black: the moves that end beside the king."""
     king, count = 0, 0
@@ -147,7 +147,7 @@ def threats(cells: Cells, actions: Actions) -> int:
     return count
 
 
-@jit
+@lean
 def write_planes(cells: Cells, planes: FlatPlanes) -> None:
     for square in range(81):
         planes[square] = cells[square] == WHITE
@@ -156,7 +156,7 @@ def write_planes(cells: Cells, planes: FlatPlanes) -> None:
         planes[243 + square] = cells[MOVER]
 
 
-@jit
+@lean
 def material(cells: Cells) -> int:
     lead = 0
     for square in range(81):

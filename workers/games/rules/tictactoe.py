@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workers.games.jit import jit
+from workers.games.jit import lean
 from workers.games.rules.cells import EMPTY, MOVER, OUTCOME, Actions, Cells
 
 _LINES = np.array(
@@ -10,7 +10,7 @@ _LINES = np.array(
 )
 
 
-@jit
+@lean
 def legal(cells: Cells, actions: Actions) -> int:
     count = 0
     for square in range(9):
@@ -20,7 +20,7 @@ def legal(cells: Cells, actions: Actions) -> int:
     return count
 
 
-@jit
+@lean
 def play(cells: Cells, action: int) -> None:
     mover = cells[MOVER]
     cells[action] = mover + 1
