@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
+
 from broker.connection.commands import Command, Script
 from broker.connection.link import BLOCK_SECONDS
 from broker.connection.transport import Transport
@@ -29,14 +31,19 @@ class Entry(NamedTuple):
     body: bytes
 
 
-@dataclass(frozen=True)
-class DeadLetter:
-    """A refused episode. size: of the whole body, of which only the start may be kept."""
+class _Refusal(msgspec.Struct, frozen=True):
+    """A dead letter's first line. size: of the whole body, of which only the start may be kept."""
 
+    format: int
     entry: str
     reason: str
     time: float
     size: int
+
+
+class DeadLetter(_Refusal, frozen=True):
+    """A refused episode."""
+
     body: bytes
 
 
@@ -73,14 +80,11 @@ class EpisodeQueue:
 
     def refuse(self, entry: Entry, reason: str) -> None:
         """Move an entry to the dead letters."""
-        header = {
-            "format": STORE_FORMAT,
-            "entry": entry.id.decode(),
-            "reason": str(reason)[:500],
-            "time": time.time(),
-            "size": len(entry.body),
-        }
-        self._ack([entry], json.dumps(header).encode() + b"\n" + entry.body[:DEAD_LETTER_BYTES])
+        header = _Refusal(
+            STORE_FORMAT, entry.id.decode(), str(reason)[:500], time.time(), len(entry.body)
+        )
+        line = json.dumps(msgspec.structs.asdict(header)).encode()  # a reason may not be UTF-8
+        self._ack([entry], line + b"\n" + entry.body[:DEAD_LETTER_BYTES])
 
     def _read(self, count: int, after: str, wait: float) -> list[Entry]:
         read: Command = ("XREADGROUP", "GROUP", TRAINER_GROUP, _CONSUMER, "COUNT", count)
@@ -124,5 +128,4 @@ def dead_letters(transport: Transport, model: str, limit: int = 5) -> DeadLetter
 
 def _parse_letter(letter: bytes) -> DeadLetter:
     line, _, body = letter.partition(b"\n")
-    header = json.loads(line)
-    return DeadLetter(header["entry"], header["reason"], header["time"], header["size"], body)
+    return msgspec.convert({**msgspec.convert(json.loads(line), dict), "body": body}, DeadLetter)

@@ -10,66 +10,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 
 from broker.connection.commands import Script
 from broker.connection.keepalive import Renewal
 from broker.connection.transport import Transport
+from broker.registry.stats import BY_ROLE, RoleStats, WorkerStats
 from broker.wire.errors import FleetError, Unavailable
 
 _BEAT = Script("beat")
 _BEAT_SECONDS = 1.0
 _LIFE_MS = 5_000
 
-_Amount = Annotated[float, msgspec.Meta(gt=-1e18, lt=1e18)]
-
-
-class Counts(msgspec.Struct, frozen=True):
-    """A histogram: the sum of its values, and how many fell in each bucket."""
-
-    sum: _Amount = 0
-    counts: tuple[_Amount, ...] = ()
-
-
-class RoleStats(msgspec.Struct, frozen=True):
-    """What others go by in a heartbeat. Counters run from a process's start, `seconds` ago."""
-
-    state: str = "running"
-    hung: str | None = None
-    seconds: _Amount = 0
-    busy_seconds: _Amount = 0
-    # A worker's
-    version: int | None = None
-    runtime: str | None = None
-    error: str | None = None
-    requests: _Amount = 0
-    rows: _Amount = 0
-    batches: _Amount = 0
-    errors: _Amount = 0
-    queue_wait: Counts = Counts()
-    model_time: Counts = Counts()
-    # A trainer's
-    settled: bool | None = None
-    algorithm: str | None = None
-    episodes: _Amount = 0
-    steps: _Amount = 0
-    untrained: _Amount = 0
-    episodes_per_round: _Amount = 0
-    losses: dict[str, float] = {}
-    set_aside: _Amount = 0
-    set_aside_reason: str | None = None
-    growth: str | None = None
-    # An actor's. An arena counts games too.
-    games: _Amount = 0
-    positions: _Amount = 0
-    simulations: _Amount = 0
-    cpu_seconds: _Amount = 0
-    results: dict[str, _Amount] = {}
-    payoffs: tuple[_Amount, ...] = ()
-    sides: tuple[str, ...] | None = None
-    waiting: str | bool | None = None
+Stats = TypeVar("Stats", bound=RoleStats)
 
 
 @dataclass(frozen=True)
@@ -83,11 +38,14 @@ class Member:
     @cached_property
     def status(self) -> RoleStats:
         """Its `stats`, checked. Any client can post a heartbeat, so an odd field is left out."""
+        kind = BY_ROLE.get(self.role, RoleStats)
         try:
-            return msgspec.convert(self.stats, RoleStats)
+            return msgspec.convert(self.stats, kind)
         except ValueError:
-            sound = {name: value for name, value in self.stats.items() if _is_sound(name, value)}
-            return msgspec.convert(sound, RoleStats)
+            sound = {
+                name: value for name, value in self.stats.items() if _fits({name: value}, kind)
+            }
+            return msgspec.convert(sound, kind)
 
     @property
     def pid(self) -> int | None:
@@ -99,15 +57,26 @@ class Member:
         status = self.status
         if status.hung:
             yield f"{self.id} has hung: {status.hung}; restart it"
+        if not isinstance(status, WorkerStats):
+            return
         if status.state == "failed":
             yield f"{self.id} failed to load it: {status.error}"
         elif status.error:
             yield f"{self.id} stays on version {status.version}: {status.error}"
 
 
-def _is_sound(name: str, value: Any) -> bool:
+def stats_of(members: Iterable[Member], kind: type[Stats]) -> dict[str, Stats]:
+    """Those of one role, by their ids."""
+    return {member.id: member.status for member in members if isinstance(member.status, kind)}
+
+
+def _as_json(value: Any) -> Any:
+    return msgspec.structs.asdict(value) if isinstance(value, msgspec.Struct) else float(value)
+
+
+def _fits(fields: Mapping[str, Any], kind: type[RoleStats]) -> bool:
     try:
-        msgspec.convert({name: value}, RoleStats)
+        msgspec.convert(fields, kind)
     except ValueError:
         return False
     return True
@@ -145,7 +114,7 @@ class Heartbeat:
     """While entered, a thread posts `stats()` each second, however busy the role's own loop is."""
 
     def __init__(
-        self, transport: Transport, model: str, role: str, stats: Callable[[], Mapping[str, Any]]
+        self, transport: Transport, model: str, role: str, stats: Callable[[], RoleStats]
     ) -> None:
         self.id = f"{role}-{new_identity()}"
         self._transport, self._model, self._role, self._stats = transport, model, role, stats
@@ -165,7 +134,7 @@ class Heartbeat:
     def beat(self) -> None:
         """Post now. A failure is left for the role's own work to meet and report."""
         with self._beating, suppress(FleetError):
-            document = json.dumps({"role": self._role, "stats": self._stats()}, default=float)
+            document = json.dumps({"role": self._role, "stats": self._stats()}, default=_as_json)
             keys, arguments = [self._key], (self.id, document, _LIFE_MS)
             renewal = Renewal(self._model, _BEAT.name, keys, arguments, _BEAT_SECONDS)
             self._transport.keepalive.cover(self.id, renewal)

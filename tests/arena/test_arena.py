@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 from broker import ModelError, Overloaded, TensorSpec
 from broker.registry.directory import Directory
+from broker.registry.stats import ArenaStats
 from broker.registry.store import Registry
 from cli import app
 from tests.support.serving import manifest_of
@@ -77,7 +78,7 @@ def publish(registry, weights):
 
 
 def settle(arena):
-    wait_until(lambda: not arena.step() and arena.stats()["state"] == "waiting")
+    wait_until(lambda: not arena.step() and arena.stats().state == "waiting")
 
 
 def posted(transport):
@@ -98,11 +99,9 @@ def test_versions_are_rated_in_order_of_strength(make_arena, registry, transport
     assert rated["2"]["games"] >= 96
     assert [side["losses"] for side in rated["2"]["by_side"].values()] == [0, 0]
     assert (rated["2"]["version"], rated["alphabeta:2"]["version"]) == (2, None)
-    assert arena.stats() == {
-        "state": "waiting",
-        "games": sum(row["games"] for row in rated.values()) // 2,
-        "hung": None,
-    }
+    assert arena.stats() == ArenaStats(
+        state="waiting", games=sum(row["games"] for row in rated.values()) // 2
+    )
     stored = json.loads((tmp_path / "ttt" / "ratings.json").read_text())
     assert stored.items() > posted(transport).items()
 
@@ -148,7 +147,7 @@ def test_a_broken_version_holds_up_no_other(make_arena, registry, transport):
 
 def test_it_rests_between_new_versions(make_arena, registry):
     arena = make_arena(share=0)
-    assert [arena.step(), arena.step(), arena.stats()["state"]] == [True, False, "resting"]
+    assert [arena.step(), arena.step(), arena.stats().state] == [True, False, "resting"]
     publish(registry, b"perfect")
     assert arena.step()
 

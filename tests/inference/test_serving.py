@@ -219,7 +219,7 @@ def test_a_worker_that_starts_on_a_corrupt_version_serves_the_one_before(
     server.redis.hset(transport.keys("scale").weights(1), "0", b"7")
     worker = serve()
     assert fleet.predict("scale", [1, 1, 1, 1]).version == 0
-    assert "do not match their digest" in worker.worker.servers[0].stats()["error"]
+    assert "do not match their digest" in worker.worker.servers[0].stats().error
 
 
 def test_weights_that_redis_lost_come_back_from_a_worker(serve, transport, server):

@@ -156,7 +156,7 @@ def test_only_those_who_ask_get_int8(share, monkeypatch, transport, fleet, mixed
     try:
         for board in boards:
             fleet.predict("m", board, approximate=True)
-        wait_until(lambda: worker.worker.servers[0].stats()["runtime"] == "litert+int8")
+        wait_until(lambda: worker.worker.servers[0].stats().runtime == "litert+int8")
         futures = [fleet.submit("m", b, approximate=at % 4 < 2) for at, b in enumerate(boards)]
         gaps = np.array(
             [abs(f.result()["policy"] - e).max() for f, e in zip(futures, exact, strict=True)]

@@ -84,7 +84,7 @@ def test_weights_that_fail_leave_the_old_version_and_can_be_corrected(
 ):
     (server,) = start().worker.servers
     publish(run, bad)
-    wait_until(lambda: f"keeping version 0: {server.stats()['error']}" in caplog.text)
+    wait_until(lambda: f"keeping version 0: {server.stats().error}" in caplog.text)
     server._heartbeat.beat()
     assert message in fleet.info("net").workers[0].stats["error"]
     assert answer(fleet) == 0

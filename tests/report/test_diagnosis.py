@@ -2,6 +2,7 @@ import io
 import json
 from dataclasses import astuple
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -67,7 +68,7 @@ def test_latency_is_that_of_the_window_for_each_worker_and_for_all():
     def waited(*seconds):
         histogram = Histogram(SECONDS)
         histogram.add_all(seconds)
-        return histogram.to_json()
+        return msgspec.to_builtins(histogram.counts())
 
     earlier = snapshot(worker(queue_wait=waited(9)), worker("idle", queue_wait=waited(9)))
     now = snapshot(

@@ -119,9 +119,9 @@ def test_episodes_replay_as_the_games_that_were_played(server, fleet, serve, nam
         if name == "tictactoe" and outcomes[-1]:
             assert episode.extras["search_value"][-1] == 1
     stats = actor.totals.stats()
-    assert len(played) == stats["games"] == 6
-    assert stats["positions"] == sum(len(episode.actions) for episode in played)
-    assert list(stats["results"].values()) == [outcomes.count(outcome) for outcome in (1, 0, -1)]
+    assert len(played) == stats.games == 6
+    assert stats.positions == sum(len(episode.actions) for episode in played)
+    assert list(stats.results.values()) == [outcomes.count(outcome) for outcome in (1, 0, -1)]
 
 
 @pytest.mark.parametrize("algorithm", ["alphazero", "reinforce"])

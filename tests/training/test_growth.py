@@ -46,9 +46,9 @@ def test_the_larger_network_takes_over_only_when_it_has_caught_up(
     assert running.settle() == small
     running = rig(MODEL, **options)  # the size is left out, and the growing goes on
     assert round_of(running, returns=-1) == small  # it has learnt the opposite
-    assert "--filters 6: loss" in running.session.stats()["growth"]
+    assert "--filters 6: loss" in running.session.stats().growth
     large = round_of(running, returns=1)
     assert (large.number, large.manifest.architecture["filters"]) == (2, 6)
-    assert (large.notes["steps"], running.session.stats()["growth"]) == (80, "")
+    assert (large.notes["steps"], running.session.stats().growth) == (80, "")
     assert registry.promote("previous").resolve() == small
     assert round_of(running).manifest == large.manifest

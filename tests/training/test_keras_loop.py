@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from msgspec.structs import asdict
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from broker import BadRequest, ModelError, Unavailable
@@ -42,7 +43,7 @@ def test_a_round_starts_at_enough_episodes_takes_all_and_publishes(server, rig, 
     assert running.settle().number == 0
     push(fleet, 3)
     assert running.settle().number == 0
-    assert running.session.stats()["untrained"] == 3
+    assert running.session.stats().untrained == 3
     push(fleet, 3)
     version = running.settle()
     assert registry.catalog().labels == {"latest": 1, "current": 1, "previous": 0}
@@ -51,7 +52,10 @@ def test_a_round_starts_at_enough_episodes_takes_all_and_publishes(server, rig, 
     assert version.notes == {"steps": 9, "episodes": 6, "positions": 18, "losses": losses}
     posted = Directory(registry.transport).report(MODEL, "losses")
     assert posted["points"] == [{"steps": 9, "losses": losses}]
-    assert running.session.stats().items() >= {"untrained": 0, "version": 1, "steps": 9}.items()
+    assert (
+        asdict(running.session.stats()).items()
+        >= {"untrained": 0, "version": 1, "steps": 9}.items()
+    )
     assert running.folder.weights(version) == running.checkpoint.weights
     assert fleet.info(MODEL).episode_backlog == 0
     (point,) = EventAccumulator(str(running.folder.tensorboard)).Reload().Scalars("loss/policy")
@@ -171,7 +175,7 @@ def test_a_graph_that_it_lacks_pauses_training_but_not_storing(rig, fleet, regis
     theirs = registry.publish(*read_model_file(other, registry.catalog())).latest
     push(fleet)
     assert running.settle() == theirs
-    assert running.session.stats().items() >= {"state": "waiting", "episodes": 4}.items()
+    assert asdict(running.session.stats()).items() >= {"state": "waiting", "episodes": 4}.items()
     with pytest.raises(ModelError, match="version 1 of 'tictactoe' is not a Keras graph that"):
         rig().settle()
 
@@ -193,7 +197,7 @@ def test_weights_that_are_not_finite_are_never_published_or_saved(rig, fleet, ca
     push(fleet)
     assert running.settle() == first
     assert running.checkpoint.digest == first.digest
-    assert running.session.stats()["untrained"] == 0
+    assert running.session.stats().untrained == 0
     assert "diverged" in caplog.text
 
 
@@ -218,7 +222,7 @@ def test_only_the_holder_of_the_lease_works_and_a_replaced_one_cannot_publish(
     second = rig(data_dir=tmp_path / "second", restart=False, steps=1)
     push(fleet)
     second.settle()
-    assert second.session.stats().items() >= {"state": "standby", "episodes": 0}.items()
+    assert asdict(second.session.stats()).items() >= {"state": "standby", "episodes": 0}.items()
     first.collect()
     assert first.loop.step()  # a round, not yet published
 
@@ -226,7 +230,7 @@ def test_only_the_holder_of_the_lease_works_and_a_replaced_one_cannot_publish(
     second.collect()
     assert not first.loop.step()  # it still believes that it leads
     assert first.settle().number == 0
-    assert first.session.stats()["state"] == "standby"
+    assert first.session.stats().state == "standby"
     push(fleet)
     assert second.settle().number == 1
 

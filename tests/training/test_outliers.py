@@ -118,9 +118,9 @@ def test_the_built_in_network_learns_as_if_the_bad_episodes_had_never_come(rig, 
         fleet.push_episode(MODEL, pushed, id=f"e{number}")
     assert running.settle().notes["losses"]["value"] < 1.2
     stats = running.session.stats()
-    assert (stats["episodes"], stats["set_aside"]) == (62, 2)
+    assert (stats.episodes, stats.set_aside) == (62, 2)
     assert "'e1': input board holds 255, where 1 is usual" in caplog.text
-    assert stats["steps"] == -(-8 * sum(len(e.actions) for e in good) // 64)
+    assert stats.steps == -(-8 * sum(len(e.actions) for e in good) // 64)
 
 
 def test_a_round_of_nothing_else_takes_no_step_and_the_next_is_sound(rig, fleet, caplog):
@@ -131,7 +131,7 @@ def test_a_round_of_nothing_else_takes_no_step_and_the_next_is_sound(rig, fleet,
     first = running.settle()
     push(fleet, returns=1e38)
     assert running.settle() == first
-    assert running.session.stats()["untrained"] == 0
+    assert running.session.stats().untrained == 0
     push(fleet, 3, returns=1e38)
     push(fleet, 1)
     assert running.settle().number == first.number + 1

@@ -10,6 +10,10 @@ import numpy as np
 
 from broker import Client, ModelError, UnknownVersion
 from broker.registry.directory import ModelInfo
+from broker.registry.presence import stats_of
+from broker.registry.stats import (
+    WorkerStats,
+)
 from workers.arena.ledger import Entrant
 from workers.arena.match import Match
 from workers.games import Game
@@ -74,8 +78,8 @@ class FleetMatches:
     def _seat(self, entrant: Entrant, info: ModelInfo) -> Strategy:
         if anchor := find_anchor(entrant.key):
             return anchor
-        workers = [member.stats for member in info.members if member.role == "worker"]
-        busy, rows = (sum(s.get(name, 0) for s in workers) for name in ("busy_seconds", "rows"))
+        workers = stats_of(info.members, WorkerStats).values()
+        busy, rows = sum(w.busy_seconds for w in workers), sum(w.rows for w in workers)
         if entrant.key not in self._loaded:
             self._loaded.add(entrant.key)
             self._worker_seconds += _LOAD_SECONDS * len(workers)

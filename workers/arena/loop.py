@@ -15,6 +15,9 @@ from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
 from broker.registry.pins import Pin
 from broker.registry.presence import Heartbeat
+from broker.registry.stats import (
+    ArenaStats,
+)
 from broker.registry.store import Registry
 from broker.wire.errors import AccessDenied
 from workers.arena import schedule
@@ -83,8 +86,8 @@ class Arena:
         self.newest: RatedPlayer | None = None
         """Of the newest version that has a rating."""
 
-    def stats(self) -> dict[str, Any]:
-        return {"state": self._state, "games": self._games, "hung": find_hang()}
+    def stats(self) -> ArenaStats:
+        return ArenaStats(state=self._state, games=self._games, hung=find_hang())
 
     def run(self) -> None:
         backoff = UntilStopped(self._stop)

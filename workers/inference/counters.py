@@ -4,8 +4,10 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
+from broker.registry.stats import (
+    WorkerStats,
+)
 from workers.process.histogram import ROWS, SECONDS, Histogram
 
 
@@ -31,20 +33,20 @@ class Counters:
         self.model_time.add(seconds)
         self.queue_wait.add_all(waits)
 
-    def stats(self) -> dict[str, Any]:
+    def stats(self) -> WorkerStats:
         errors = dict(self.errors)
-        return {
-            "requests": self.requests,
-            "rows": self.rows,
-            "batches": self.batches,
-            "errors": sum(errors.values()),
-            "errors_by_code": errors,
-            "busy_seconds": self.busy_seconds,
-            "seconds": time.monotonic() - self.began,
-            "batch_rows": self.batch_rows.to_json(),
-            "queue_wait": self.queue_wait.to_json(),
-            "model_time": self.model_time.to_json(),
-        }
+        return WorkerStats(
+            requests=self.requests,
+            rows=self.rows,
+            batches=self.batches,
+            errors=sum(errors.values()),
+            errors_by_code=errors,
+            busy_seconds=self.busy_seconds,
+            seconds=time.monotonic() - self.began,
+            batch_rows=self.batch_rows.counts(),
+            queue_wait=self.queue_wait.counts(),
+            model_time=self.model_time.counts(),
+        )
 
     def mark(self) -> "Counters":
         """The totals now, for a later `describe` to start from."""

@@ -6,7 +6,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from broker.connection.backoff import PASSING, UntilStopped
 from broker.connection.transport import Transport
@@ -15,6 +16,9 @@ from broker.registry.bumps import listen_for_bumps
 from broker.registry.catalog import Catalog, Version
 from broker.registry.directory import Directory, Limits
 from broker.registry.presence import Heartbeat
+from broker.registry.stats import (
+    WorkerStats,
+)
 from broker.registry.store import Registry
 from broker.wire.errors import AccessDenied, FleetError, Overloaded, Unavailable
 from workers.inference.counters import Counters
@@ -84,22 +88,19 @@ class ModelServer:
             else:
                 self._withdraw()
 
-    def stats(self) -> dict[str, Any]:
-        hung = self._pulse.hung
-        stats = {
-            "state": "hung" if hung else self.state,
-            "hung": hung,
-            "error": str(self.failure) if self.failure else self._cache.trouble,
-            "swaps": self._cache.swaps,
-            "origin": self._source.claim.origin,
-            **self.counters.stats(),
-        }
-        if self.state == "serving":
-            served = self._cache.current
-            runtime = (served.approximate or served).model.runtime
-            stats |= {"version": served.version.number, "digest": served.version.digest}
-            stats |= {"runtime": runtime}
-        return stats
+    def stats(self) -> WorkerStats:
+        hung, served = self._pulse.hung, self._cache.current if self.state == "serving" else None
+        return msgspec.structs.replace(
+            self.counters.stats(),
+            state="hung" if hung else self.state,
+            hung=hung,
+            error=str(self.failure) if self.failure else self._cache.trouble,
+            swaps=self._cache.swaps,
+            origin=self._source.claim.origin,
+            version=served and served.version.number,
+            digest=served and served.version.digest,
+            runtime=served and (served.approximate or served).model.runtime,
+        )
 
     def _open(self, stop: threading.Event) -> bool:
         while self.state != "serving" and not stop.is_set():
@@ -130,7 +131,7 @@ class ModelServer:
         self.state, self.failure, self.counters = "serving", None, Counters()
         self._heartbeat.beat()
         stats = self.stats()
-        log.info("%s: serving version %d on %s", self.name, stats["version"], stats["runtime"])
+        log.info("%s: serving version %d on %s", self.name, stats.version, stats.runtime)
 
     def _store(self) -> Catalog:
         """Once for each run, of which Redis may restore another in place of a fresh seed."""

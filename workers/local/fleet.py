@@ -9,6 +9,11 @@ from functools import partial
 from broker.connection.addresses import forget_address, record_address
 from broker.connection.backoff import UntilStopped
 from broker.connection.transport import Transport
+from broker.registry.presence import Stats, stats_of
+from broker.registry.stats import (
+    TrainerStats,
+    WorkerStats,
+)
 from broker.wire.errors import FleetError
 from workers.local.joining import how_to_join
 from workers.local.plan import SERVICES, FleetPlan
@@ -106,8 +111,7 @@ class LocalFleet:
 
     def _tend(self, spec: ModelSpec) -> None:
         model, report = spec.name, self._observer.look(spec.name)
-        by_pid = {(p.role, p.pid): p.status for p in report.snapshot.processes}
-        ours = by_pid.get(("worker", self._worker.process.pid))
+        ours = _stats_of(self._worker, report, WorkerStats)
         if ours or model in self._reports:  # before its first heartbeat, "no worker" is no news
             self._reports[model] = report
         if ours and model not in self._served:
@@ -118,7 +122,7 @@ class LocalFleet:
             elif ours.state == "failed":
                 self._failures[model] = str(ours.error)
         if trainer := self._settling.get(model):
-            own = by_pid.get(("trainer", trainer.process.pid))
+            own = _stats_of(trainer, report, TrainerStats)
             if own and own.settled:
                 self._start_players(spec)
         # Our trainer keeps the folder, but a user's own may well have another.
@@ -205,6 +209,11 @@ class LocalFleet:
         for request in removal_requests(self._data_dir).values():  # of a `remove` that was killed
             request.unlink(missing_ok=True)
         self._keeper.restore(self._models, self._plan.options.fresh)
+
+
+def _stats_of(child: Child, report: Report, kind: type[Stats]) -> Stats | None:
+    own = (process for process in report.snapshot.processes if process.pid == child.process.pid)
+    return next(iter(stats_of(own, kind).values()), None)
 
 
 def run(options: UpOptions, monitor: Monitor) -> None:

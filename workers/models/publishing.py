@@ -8,6 +8,10 @@ import numpy as np
 
 from broker.registry.catalog import Catalog, Manifest, Version
 from broker.registry.directory import Directory
+from broker.registry.presence import stats_of
+from broker.registry.stats import (
+    WorkerStats,
+)
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, brief
 from broker.wire.tensors import NUMERIC, Array
@@ -92,8 +96,8 @@ def _check_shapes(manifest: Manifest, weights: bytes, catalog: Catalog, registry
 
 def _last_good(catalog: Catalog, registry: Registry) -> Version:
     """The head, unless a worker has refused it: a mistake must not bar its own correction."""
-    for member in Directory(registry.transport).members(registry.model):
-        served = catalog.with_digest(member.stats.get("digest", ""))
-        if member.role == "worker" and member.stats.get("error") and served:
+    members = Directory(registry.transport).members(registry.model)
+    for worker in stats_of(members, WorkerStats).values():
+        if worker.error and (served := catalog.with_digest(worker.digest or "")):
             return served
     return catalog.line[0]

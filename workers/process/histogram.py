@@ -2,7 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from typing import Any
+
+from broker.registry.stats import (
+    Counts,
+)
 
 SECONDS = tuple(float(f"{n}e{power}") for power in range(-5, 2) for n in (1, 1.5, 2, 3, 5, 7))
 ROWS = tuple(2**power for power in range(13))
@@ -28,8 +31,8 @@ class Histogram:
             total += value
         self._sum = total
 
-    def to_json(self) -> dict[str, Any]:
-        return {"sum": self._sum, "counts": list(self._counts)}
+    def counts(self) -> Counts:
+        return Counts(self._sum, tuple(self._counts))
 
 
 def quantile(bounds: Sequence[float], counts: Sequence[float], share: float) -> float:

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
 
 from prometheus_client import Metric
 from prometheus_client.utils import floatToGoString
+
+from broker.registry.stats import (
+    Counts,
+)
 
 _PREFIX = "plyfleet_"
 
@@ -29,20 +32,20 @@ class Scrape:
         self,
         name: str,
         help: str,
-        counted: Mapping[str, Any],
+        counted: Counts,
         bounds: Sequence[float],
         every: int = 1,
         /,
         **labels: str,
     ) -> None:
-        """counted: from `Histogram.to_json`. every: 2 shows every second bound."""
+        """every: 2 shows every second bound."""
         family = self._family(_PREFIX + name, help, "histogram")
-        *totals, count = accumulate(counted["counts"])
+        *totals, count = accumulate(counted.counts)
         for bound, total in zip(bounds[::every], totals[::every], strict=True):
             _add(family, "_bucket", total, {**labels, "le": floatToGoString(bound)})  # type: ignore[no-untyped-call]
         _add(family, "_bucket", count, {**labels, "le": "+Inf"})
         _add(family, "_count", count, labels)
-        _add(family, "_sum", counted["sum"], labels)
+        _add(family, "_sum", counted.sum, labels)
 
     def include(self, families: Iterable[Metric], **labels: str) -> None:
         """Another collector's metrics, with more labels."""

@@ -6,6 +6,12 @@ from dataclasses import dataclass
 
 from broker.registry.catalog import OWN_LOOP
 from broker.registry.presence import why_not_served
+from broker.registry.stats import (
+    ArenaStats,
+    SelfPlayStats,
+    TrainerStats,
+    WorkerStats,
+)
 from workers.report.rates import Rates
 from workers.report.ratings import judge_learning
 from workers.report.snapshot import Snapshot, is_behind
@@ -35,7 +41,7 @@ def find_problems(earlier: Snapshot, now: Snapshot, rates: Rates) -> list[str]:
 
 
 def _serving_problems(now: Snapshot, rates: Rates) -> Iterator[str]:
-    if not now.running("worker"):
+    if not now.running(WorkerStats):
         waiting = f", and {now.backlog:,} requests wait" if now.backlog else ""
         yield f"no worker is serving it{waiting}; {why_not_served(now.model, now.processes)}"
     if rates.errors:
@@ -56,7 +62,7 @@ def _unserved_current(earlier: Snapshot, now: Snapshot) -> Iterator[str]:
     """New weights are taken up in a moment, but other code only by a worker started with it."""
 
     def left_on(snapshot: Snapshot) -> set[int]:
-        workers = [w for w in snapshot.running("worker").values() if w.state != "failed"]
+        workers = [w for w in snapshot.running(WorkerStats).values() if w.state != "failed"]
         stuck = all(  # an error is reported by itself
             w.state == "serving" and w.version in snapshot.unlike_current and not w.error
             for w in workers
@@ -77,7 +83,7 @@ def _training_problems(now: Snapshot) -> Iterator[str]:
         start = "your training loop" if now.algorithm == OWN_LOOP else command
         yield f"{now.episode_backlog:,} episodes wait, and no trainer is running; start {start}"
     # Actors hold back by themselves, so with them a full queue is a bottleneck and no fault.
-    if _trainer_is_behind(now) and not now.running("selfplay"):
+    if _trainer_is_behind(now) and not now.running(SelfPlayStats):
         yield f"the trainer is behind: {now.untrained:,} episodes wait; lower --reuse or --steps"
     if now.dead_letters:
         reasons = Counter(now.dead_reasons).most_common(_REASONS_SHOWN)
@@ -86,7 +92,7 @@ def _training_problems(now: Snapshot) -> Iterator[str]:
     if now.trainer and (count := now.trainer.set_aside):
         reason = now.trainer.set_aside_reason
         yield f"the trainer set aside {count:,.0f} episodes; the last is {reason}"
-    if now.mode == "gated" and now.trainer and not now.running("arena"):
+    if now.mode == "gated" and now.trainer and not now.running(ArenaStats):
         yield f"current is gated, and no arena runs; start `plyfleet arena --model {now.model}`"
     if now.mode == "pinned" and now.trainer:
         yield (
@@ -99,7 +105,7 @@ def describe_learning(now: Snapshot) -> str | None:
     """None for a model that nothing trains or rates."""
     if verdict := judge_learning(now.ratings):
         return verdict
-    if now.running("arena"):
+    if now.running(ArenaStats):
         return "too early to tell: the arena has not rated two versions yet"
     if now.trainer:
         how = f"; `plyfleet arena --model {now.model}` rates versions" if now.game else ""
@@ -109,7 +115,7 @@ def describe_learning(now: Snapshot) -> str | None:
 
 def find_bottleneck(now: Snapshot, rates: Rates) -> Bottleneck | None:
     """The role that most needs more capacity; None if the fleet keeps up with its clients."""
-    actors, busy = now.running("selfplay"), rates.busy
+    actors, busy = now.running(SelfPlayStats), rates.busy
     if any(actor.waiting for actor in actors.values()):
         return Bottleneck("trainer", "actors wait for it")
     if _trainer_is_behind(now):
@@ -127,8 +133,10 @@ def find_bottleneck(now: Snapshot, rates: Rates) -> Bottleneck | None:
 
 def _serving(now: Snapshot) -> dict[str, int]:
     """Each serving worker's version, by its id."""
-    return {id: w.version or 0 for id, w in now.running("worker").items() if w.state == "serving"}
+    return {
+        id: w.version or 0 for id, w in now.running(WorkerStats).items() if w.state == "serving"
+    }
 
 
 def _trainer_is_behind(now: Snapshot) -> bool:
-    return any(is_behind(t, now.episode_backlog) for t in now.running("trainer").values())
+    return any(is_behind(t, now.episode_backlog) for t in now.running(TrainerStats).values())

@@ -3,10 +3,16 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory, ModelInfo
+from broker.registry.stats import (
+    ArenaStats,
+    SelfPlayStats,
+    TrainerStats,
+    WorkerStats,
+)
 from broker.wire.errors import AccessDenied, Disconnected, FleetError
 from workers.process.histogram import ROWS, SECONDS
 from workers.report.ratings import RatedPlayer
@@ -14,7 +20,6 @@ from workers.report.ratings import RatedPlayer
 if TYPE_CHECKING:
     from workers.process.scrape import Scrape
 
-Stats = Mapping[str, Any]
 
 _REDIS_SECONDS = 1.0
 _LOOKS_AT_ONCE = 64
@@ -23,52 +28,52 @@ _ERROR_CODES = ("bad_request", "unknown_version", "overloaded", "timeout", "mode
 _STATUSES = (200, 400, 404, 424, 429, 500, 503, 504)
 
 
-def worker(scrape: "Scrape", model: str, stats: Stats) -> None:
+def worker(scrape: "Scrape", model: str, stats: WorkerStats) -> None:
     gauge, counter = partial(scrape.gauge, model=model), partial(scrape.counter, model=model)
-    gauge("serving", "Whether the model is warm and its loop runs.", stats["state"] == "serving")
-    if "version" in stats:
-        gauge("served_version", "The version that this worker serves by default.", stats["version"])
-    counter("swaps", "Changes of the served version.", stats["swaps"])
-    counter("requests", "Requests answered, with an error or not.", stats["requests"])
-    counter("rows", "Rows computed.", stats["rows"])
-    for code, count in (dict.fromkeys(_ERROR_CODES, 0) | stats["errors_by_code"]).items():
+    gauge("serving", "Whether the model is warm and its loop runs.", stats.state == "serving")
+    if stats.version is not None:
+        gauge("served_version", "The version that this worker serves by default.", stats.version)
+    counter("swaps", "Changes of the served version.", stats.swaps)
+    counter("requests", "Requests answered, with an error or not.", stats.requests)
+    counter("rows", "Rows computed.", stats.rows)
+    for code, count in (dict.fromkeys(_ERROR_CODES, 0.0) | stats.errors_by_code).items():
         counter("errors", "Requests answered with an error.", count, code=code)
-    scrape.histogram("batch_rows", "Rows in a batch.", stats["batch_rows"], ROWS, model=model)
-    for name, help in (
-        ("queue_wait", "From Redis taking a request to the start of its batch."),
-        ("model_time", "The time that a batch takes to compute."),
+    scrape.histogram("batch_rows", "Rows in a batch.", stats.batch_rows, ROWS, model=model)
+    for name, counts, help in (
+        ("queue_wait", stats.queue_wait, "From Redis taking a request to the start of its batch."),
+        ("model_time", stats.model_time, "The time that a batch takes to compute."),
     ):
-        scrape.histogram(f"{name}_seconds", help, stats[name], SECONDS, 2, model=model)
+        scrape.histogram(f"{name}_seconds", help, counts, SECONDS, 2, model=model)
 
 
-def trainer(scrape: "Scrape", model: str, stats: Stats) -> None:
+def trainer(scrape: "Scrape", model: str, stats: TrainerStats) -> None:
     gauge, counter = partial(scrape.gauge, model=model), partial(scrape.counter, model=model)
-    standby = stats["state"] == "standby"
+    standby = stats.state == "standby"
     gauge("trainer_standby", "Whether it waits for its turn to train.", standby)
     if standby:
         return  # the totals go on from the folder's, so counting from 0 would show a false leap
-    counter("trainer_episodes", "Episodes ever stored.", stats["episodes"])
-    counter("trainer_positions", "Positions ever stored.", stats["positions"])
-    counter("trainer_steps", "Training steps ever taken.", stats["steps"])
-    gauge("trainer_untrained_episodes", "Stored episodes that await a round.", stats["untrained"])
-    gauge("trainer_episodes_per_round", "Episodes that start a round.", stats["episodes_per_round"])
-    for name, loss in stats["losses"].items():
+    counter("trainer_episodes", "Episodes ever stored.", stats.episodes)
+    counter("trainer_positions", "Positions ever stored.", stats.positions)
+    counter("trainer_steps", "Training steps ever taken.", stats.steps)
+    gauge("trainer_untrained_episodes", "Stored episodes that await a round.", stats.untrained)
+    gauge("trainer_episodes_per_round", "Episodes that start a round.", stats.episodes_per_round)
+    for name, loss in stats.losses.items():
         gauge("trainer_loss", "Each term's mean over the last round.", loss, loss=name)
 
 
-def selfplay(scrape: "Scrape", model: str, stats: Stats) -> None:
+def selfplay(scrape: "Scrape", model: str, stats: SelfPlayStats) -> None:
     counter = partial(scrape.counter, model=model)
-    for result, games in stats["results"].items():
+    for result, games in stats.results.items():
         counter("selfplay_games", "Finished games, by the side that won.", games, result=result)
-    counter("selfplay_positions", "Positions kept for training.", stats["positions"])
-    counter("selfplay_simulations", "Simulations of the search.", stats["simulations"])
-    waiting = bool(stats["waiting"])
+    counter("selfplay_positions", "Positions kept for training.", stats.positions)
+    counter("selfplay_simulations", "Simulations of the search.", stats.simulations)
+    waiting = bool(stats.waiting)
     scrape.gauge("selfplay_waiting", "Whether it holds back for the fleet.", waiting, model=model)
 
 
-def arena(scrape: "Scrape", model: str, stats: Stats, newest: RatedPlayer | None) -> None:
+def arena(scrape: "Scrape", model: str, stats: ArenaStats, newest: RatedPlayer | None) -> None:
     gauge = partial(scrape.gauge, model=model)
-    scrape.counter("arena_games", "Games played to rate or to gate.", stats["games"], model=model)
+    scrape.counter("arena_games", "Games played to rate or to gate.", stats.games, model=model)
     if newest and newest.version is not None:
         gauge("rated_version", "The newest version with a rating.", newest.version)
         gauge("elo", "The rating of the newest rated version.", newest.elo)

@@ -5,15 +5,19 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple
 
-from broker.registry.presence import RoleStats
+from broker.registry.presence import Stats
+from broker.registry.stats import (
+    SelfPlayStats,
+    TrainerStats,
+    WorkerStats,
+)
 from workers.process.histogram import SECONDS, quantile
 from workers.report.snapshot import Snapshot
 
 _RESULTS = ("first", "draw", "second")
 _ENOUGH_GAMES = 50
-_BUSY_COUNTERS = {"worker": "busy_seconds", "trainer": "busy_seconds", "selfplay": "cpu_seconds"}
 _SERVED = ("requests", "rows", "batches", "errors")
 
 
@@ -69,35 +73,37 @@ class Rates:
 
 def measure(earlier: Snapshot, now: Snapshot) -> Rates:
     """Each process is timed by its own clock, so a late heartbeat or a restart skews nothing."""
-    spans = {role: _spans(earlier.running(role), now.running(role)) for role in _BUSY_COUNTERS}
-    workers = spans["worker"].values()
-    actors = _with_enough_games(spans["selfplay"].values())
+    by_id = _spans(earlier, now, WorkerStats)
+    workers, trainers = by_id.values(), _spans(earlier, now, TrainerStats).values()
+    playing = _spans(earlier, now, SelfPlayStats).values()
+    actors = _with_enough_games(playing)
 
-    def each(role: str, counter: str) -> list[float]:
-        return [span.rate(counter) for span in spans[role].values() if span.growth("seconds")]
+    def each(spans: Iterable[_Span[Any]], counter: str) -> list[float]:
+        return [span.rate(counter) for span in spans if span.growth("seconds")]
 
+    busy = {
+        "worker": each(workers, "busy_seconds"),
+        "trainer": each(trainers, "busy_seconds"),
+        "selfplay": each(playing, "cpu_seconds"),
+    }
     return Rates(
-        **{c: sum(each("worker", c)) for c in _SERVED},
-        **{c: sum(each("trainer", c)) for c in ("episodes", "steps")},
-        **{c: sum(each("selfplay", c)) for c in ("games", "positions", "simulations")},
-        busy={
-            role: min(1.0, fmean(shares))
-            for role, counter in _BUSY_COUNTERS.items()
-            if (shares := each(role, counter))
-        },
+        **{c: sum(each(workers, c)) for c in _SERVED},
+        **{c: sum(each(trainers, c)) for c in ("episodes", "steps")},
+        **{c: sum(each(playing, c)) for c in ("games", "positions", "simulations")},
+        busy={role: min(1.0, fmean(shares)) for role, shares in busy.items() if shares},
         results=_results(actors),
         outcomes=_outcomes(actors),
         queue_wait=_latency(workers, "queue_wait"),
         model_time=_latency(workers, "model_time"),
-        workers={id: _worker_rates(span) for id, span in spans["worker"].items()},
+        workers={id: _worker_rates(span) for id, span in by_id.items()},
     )
 
 
-class _Span(NamedTuple):
+class _Span(NamedTuple, Generic[Stats]):
     """A process as it was and as it is."""
 
-    old: RoleStats
-    new: RoleStats
+    old: Stats
+    new: Stats
 
     def growth(self, counter: str) -> float:
         return max(0, float(getattr(self.new, counter) - getattr(self.old, counter)))
@@ -106,14 +112,15 @@ class _Span(NamedTuple):
         return self.growth(counter) / (self.growth("seconds") or math.inf)
 
 
-def _spans(before: dict[str, RoleStats], after: dict[str, RoleStats]) -> dict[str, _Span]:
+def _spans(then: Snapshot, now: Snapshot, kind: type[Stats]) -> dict[str, _Span[Stats]]:
     """Of each working process. One with no earlier beat counts from its start."""
+    before, after = then.running(kind), now.running(kind)
     earlier = {id: old for id, old in before.items() if old.seconds < after.get(id, old).seconds}
     working = {id: new for id, new in after.items() if new.state != "standby"}
-    return {id: _Span(earlier.get(id, RoleStats()), new) for id, new in working.items()}
+    return {id: _Span(earlier.get(id, kind()), new) for id, new in working.items()}
 
 
-def _worker_rates(span: _Span) -> WorkerRates:
+def _worker_rates(span: _Span[WorkerStats]) -> WorkerRates:
     return WorkerRates(
         **{counter: span.rate(counter) for counter in _SERVED},
         busy=min(1.0, span.rate("busy_seconds")),
@@ -122,7 +129,7 @@ def _worker_rates(span: _Span) -> WorkerRates:
     )
 
 
-def _latency(spans: Iterable[_Span], name: str) -> Latency | None:
+def _latency(spans: Iterable[_Span[WorkerStats]], name: str) -> Latency | None:
     counts, total = [0.0] * (len(SECONDS) + 1), 0.0
     for span in spans:
         old, new = getattr(span.old, name), getattr(span.new, name)
@@ -135,20 +142,22 @@ def _latency(spans: Iterable[_Span], name: str) -> Latency | None:
     return Latency(total / count, quantile(SECONDS, counts, 0.5), quantile(SECONDS, counts, 0.99))
 
 
-def _with_enough_games(actors: Collection[_Span]) -> Collection[_Span]:
+def _with_enough_games(
+    actors: Collection[_Span[SelfPlayStats]],
+) -> Collection[_Span[SelfPlayStats]]:
     """As they are; or, if few games have ended meanwhile, since each actor started."""
     is_enough = sum(_results(actors).values()) >= _ENOUGH_GAMES
-    return actors if is_enough else [_Span(RoleStats(), new) for _, new in actors]
+    return actors if is_enough else [_Span(SelfPlayStats(), new) for _, new in actors]
 
 
-def _results(actors: Collection[_Span]) -> dict[str, int]:
+def _results(actors: Collection[_Span[SelfPlayStats]]) -> dict[str, int]:
     return {
         r: int(sum(new.results.get(r, 0) - old.results.get(r, 0) for old, new in actors))
         for r in _RESULTS
     }
 
 
-def _outcomes(actors: Collection[_Span]) -> list[float]:
+def _outcomes(actors: Collection[_Span[SelfPlayStats]]) -> list[float]:
     games = sum(_results(actors).values())
     gains = (
         [after - before for before, after in zip_longest(old.payoffs, new.payoffs, fillvalue=0)]

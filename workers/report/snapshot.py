@@ -7,7 +7,11 @@ from typing import Any
 from broker.connection.transport import Transport
 from broker.queues.episodes import dead_letters
 from broker.registry.directory import Directory
-from broker.registry.presence import Member, RoleStats
+from broker.registry.presence import Member, Stats, stats_of
+from broker.registry.stats import (
+    SelfPlayStats,
+    TrainerStats,
+)
 from broker.registry.store import Registry
 from broker.wire.errors import Disconnected, Unavailable
 from workers.report.ratings import RatedPlayer, parse_ratings
@@ -16,7 +20,7 @@ _DEAD_LETTERS_READ = 10
 _ROUNDS_BEHIND = 2
 
 
-def is_behind(trainer: RoleStats, episode_backlog: int) -> bool:
+def is_behind(trainer: TrainerStats, episode_backlog: int) -> bool:
     """Whether it works, and has more episodes than it could use while they are fresh."""
     waiting = 0 if trainer.state == "standby" else trainer.untrained + episode_backlog
     return 0 < _ROUNDS_BEHIND * trainer.episodes_per_round < waiting
@@ -47,14 +51,14 @@ class Snapshot:
     run: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
 
-    def running(self, role: str) -> dict[str, RoleStats]:
+    def running(self, kind: type[Stats]) -> dict[str, Stats]:
         """By their ids."""
-        return {process.id: process.status for process in self.processes if process.role == role}
+        return stats_of(self.processes, kind)
 
     @property
-    def trainer(self) -> RoleStats | None:
+    def trainer(self) -> TrainerStats | None:
         """The trainer that works, or else one that waits its turn."""
-        trainers = self.running("trainer").values()
+        trainers = self.running(TrainerStats).values()
         return min(trainers, key=lambda trainer: trainer.state == "standby", default=None)
 
     @property
@@ -63,7 +67,7 @@ class Snapshot:
 
     @property
     def sides(self) -> tuple[str, ...]:
-        told = (actor.sides for actor in self.running("selfplay").values() if actor.sides)
+        told = (actor.sides for actor in self.running(SelfPlayStats).values() if actor.sides)
         return next(told, ("first", "second"))
 
 

@@ -3,7 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from broker.registry.presence import RoleStats
+from broker.registry.stats import (
+    ArenaStats,
+    SelfPlayStats,
+    TrainerStats,
+    WorkerStats,
+)
 from workers.process.logs import printable
 from workers.report.observer import Report
 from workers.report.rates import Latency
@@ -34,12 +39,12 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
 
 def one_line(report: Report) -> str:
     now, rates, rated = report.snapshot, report.rates, rated_versions(report.snapshot.ratings)
-    if not any(worker.state == "serving" for worker in now.running("worker").values()):
+    if not any(worker.state == "serving" for worker in now.running(WorkerStats).values()):
         return printable(f"{now.model} is not served | workers: {_workers(report)}")
     traffic = f"{rates.requests:,.0f} requests/s, {rates.rows:,.0f} rows/s"
     parts = [
         f"{now.model} version {now.labels.get('current', '-')}",
-        _playing(report) if now.running("selfplay") else traffic,
+        _playing(report) if now.running(SelfPlayStats) else traffic,
         (losses := _losses(now)) and f"losses: {losses}",
         _results(report),
         f"Elo {format_elo(rated[-1])} at version {rated[-1].version}" if rated else None,
@@ -66,7 +71,7 @@ def _versions(now: Snapshot) -> str:
 
 def _workers(report: Report) -> str:
     now, rates = report.snapshot, report.rates
-    if not (workers := now.running("worker")):
+    if not (workers := now.running(WorkerStats)):
         return "none"
     parts = [_count([_worker_state(worker) for worker in workers.values()])]
     if rates.batches:
@@ -86,7 +91,7 @@ def _latency(report: Report) -> str:
     return "; ".join(f"{name} {spread(latency)}" for name, latency in parts.items() if latency)
 
 
-def _worker_state(worker: RoleStats) -> str:
+def _worker_state(worker: WorkerStats) -> str:
     if worker.state != "serving":
         return worker.state
     return f"on version {worker.version} ({worker.runtime})"
@@ -96,7 +101,7 @@ def _trainer(report: Report) -> str | None:
     now = report.snapshot
     if (trainer := now.trainer) is None:
         return "none" if now.algorithm or now.episode_backlog else None
-    standby = len(now.running("trainer")) - 1
+    standby = len(now.running(TrainerStats)) - 1
     return (
         f"{trainer.state} ({trainer.algorithm}); "
         f"{trainer.episodes:,.0f} episodes, {trainer.steps:,.0f} steps; "
@@ -114,7 +119,7 @@ def _losses(now: Snapshot) -> str | None:
 
 def _selfplay(report: Report) -> str | None:
     now = report.snapshot
-    if not (actors := now.running("selfplay").values()):
+    if not (actors := now.running(SelfPlayStats).values()):
         return None
     states = _count(["waiting" if actor.waiting else "playing" for actor in actors])
     return (
@@ -141,7 +146,7 @@ def _results(report: Report) -> str | None:
 
 
 def _arena(now: Snapshot) -> str | None:
-    arenas = now.running("arena").values()
+    arenas = now.running(ArenaStats).values()
     return "; ".join(f"{arena.state}; {arena.games:,.0f} games" for arena in arenas)
 
 

@@ -11,6 +11,10 @@ from broker import BadRequest, Client, Episode, FleetError, ModelInfo, Overloade
 from broker.client.pipeline import Pipeline
 from broker.connection.backoff import UntilStopped
 from broker.registry.catalog import SEARCHES
+from broker.registry.presence import stats_of
+from broker.registry.stats import (
+    TrainerStats,
+)
 from broker.wire.errors import AccessDenied, Disconnected
 from broker.wire.signature import Signature
 from workers.games import Game
@@ -167,7 +171,7 @@ def past_opponent(info: ModelInfo) -> int | None:
 
 def why_wait(info: ModelInfo) -> str | None:
     """A trainer that is starting has yet to say which game and algorithm it is for."""
-    trainers = [member.status for member in info.members if member.role == "trainer"]
+    trainers = stats_of(info.members, TrainerStats).values()
     if trainers and all(trainer.settled is False for trainer in trainers):
         return "the trainer is starting"
     if any(is_behind(trainer, info.episode_backlog) for trainer in trainers):

@@ -8,7 +8,7 @@ from broker.registry.presence import Heartbeat
 from workers.options.roles import SelfPlayOptions
 from workers.players.joining import join_run
 from workers.process.monitor import Monitor
-from workers.process.pulse import Pulse, find_hang
+from workers.process.pulse import Pulse
 from workers.report import metrics
 from workers.search.search import compile_kernels
 from workers.selfplay.actor import Actor
@@ -24,6 +24,6 @@ def run(options: SelfPlayOptions, monitor: Monitor) -> None:
         actor = Actor(fleet, *joined, plan, monitor.stop)
         stats = actor.totals.stats
         monitor.exports.append(lambda scrape: metrics.selfplay(scrape, model, stats()))
-        heartbeat = Heartbeat(transport, model, "selfplay", lambda: stats() | {"hung": find_hang()})
+        heartbeat = Heartbeat(transport, model, "selfplay", stats)
         with heartbeat, Pulse("self-play"):
             actor.run()

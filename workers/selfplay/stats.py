@@ -2,7 +2,11 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+
+from broker.registry.stats import (
+    SelfPlayStats,
+)
+from workers.process.pulse import find_hang
 
 
 class ActorStats:
@@ -26,22 +30,23 @@ class ActorStats:
         self._results["first" if lead > 0 else "second" if lead < 0 else "draw"] += 1
         self._payoffs = [total + each for total, each in zip(self._payoffs, payoffs, strict=True)]
 
-    def stats(self) -> dict[str, Any]:
-        return {
-            "games": self.games,
-            "positions": self.positions,
-            "simulations": self.simulations,
-            "cpu_seconds": time.process_time() - self._cpu_started,
-            "seconds": time.monotonic() - self._started,
-            "results": dict(self._results),
-            "payoffs": self._payoffs if self._by_mean else [],
-            "sides": list(self._sides),
-            "waiting": self.waiting,
-        }
+    def stats(self) -> SelfPlayStats:
+        return SelfPlayStats(
+            games=self.games,
+            positions=self.positions,
+            simulations=self.simulations,
+            cpu_seconds=time.process_time() - self._cpu_started,
+            seconds=time.monotonic() - self._started,
+            results=dict(self._results),
+            payoffs=tuple(self._payoffs) if self._by_mean else (),
+            sides=tuple(self._sides),
+            waiting=self.waiting,
+            hung=find_hang(),
+        )
 
     def __str__(self) -> str:
         stats, sides = self.stats(), self._sides
-        seconds = max(stats["seconds"], 1e-3)
+        seconds = max(stats.seconds, 1e-3)
         if self._by_mean:
             means = (total / max(self.games, 1) for total in self._payoffs)
             results = [f"{side} {mean:+.2f}" for side, mean in zip(sides, means, strict=True)]
@@ -53,5 +58,5 @@ class ActorStats:
             f"{self.positions / seconds:,.0f} positions/s"
         )
         if self.simulations:
-            line += f"; {1e6 * stats['cpu_seconds'] / self.simulations:.1f} us of CPU a simulation"
+            line += f"; {1e6 * stats.cpu_seconds / self.simulations:.1f} us of CPU a simulation"
         return line

@@ -74,7 +74,8 @@ def _train(
         _work(loop, monitor)
     if seat.failure:
         raise seat.failure
-    log.info("stopped at step %(steps)d, with %(episodes)d episodes stored", seat.stats())
+    stats = seat.stats()
+    log.info("stopped at step %d, with %d episodes stored", stats.steps, stats.episodes)
 
 
 def _work(loop: KerasLoop, monitor: Monitor) -> None:
@@ -83,7 +84,7 @@ def _work(loop: KerasLoop, monitor: Monitor) -> None:
         while not stop.is_set():
             if not UntilStopped(stop).retry(loop.step):
                 stop.wait(_IDLE_SECONDS)
-            if loop.session.stats()["state"] != "waiting":  # it has a network, or stands by
+            if loop.session.stats().state != "waiting":  # it has a network, or stands by
                 monitor.set_ready()
         with suppress(*PASSING):  # what is left unpublished is published at the next start
             loop.step()

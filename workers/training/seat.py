@@ -5,11 +5,15 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+
+import msgspec
 
 from broker.connection.backoff import UntilStopped
 from broker.registry.catalog import Catalog
 from broker.registry.presence import Heartbeat
+from broker.registry.stats import (
+    TrainerStats,
+)
 from broker.registry.store import Registry
 from workers.process.durable import using_disk
 from workers.process.keepalive import kept_alive
@@ -20,7 +24,6 @@ from workers.training.session import Session
 log = logging.getLogger(__name__)
 
 _STANDBY_SECONDS = 0.5
-_STANDBY = {"state": "standby", "episodes": 0, "positions": 0, "steps": 0, "untrained": 0}
 
 
 class Seat(ExitStack):
@@ -66,10 +69,11 @@ class Seat(ExitStack):
         self.callback(stop.set)
         return session
 
-    def stats(self) -> dict[str, Any]:
-        own = self.session.stats() if self.session else _STANDBY | {"settled": self.shut_out}
+    def stats(self) -> TrainerStats:
+        standby = TrainerStats(state="standby", settled=self.shut_out)
+        own = self.session.stats() if self.session else standby
         seconds = time.monotonic() - self._started
-        return own | {"origin": self.origin(), "seconds": seconds, "hung": find_hang()}
+        return msgspec.structs.replace(own, origin=self.origin(), seconds=seconds, hung=find_hang())
 
     def _claim(self) -> bool:
         with using_disk(self._folder.path), ExitStack() as attempt:

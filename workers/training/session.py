@@ -7,9 +7,11 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 from broker.registry.catalog import Manifest, Version
+from broker.registry.stats import (
+    TrainerStats,
+)
 from broker.wire.episodes import decode_episode
 from broker.wire.errors import BadRequest
 from workers.games import load_game, needs_no_code
@@ -142,26 +144,26 @@ class Session:
         counts = {"episodes": now.episodes, "positions": now.positions, "window": window}
         self._scalars.write(now.steps, scalars | {f"replay/{n}": c for n, c in counts.items()})
 
-    def stats(self) -> dict[str, Any]:
+    def stats(self) -> TrainerStats:
         totals, standby = self.store.totals, self.collector.leading is False
         round, sampler = self.round, self._sampler
         working = "training" if round else "collecting"
-        return {
-            "state": "standby" if standby else working if self.has_network else "waiting",
-            "settled": self.joined or standby,
-            "algorithm": self._sampling.name,
-            "episodes_per_round": self.settings.episodes_per_round,
-            "episodes": totals.episodes,
-            "positions": totals.positions,
-            "steps": max(self.progress.steps, round.progress.steps if round else 0),
-            "untrained": 0 if standby else self._untrained(),
-            "losses": self.progress.losses,
-            "version": self.version and self.version.number,
-            "set_aside": sampler.set_aside if sampler else 0,
-            "set_aside_reason": sampler.set_aside_reason if sampler else "",
-            "busy_seconds": self._busy_seconds + (round.seconds if round else 0),
-            "growth": self.growth,
-        }
+        return TrainerStats(
+            state="standby" if standby else working if self.has_network else "waiting",
+            settled=self.joined or standby,
+            algorithm=self._sampling.name,
+            episodes_per_round=self.settings.episodes_per_round,
+            episodes=totals.episodes,
+            positions=totals.positions,
+            steps=max(self.progress.steps, round.progress.steps if round else 0),
+            untrained=0 if standby else self._untrained(),
+            losses=self.progress.losses,
+            version=self.version.number if self.version else None,
+            set_aside=sampler.set_aside if sampler else 0,
+            set_aside_reason=sampler.set_aside_reason if sampler else "",
+            busy_seconds=self._busy_seconds + (round.seconds if round else 0),
+            growth=self.growth,
+        )
 
     def close(self) -> None:
         self.collector.lease.release()

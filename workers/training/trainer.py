@@ -22,6 +22,10 @@ from broker.connection.transport import Transport
 from broker.registry.catalog import OWN_LOOP, Catalog, Version
 from broker.registry.directory import Directory
 from broker.registry.lease import LeaseLost
+from broker.registry.presence import stats_of
+from broker.registry.stats import (
+    WorkerStats,
+)
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, FleetError, UnknownVersion, brief
 from broker.wire.tensors import Array
@@ -304,7 +308,7 @@ class Trainer:
         def is_settled() -> bool:
             if self._newest():
                 return True
-            workers = [m.status for m in Directory(transport).members(model) if m.role == "worker"]
+            workers = stats_of(Directory(transport).members(model), WorkerStats).values()
             if workers:
                 return all(worker.state == "failed" for worker in workers)
             is_up = recorded_url(self._folder.path.parent) == transport.url

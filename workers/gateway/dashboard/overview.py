@@ -15,7 +15,9 @@ from starlette.routing import Route
 from broker.client.session import in_thread
 from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
-from broker.registry.presence import RoleStats
+from broker.registry.stats import (
+    WorkerStats,
+)
 from broker.registry.store import Registry
 from broker.wire.errors import Disconnected, FleetError, Unavailable
 from workers.gateway.answers import encode
@@ -93,7 +95,7 @@ class Overview:
             "bottleneck": said.get("bottleneck"),
             "rates": asdict(report.rates),
             "backlog": now.backlog,
-            "workers": [_worker(*worker) for worker in now.running("worker").items()],
+            "workers": [_worker(*worker) for worker in now.running(WorkerStats).items()],
             "roles": {r: said[r] for r in ("trainer", "self-play", "arena") if r in said},
             "sides": [printable(side) for side in now.sides],
             "ratings": now.ratings,
@@ -120,7 +122,7 @@ class Overview:
             return None
 
 
-def _worker(id: str, worker: RoleStats) -> dict[str, Any]:
+def _worker(id: str, worker: WorkerStats) -> dict[str, Any]:
     return {
         "id": id,
         "state": printable(worker.state),

@@ -132,8 +132,8 @@ class Claim:
         if catalog.pinned or catalog.started in ("", offer.origin):
             return catalog
         members = Directory(registry.transport).members(registry.model)
-        holders = (m for m in members if m.stats.get("origin") == catalog.started)
-        if any(holder.stats.get("state") != "failed" for holder in holders):
+        holders = (m for m in members if m.status.origin == catalog.started)
+        if any(holder.status.state != "failed" for holder in holders):
             return catalog
         self._unheld_since = since or time.monotonic()
         if time.monotonic() - self._unheld_since < grace:
