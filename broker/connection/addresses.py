@@ -55,12 +55,9 @@ def resolve_namespace(namespace: str | None, url: str | None, data_dir: Path | N
     """With none named, that of the `up` on the folder, if `url` is its server's."""
     if namespace is not None:
         return namespace
-    recorded = recorded_url(data_dir)
-    own = (
-        recorded_namespace(data_dir)
-        if url and recorded and _where(url) == _where(recorded)
-        else None
-    )
+    record = _live_record(data_dir)
+    is_up = url and "url" in record and _where(url) == _where(record["url"])
+    own = record.get("namespace") if is_up else None
     return os.environ.get("PLYFLEET_NAMESPACE") or own or DEFAULT_NAMESPACE
 
 
@@ -137,10 +134,6 @@ def forget_address(data_dir: Path) -> None:
 def recorded_url(data_dir: Path | None = None) -> str | None:
     """That of the `up` which is running on the folder, with its password."""
     return _live_record(data_dir).get("url")
-
-
-def recorded_namespace(data_dir: Path | None) -> str | None:
-    return _live_record(data_dir).get("namespace")
 
 
 def _live_record(data_dir: Path | None) -> dict[str, str]:

@@ -20,6 +20,7 @@ class Picky(Scale):
 
 
 class InPairs(Scale):
+    batched = False
     inputs = {"x": TensorSpec("float32", (2, 4), whole=True)}
     outputs = {"total": TensorSpec("float32", (2, 1), whole=True)}
 
