@@ -16,12 +16,14 @@ from broker.registry.directory import Directory
 from broker.registry.stats import ArenaStats
 from broker.registry.store import Registry
 from cli import app
+from tests.support.games import Darts
 from tests.support.serving import manifest_of
 from tests.support.waiting import wait_until
 from workers.arena.fleet_matches import Interrupted
 from workers.arena.loop import Arena, ArenaSettings
 from workers.arena.score import Gate
 from workers.games import load_game
+from workers.games.records import Record
 from workers.models.model import Model
 from workers.models.resnet.residual import Residual
 from workers.players.loading import PlayerLoader
@@ -230,6 +232,61 @@ def test_match_reports_the_first_players_results(plyfleet, registry):
     assert (report["players"], report["games"], report["wins"]) == (["ttt@1", "ttt@2"], 30, 0)
     assert report["losses"] > report["draws"]
     assert [sum(report["by_side"][side].values()) for side in "xo"] == [15, 15]
+
+
+def test_match_compares_two_folders_at_their_own_simulations_and_saves(server, transport, tmp_path):
+    network, saved = replace(Residual.for_game(GAME), blocks=1, filters=8), tmp_path / "games.jsonl"
+    for seed, folder in enumerate("ab"):
+        Registry(transport, "net").publish(network.manifest("tictactoe"), network.seed(seed))
+        ModelFolder(tmp_path / folder, "net").mirror(Registry(transport, "net"))
+        server.redis.flushall()
+
+    def run(file):
+        words = f"match {tmp_path}/a {tmp_path}/b/net@0 --games 10 --json --save {file}"
+        return CliRunner().invoke(app, [*words.split(), "--opponent-simulations=0"])
+
+    saved.write_text('{"moves": []}')
+    report = json.loads(run(saved).stdout)
+    names = [f"{tmp_path}/a@0 (128 simulations)", f"{tmp_path}/b/net@0 (0 simulations)"]
+    assert (report["players"], report["wins"] > report["losses"]) == (names, True)
+    records = [Record.read(json.loads(line), GAME) for line in saved.read_text().splitlines()[1:]]
+    own = [record.replay(GAME)[1][record.players.index(names[0])] for record in records]
+    assert (len(own), own.count(1)) == (10, report["wins"])
+    (weights := tmp_path / "best.tflite").write_bytes(b"TFL3")
+    assert ("other than games" in run(weights).output, weights.read_bytes()) == (True, b"TFL3")
+
+
+def test_an_arena_gates_and_rates_a_graded_puzzle(serve, fleet, transport, tmp_path):
+    class Thrower(Model):
+        """With weights of 2 it throws what the target still needs; with 0, the opposite."""
+
+        inputs = {"board": TensorSpec("float32", (2, 1, 1))}
+        outputs = {"policy": TensorSpec("float32", (3,)), "value": TensorSpec("float32", (1,))}
+
+        def __init__(self, weights):
+            self.skill = float(weights) - 1
+
+        def predict(self, batch):
+            needed, thrown = batch["board"].reshape(-1, 2, 1).transpose(1, 0, 2)
+            misses = abs(8 * needed / (3 - 3 * thrown) - np.float32([1, 2, 4]))
+            return {"policy": -self.skill * misses, "value": 0 * needed}
+
+    serve("darts", Thrower, game="darts")
+    registry, settings = (
+        Registry(transport, "darts"),
+        ArenaSettings(True, Gate(games=40), 0, 100, 0),
+    )
+    arena = Arena(fleet, transport, "darts", Darts(), tmp_path, settings, threading.Event())
+    arena.step()
+    for weights, current in ((b"2", 1), (b"0", 1)):
+        registry.publish(manifest_of(Thrower(weights), "darts"), weights)
+        arena.step()
+        assert registry.catalog().labels["current"] == current
+    rated = {
+        row["player"]: row for row in Directory(transport).report("darts", "ratings")["ratings"]
+    }
+    assert rated["2"]["high"] < rated["1"]["elo"]
+    assert list(rated["1"]["by_side"]) == ["thrower"]
 
 
 def test_match_and_play_read_the_data_folder_once_the_fleet_has_ended(server, transport, tmp_path):

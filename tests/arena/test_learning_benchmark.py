@@ -22,7 +22,7 @@ def test_every_line_of_play_finds_the_flaw_of_a_shallow_player():
     game = load_game("tictactoe")
     perfect = play_every_line(game, find_anchor("alphabeta:9"))
     assert perfect.total.losses == 0
-    assert perfect.second.games > perfect.first.games > 8 * 6
+    assert perfect.by_seating[1].games > perfect.by_seating[0].games > 8 * 6
     assert play_every_line(game, find_anchor("alphabeta:2")).total.losses > 0
 
 

@@ -1,9 +1,15 @@
+import re
+
 import numpy as np
 import pytest
 
 from broker import BadRequest
-from workers.arena.terminal import find_side, play_person
+from tests.support.games import Darts, NimForThree, Pig, variant
+from workers.arena.person import PersonalGame
+from workers.arena.terminal import find_side
 from workers.games import load_game
+from workers.players.players import NetworkPlayer
+from workers.search.search import indifferent
 
 
 class FirstMove:
@@ -15,15 +21,17 @@ class FirstMove:
 
 @pytest.fixture
 def transcript(capsys):
-    def play(name, side, *typed):
-        lines = list(typed)
+    def play(game, side, *typed, simulations=None):
+        lines, game = list(typed), load_game(game) if isinstance(game, str) else game
+        network = NetworkPlayer("flat", indifferent, simulations)
 
         def ask(prompt):
             if not lines:
                 raise EOFError
             return lines.pop(0)
 
-        play_person(load_game(name), FirstMove(), side, np.random.default_rng(0), ask)
+        opponent = FirstMove() if simulations is None else network
+        PersonalGame(game, opponent, side, np.random.default_rng(0), ask, evaluates=True).play()
         return capsys.readouterr().out
 
     return play
@@ -51,6 +59,33 @@ def test_the_end_of_input_leaves_the_game(transcript):
     assert "in the way" in shown
     assert "black plays" in shown
     assert shown.endswith("unfinished.\n")
+
+
+def test_a_network_gives_hints_and_its_evaluation(transcript):
+    shown = transcript(NimForThree(), 2, "hint", "eval", simulations=0)
+    assert re.search(r"^ann plays 0 \(expected outcome: ann .0.00, bob .*, cy .*\)$", shown, re.M)
+    assert "0  33%\n1  33%\n2  33%\nexpected outcome: ann" in shown
+    shown = transcript(variant(pile=7)(), 0, "hint", "eval", "2", simulations=500)
+    assert "2 100%  wins in 3\nproven outcome: first +1.00\n" in shown
+    assert "(proven outcome: first +1.00)" in shown
+
+
+def test_an_anchor_gives_hints_and_no_evaluation(transcript):
+    shown = transcript("tictactoe", 0, "hint", "eval")
+    assert "first move would play a1\nan anchor has no evaluation" in shown
+
+
+def test_dice_are_shown_and_undo_does_not_roll_the_earlier_ones_again(transcript):
+    shown = transcript(Darts(), 0, "0", "undo", "0", "0", "0")
+    (target,) = re.findall(r"chance plays (\d+)", shown)
+    assert shown.endswith(f"\nYou score {1 - (int(target) - 3) / 4:+g}.\n")
+    assert re.search(r"first plays 0\nchance plays 1[123]\n", transcript(Pig(), 1))
+
+
+def test_of_three_sides_the_player_has_both_others(transcript):
+    shown = transcript(NimForThree(), find_side(NimForThree(), "third"), "2", "1")
+    assert shown.count("ann plays 0\nbob plays 0\n") == 2
+    assert shown.endswith("You win.\n")
 
 
 def test_sides_go_by_colour_or_order():

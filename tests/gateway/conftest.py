@@ -81,6 +81,7 @@ def games(tmp_path_factory):
             registry.publish(sources[0].manifest, b"-1", label="contrary", notes=notes)
             registry.promote(0)
             own = ("--game", CONNECT_FOUR, "--game", "tests.gateway.players:Countdown")
+            own += tuple(f"--game=tests.support.games:{g}" for g in ("Pig", "NimForThree", "Darts"))
             gateway = Gateway(commands, server.url, *own, "--timeout", 60)
             yield gateway
             assert "Traceback" not in gateway.process.log

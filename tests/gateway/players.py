@@ -39,11 +39,11 @@ class Countdown(Game):
         return f"{state[1]} <i>left</i>"
 
 
-def player(name, game, board, actions):
+def player(name, game, board, actions, dtype="uint8"):
     """Weights of 1 prefer high actions and give the mover 0.5; weights of -1 do the opposite."""
 
     class Player(Model):
-        inputs = {"board": TensorSpec("uint8", board)}
+        inputs = {"board": TensorSpec(dtype, board)}
         outputs = {
             "policy": TensorSpec("float32", (actions,)),
             "value": TensorSpec("float32", (1,)),
@@ -66,4 +66,7 @@ def players():
         player("reversi", "reversi", (2, 8, 8), 64),
         player("four", "connectfour", (2, 6, 7), 7),
         player("countdown", "countdown", (1, 1, 1), 2),
+        player("pig", "pig", (18, 1, 1), 2),
+        player("three", "nimforthree", (1, 3, 4), 3),
+        player("darts", "darts", (2, 1, 1), 3, "float32"),
     ]

@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.games import TwoRoads, variant
 from workers.arena.match import Match
+from workers.arena.person import PersonalGame
 from workers.arena.score import Results
-from workers.arena.terminal import play_person
 from workers.games import Game, load_game
 from workers.players.alphabeta import best_move
 from workers.players.players import NetworkPlayer, find_anchor
@@ -115,7 +115,8 @@ def test_a_match_is_searched_to_its_cap(own_cap, cap):
 @pytest.mark.parametrize(("cap", "verdict"), [(4, "You lose."), (3, "It is a draw.")])
 def test_a_person_is_played_to_the_cap(capsys, cap, verdict):
     game = variant(TwoRoads, max_moves=cap)()
-    play_person(game, NetworkPlayer("flat", flat, 99), 1, None, ask=lambda prompt: "0")
+    rng = np.random.default_rng(0)
+    PersonalGame(game, NetworkPlayer("flat", flat, 99), 1, rng, ask=lambda prompt: "0").play()
     assert capsys.readouterr().out.endswith(f"{verdict}\n")
 
 

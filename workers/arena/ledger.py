@@ -158,8 +158,10 @@ class Ledger:
         sides = self._game.sides
         names = seating_names(Game.sides if len(sides) == 2 else sides)
         entrants = [
-            _StoredEntrant(**vars(entrant) | {"score": entrant.score.by_side(names)})
-            for entrant in self.entrants.values()
+            _StoredEntrant(
+                e.key, e.version, e.digest, e.created, e.simulations, e.score.by_side(names)
+            )
+            for e in self.entrants.values()
         ]
         pairings = [(*pair, *pairing) for pair, pairing in self._pairings.items()]
         stored = msgspec.to_builtins(_Stored(entrants, pairings, self.verdicts))
@@ -176,9 +178,11 @@ class Ledger:
                 "use another --data-dir"
             )
         stored = msgspec.json.decode(text, type=_Stored)
-        for entry in stored.entrants:
-            score = Score(tuple(Results(**counts) for counts in entry.score.values()))
-            self.entrants[entry.key] = Entrant(**msgspec.structs.asdict(entry) | {"score": score})
+        for e in stored.entrants:
+            score = Score(tuple(Results(**counts) for counts in e.score.values()))
+            self.entrants[e.key] = Entrant(
+                e.key, e.version, e.digest, e.created, e.simulations, score
+            )
         for key, other, points, games in stored.pairings:
             self._add(key, other, Pairing(points, games))
         self.verdicts = stored.verdicts

@@ -1,8 +1,11 @@
-"""Games in the terminal: a match between two players, or a person against one."""
+"""The commands `match` and `play`."""
 
 import json
+import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,31 +14,47 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from broker import BadRequest
 from workers.arena.match import Match
-from workers.games import Game, IllegalMove
+from workers.arena.person import PersonalGame
+from workers.games import Game
+from workers.games.records import Record
 from workers.options.tools import MatchOptions, PlayOptions
 from workers.players.loading import PlayerLoader
-from workers.players.players import Strategy
+from workers.players.players import NetworkPlayer, find_anchor
+from workers.process.durable import using_disk
+
+_ORDINALS = ("first", "second", "third", "fourth")
 
 
 def match(options: MatchOptions) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its pins are removed
     names, seed = [options.player, options.opponent], options.seed
+    own, other = options.simulations, options.opponent_simulations
+    other = own if other is None else other
     with _loader(options, options.threads or 1) as loader:
         game = loader.game(options.game, names)
-        first, second = (loader.player(name, game, options.simulations) for name in names)
+        first, second = (
+            loader.player(name, game, simulations)
+            for name, simulations in zip(names, (own, other), strict=True)
+        )
+        for player in (first, second):
+            if own != other and isinstance(player, NetworkPlayer):
+                player.name += f" ({player.simulations} simulations)"
+        save = loader.enter_context(_saving(options.save)) if options.save else None
         limits = (options.opening_moves, options.max_moves)
-        contest = Match(game, first, second, options.games, seed, *limits)
+        contest = Match(game, first, second, options.games, seed, *limits, save)
         _play_with_progress(contest)
-    report = {"simulations": options.simulations, "seed": seed, **contest.report()}
+    report = {"simulations": own, "opponent_simulations": other, "seed": seed, **contest.report()}
     print(json.dumps(report) if options.as_json else contest.summary())
 
 
 def play(options: PlayOptions) -> None:
+    if options.evaluation and find_anchor(options.player):
+        raise BadRequest(f"--evaluation needs a network, and {options.player} is an anchor")
     with _loader(options, 1) as loader:
         game = loader.game(options.game, [options.player])
-        side = find_side(game, options.side)
+        side, rng = find_side(game, options.side), np.random.default_rng(options.seed)
         opponent = loader.player(options.player, game, options.simulations, follow=True)
-        play_person(game, opponent, side, np.random.default_rng(options.seed))
+        PersonalGame(game, opponent, side, rng, evaluates=options.evaluation).play()
 
 
 def _loader(options: MatchOptions | PlayOptions, threads: int) -> PlayerLoader:
@@ -43,6 +62,31 @@ def _loader(options: MatchOptions | PlayOptions, threads: int) -> PlayerLoader:
     return PlayerLoader(
         options.model, *place, threads, data_dir=options.data_dir, redis_first=options.redis_first
     )
+
+
+@contextmanager
+def _saving(path: Path) -> Iterator[Callable[[Record], None]]:
+    """Each game is added as it ends, so a match that is stopped keeps what it has played."""
+    path, start = path.expanduser(), ""
+    if path.is_dir():
+        raise BadRequest(f"--save takes a file, and {path} is a folder")
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as kept:
+            if not kept.read(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+                raise BadRequest(f"{path} holds something other than games; --save to another file")
+            kept.seek(-1, os.SEEK_END)
+            start = "" if kept.read() == b"\n" else "\n"
+    with using_disk(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a", encoding="utf-8")
+
+    def save(record: Record) -> None:
+        with using_disk(path.parent):
+            print(record.to_json(), file=file, flush=True)
+
+    with file:
+        file.write(start)
+        yield save
 
 
 def _play_with_progress(contest: Match) -> None:
@@ -58,68 +102,9 @@ def _play_with_progress(contest: Match) -> None:
 
 
 def find_side(game: Game[Any], text: str) -> int:
-    """0 or 1, for a side's own name or for `first` or `second`."""
-    for names in (game.sides, ("first", "second")):
+    """Its index, for a side's own name or for `first`, `second` and so on."""
+    for names in (game.sides, _ORDINALS[: len(game.sides)]):
         lowered = [name.lower() for name in names]
         if text.lower() in lowered:
             return lowered.index(text.lower())
     raise BadRequest(f"{game.name} has no side {text!r}; choose {' or '.join(game.sides)}")
-
-
-def play_person(
-    game: Game[Any],
-    opponent: Strategy,
-    side: int,
-    rng: np.random.Generator,
-    ask: Callable[[str], str] = input,
-) -> None:
-    """One game, in which the person has `side`. It is a draw at the move cap."""
-    print(f"You are {game.sides[side]}, against {opponent.name}. Type a move, moves, undo or quit.")
-    states = [game.initial()]
-    while (outcome := game.outcome(states[-1])) is None:
-        state, moves_left = states[-1], game.max_moves - (len(states) - 1)
-        if not moves_left:
-            print(f"The game has reached its cap of {game.max_moves} moves.")
-            outcome = 0
-            break
-        if game.to_move(state) != side:
-            [action] = opponent.moves(game, [state], rng, [moves_left])
-            print(f"{game.sides[1 - side]} plays {game.format_move(state, action)}")
-            states.append(game.play(state, action))
-        elif not _take_turn(game, states, ask):
-            print("The game is left unfinished.")
-            return
-    verdicts = {1: "You win.", 0: "It is a draw.", -1: "You lose."}
-    print(f"\n{game.render(states[-1])}\n\n{verdicts[-outcome if side else outcome]}")
-
-
-def _take_turn(game: Game[Any], states: list[Any], ask: Callable[[str], str]) -> bool:
-    """Ask until `states` has gained a move or lost some. False if the person leaves."""
-    state, side = states[-1], game.to_move(states[-1])
-    own_turns = [n for n, earlier in enumerate(states[:-1]) if game.to_move(earlier) == side]
-    print(f"\n{game.render(state)}\n")
-    while True:
-        try:
-            text = ask(f"{game.sides[side]}> ").strip()
-        except (EOFError, KeyboardInterrupt):
-            print()
-            return False
-        except UnicodeDecodeError:
-            print("that is not text")
-            continue
-        match text.lower():
-            case "quit":
-                return False
-            case "moves" | "help" | "?":
-                print(" ".join(game.format_move(state, action) for action in game.legal(state)))
-            case "undo" if own_turns:
-                del states[own_turns[-1] + 1 :]
-                return True
-            case "undo":
-                print("there is no move to take back")
-            case _:
-                try:
-                    states.append(game.play(state, game.parse_move(state, text)))
-                    return True
-                except IllegalMove as error:
-                    print(error)

@@ -24,7 +24,7 @@ from workers.options.shared import (
     option,
 )
 
-_PLAYER = "A label, a version, MODEL@VERSION, an exported file, random or alphabeta:DEPTH."
+_PLAYER = "A label, a version, [FOLDER/]MODEL@VERSION, a file, random or alphabeta:DEPTH."
 _VERSION = "A number, a label, or current~N."
 
 AnyModel = Annotated[str | None, model_name("The model whose labels and versions are meant.")]
@@ -207,8 +207,15 @@ class MatchOptions(FleetOptions):
     opponent: Annotated[str, typer.Argument(help="Another player.")]
     model: AnyModel = None
     game: GameName = None
-    games: Annotated[int, option("--games", "Half with each colour.", min=1)] = 100
+    games: Annotated[int, option("--games", "Shared evenly among the sides.", min=1)] = 100
     simulations: Simulations = 128
+    opponent_simulations: Annotated[
+        int | None,
+        option("--opponent-simulations", "If not the same.", min=0, max=MAX_SIMULATIONS),
+    ] = None
+    save: Annotated[
+        Path | None, option("--save", "Add each game to this JSON Lines file.", metavar="FILE")
+    ] = None
     opening_moves: Annotated[
         int | None, option("--opening-moves", "Random moves that start a game (up to 4).", min=0)
     ] = None
@@ -226,9 +233,12 @@ class PlayOptions(FleetOptions):
 
     model: AnyModel = None
     player: PlayerName = "current"
-    side: Annotated[str, option("--side", "Yours: first, second, or a colour.")] = "first"
+    side: Annotated[str, option("--side", "Yours: first, second, or its name.")] = "first"
     game: GameName = None
     simulations: Simulations = 800
+    evaluation: Annotated[
+        bool, option("--evaluation", "With each of its moves, show the outcome that it expects.")
+    ] = False
     seed: Seed = None
 
 

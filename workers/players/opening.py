@@ -4,18 +4,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from broker import BadRequest, Client, UnknownModel
 from broker.connection.addresses import DEFAULT_DATA_DIR, recorded_url, resolve_namespace
 from broker.registry.pins import Pin
 from workers.games import Game, load_game, needs_no_code
-from workers.models.formats.exported import Exported, load_exported
 from workers.players.evaluators import Evaluator, local_evaluator
 from workers.players.joining import stored_game
 from workers.players.remote import RemoteNetwork
 from workers.runs.folder import models_in
 from workers.runs.library import Library, open_library
+
+if TYPE_CHECKING:
+    from workers.models.formats.exported import Exported
 
 _FILE_ENDINGS = (".tflite", ".keras", ".onnx", ".safetensors")
 _REMOTE_IN_FLIGHT = 3
@@ -118,7 +120,9 @@ class Networks(ExitStack):
             )
         return run, version
 
-    def _file(self, name: str) -> Exported:
+    def _file(self, name: str) -> "Exported":
+        from workers.models.formats.exported import load_exported  # a gateway may lack LiteRT
+
         if name not in self._files:
             self._files[name] = load_exported(name, self._threads)
             self.callback(self._files[name].model.close)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any, Protocol
 
@@ -11,8 +11,9 @@ import numpy as np
 from broker import BadRequest
 from workers.games import Game
 from workers.players.alphabeta import MAX_DEPTH, best_move
+from workers.players.evaluators import Evaluator
+from workers.players.player import Player
 from workers.search.evaluation import Evaluate
-from workers.search.search import best_moves
 
 
 class Strategy(Protocol):
@@ -67,14 +68,22 @@ class AlphaBetaPlayer:
         ]
 
 
-@dataclass(frozen=True)
+@dataclass
 class NetworkPlayer:
-    """Plays the best move that the search finds; with no simulations, the policy's favourite."""
+    """A `Player` at so many simulations; with none, it plays the policy's favourite."""
 
     name: str
     evaluate: Evaluate
     simulations: int
     in_flight: int = 1
+    _player: Player | None = field(default=None, init=False)
+
+    def player(self, game: Game[Any]) -> Player:
+        if self._player is None or self._player.game is not game:
+            self._player = Player.of(
+                game, Evaluator(self.name, self.evaluate, None, self.in_flight)
+            )
+        return self._player
 
     def moves(
         self,
@@ -83,8 +92,8 @@ class NetworkPlayer:
         rng: np.random.Generator,
         moves_left: Sequence[int] | None = None,
     ) -> list[int]:
-        search = self.evaluate, self.simulations
-        return best_moves(game, states, *search, rng, moves_left, self.in_flight)
+        player, simulations = self.player(game), self.simulations
+        return player.moves(states, simulations=simulations, moves_left=moves_left, rng=rng)
 
 
 def find_anchor(name: str) -> Strategy | None:

@@ -1,10 +1,11 @@
 """What a kept tree makes of its root: the moves, best first."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workers.games import Game
 from workers.search.kept import KeptTree
 from workers.search.tree import OWN, WON
 
@@ -42,6 +43,13 @@ class Analysis(NamedTuple):
     proven: bool
     simulations: int
     version: int | None
+
+
+def side_values(game: Game[Any], state: Any, analysis: Analysis) -> list[float]:
+    """What an analysis of `state` expects for each side, in the order of `sides`."""
+    sides, mover = len(game.sides), game.to_move(state)
+    in_turn = [analysis.value, *(analysis.others or [0.0 - analysis.value])]
+    return [in_turn[(side - mover) % sides] for side in range(sides)]
 
 
 def analyse(kept: KeptTree, simulations: int) -> Analysis:

@@ -20,10 +20,11 @@ def move_named(position, name):
     return next(move for move in position["legal"] if move["name"] == name)
 
 
-def test_the_opinion_is_the_chosen_versions_and_the_value_the_first_sides(games):
+def test_the_opinion_is_the_chosen_versions_and_has_a_value_for_each_side(games):
     usual, contrary = (board(games, "tictactoe", 4, version=v) for v in ("current", "contrary"))
-    assert (usual["version"], usual["value"], usual["legal"][0]["name"]) == (0, -0.5, "c3")
-    assert (contrary["version"], contrary["value"], contrary["legal"][0]["name"]) == (1, 0.5, "a1")
+    assert (usual["version"], usual["legal"][0]["name"]) == (0, "c3")
+    assert (contrary["version"], contrary["legal"][0]["name"]) == (1, "a1")
+    assert (usual["values"], contrary["values"]) == ([-0.5, 0.5], [0.5, -0.5])
     assert sum(move["share"] for move in usual["legal"]) == pytest.approx(1)
     assert usual["squares"] == ["", "", "", "", "X", "", "", "", ""]
 
@@ -31,7 +32,7 @@ def test_the_opinion_is_the_chosen_versions_and_the_value_the_first_sides(games)
 def test_the_search_finds_the_win_that_the_policy_misses(games):
     assert board(games, "tictactoe", 0, 3, 1, 4, simulations=0)["played"][-1]["name"] == "c3"
     won = board(games, "tictactoe", 0, 3, 1, 4, simulations=32)
-    assert (won["played"][-1]["name"], won["outcome"], won["legal"]) == ("c1", 1, [])
+    assert (won["played"][-1]["name"], won["values"], won["legal"]) == ("c1", [1, -1], [])
 
 
 @pytest.mark.parametrize(
@@ -81,6 +82,21 @@ def test_a_tablut_capture_does_not_hide_where_the_move_began(games):
 def test_refusals_name_their_cause(games, model, body, status, cause):
     response = games.post(f"/dashboard/board/{model}", json=body)
     assert (response.status_code, cause in response.text) == (status, True), response.text
+
+
+def test_dice_fall_at_the_gateway_and_come_back_with_the_moves(games):
+    rolled = board(games, "pig", 0)
+    assert [move["side"] for move in rolled["played"]] == [0, None]
+    assert rolled["played"][1]["action"] in (11, 12, 13)
+    assert [board(games, "pig", 0, face)["turn"] for face in (11, 13)] == [1, 0]
+    assert games.post("/dashboard/board/pig", json={"moves": [0, 1]}).status_code == 400
+    assert board(games, "pig", 0, 11, simulations=8)["played"][-1]["side"] is None
+
+
+def test_one_side_and_three_have_a_value_each(games):
+    assert board(games, "darts", 11, 2, 2, 1)["values"] == [0.75]
+    assert (board(games, "darts")["values"], board(games, "darts")["squares"]) == ([0.5], None)
+    assert board(games, "three", 0)["values"] == [-0.25, 0.5, -0.25]
 
 
 def test_a_form_cannot_start_a_search(games):

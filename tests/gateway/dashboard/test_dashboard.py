@@ -151,6 +151,21 @@ def test_every_kind_of_game_can_be_played(games, visit):
     page.click("#typed button")
     expect(page.locator("#rendered")).to_have_text("3 <i>left</i>")
 
+    page.get_by_role("link", name="three").click()
+    expect(page.locator("#evaluation .keys")).to_have_text(
+        ["ann +0.50", "bob \u22120.25", "cy \u22120.25"]
+    )
+    page.select_option("#side", label="cy")
+    expect(page.locator("#turn")).to_have_text(re.compile(r"Ann played \d. Bob played \d. Your"))
+
+    page.get_by_role("link", name="darts").click()
+    expect(page.locator("#turn")).to_have_text(re.compile(r"Chance played \d+. Your move."))
+    for throws in (1, 2, 3):
+        page.select_option("#legal", "1")
+        page.click("#typed button")
+        expect(page.locator("#played span")).to_have_count(1 + throws)
+    expect(page.locator("#turn")).to_contain_text("You score")
+
 
 def test_the_token_hostile_text_and_an_outage(start_gateway, server, transport, serve, visit):
     class Broken(Scale):

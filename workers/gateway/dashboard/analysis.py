@@ -1,17 +1,20 @@
 """A position as squares, and what a network makes of it. Importing this loads numba."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from broker import Client, ModelError, ModelInfo, Timeout
+from broker import Client, ModelInfo, Timeout
 from workers.games import Game, IllegalMove
+from workers.games.outcomes import payoffs, roll
 from workers.players.evaluators import Evaluator
 from workers.players.player import Player
 from workers.players.remote import RemoteNetwork
-from workers.search.evaluation import Leaves
+from workers.search.analysis import Move, side_values
 from workers.search.thinker import FEWEST_NODES, compile_thinker
 
+_IN_FLIGHT = 2  # on a busy fleet, round trips are what a search waits for
 _EMPTY = "."
 _GROUND = ":+"  # how an empty square may be drawn where the game has terrain
 
@@ -30,7 +33,8 @@ class Diagram:
         """None unless the text ends in a symbol for each square, with spaces between."""
         lines = [line.split() for line in self._game.render(state).strip().splitlines()]
         symbols = [symbol for line in lines[-self.rows :] for symbol in line[-self.columns :]]
-        if len(symbols) != len(self.ground) or any(len(symbol) > 1 for symbol in symbols):
+        # A flat board is one square, which any text would fit.
+        if not 1 < len(symbols) == len(self.ground) or any(len(symbol) > 1 for symbol in symbols):
             return None
         return [
             "" if symbol == _EMPTY or (ground and symbol in _GROUND) else symbol
@@ -63,71 +67,87 @@ class Analyst:
     def analyse(
         self, info: ModelInfo, version: int | str | None, moves: list[int], simulations: int | None
     ) -> dict[str, Any]:
-        """The position after `moves`. With `simulations`, the network first adds its own move."""
-        game, network = self._game, RemoteNetwork(self._fleet, info, self._game, version)
-        states = self._replay(moves)
-        if simulations is not None:
-            moves = [*moves, self._choose(network, states[-1], simulations)]
-            states.append(game.play(states[-1], moves[-1]))
-        outcome = game.outcome(states[-1])
-        return {
-            **self._position(states, moves),
-            "outcome": None if outcome is None else int(outcome),
-            **(self._opinion(network, states[-1]) if outcome is None else {"legal": []}),
-        }
+        """The position after `moves`, which include the dice's, and any dice that are then due.
 
-    def _choose(self, network: RemoteNetwork, state: Any, simulations: int) -> int:
+        With `simulations`, the network first adds its own move.
+        """
+        game, network = self._game, RemoteNetwork(self._fleet, info, self._game, version)
+        evaluator = Evaluator(info.name, network, in_flight=_IN_FLIGHT)
+        states, moves = self._replay(moves), list(moves)
+        with Player.of(game, evaluator, nodes=FEWEST_NODES) as player:
+            self._roll(states, moves)
+            if simulations is not None:
+                moves.append(self._choose(player, states[-1], simulations))
+                states.append(game.play(states[-1], moves[-1]))
+                self._roll(states, moves)
+            outcomes = payoffs(game, states[-1])
+            now = (
+                {"values": outcomes, "legal": []} if outcomes else self._opinion(player, states[-1])
+            )
+        return self._position(states, moves) | now
+
+    def _choose(self, player: Player, state: Any, simulations: int) -> int:
         """On a slow fleet the search is cut short, but the move is always the network's."""
-        player = Player.of(self._game, Evaluator("", network), nodes=FEWEST_NODES)
         action = player.move(state, seconds=self._fleet.timeout, simulations=simulations)
         if player.last and player.last.version is None and not player.last.proven:
             raise Timeout(f"no worker answered within {self._fleet.timeout:g} s")
         return action
 
+    def _roll(self, states: list[Any], moves: list[int]) -> None:
+        for action in roll(self._game, states[-1], np.random.default_rng())[1]:
+            moves.append(action)
+            states.append(self._game.play(states[-1], action))
+
     def _replay(self, moves: list[int]) -> list[Any]:
         game, states = self._game, [self._game.initial()]
         for number, action in enumerate(moves, 1):
-            if game.outcome(states[-1]) is not None or action not in game.legal(states[-1]):
+            if action not in self._allowed(states[-1]):
                 raise IllegalMove(f"move {number}, action {action}, is not legal in {game.name}")
             states.append(game.play(states[-1], action))
         return states
 
+    def _allowed(self, state: Any) -> Sequence[int]:
+        if self._game.outcome(state) is not None:
+            return ()
+        dice = self._game.chance(state)
+        return self._game.legal(state) if dice is None else dice[0]
+
+    def _mover(self, state: Any) -> int | None:
+        """None once the game is over, and where dice decide."""
+        is_a_turn = self._game.outcome(state) is None and self._game.chance(state) is None
+        return int(self._game.to_move(state)) if is_a_turn else None
+
     def _position(self, states: list[Any], moves: list[int]) -> dict[str, Any]:
         game, diagram, state = self._game, self._diagram, states[-1]
+        played = [
+            {"action": move, "name": game.format_move(s, move), "side": self._mover(s)}
+            for s, move in zip(states, moves, strict=False)
+        ]
+        made = [n for n, move in enumerate(played) if move["side"] is not None]
+        last = states[made[-1] :] if made else None
         return {
             "sides": game.sides,
+            "graded": game.graded,
             "columns": diagram.columns,
             "ground": diagram.ground,
             "squares": diagram.squares(state),
             "text": game.render(state),
-            "turn": int(game.to_move(state)),
-            "played": [
-                {"action": move, "name": game.format_move(s, move), "side": int(game.to_move(s))}
-                for s, move in zip(states, moves, strict=False)
-            ],
-            "last": diagram.locate(diagram.squares(states[-2]), state) if moves else (),
+            "turn": self._mover(state),
+            "played": played,
+            "last": diagram.locate(diagram.squares(last[0]), last[1]) if last else (),
         }
 
-    def _opinion(self, network: RemoteNetwork, state: Any) -> dict[str, Any]:
-        """The network's bare policy, best first, and its value for the side that moves first."""
-        game = self._game
-        legal, planes = np.array(game.legal(state), np.int32), np.asarray(game.planes(state))
-        leaves = Leaves(planes[None], np.array([0, len(legal)], np.int32), legal)
-        logits, values, version, *_ = network(leaves).result()
-        if not (np.isfinite(logits).all() and np.isfinite(values).all()):
-            raise ModelError(f"version {version} gave NaN or infinity")
-        weights = np.exp(logits.astype(float) - logits.max())
-        ranked = sorted(zip(weights / weights.sum(), legal.tolist(), strict=True), reverse=True)
-        squares = self._diagram.squares(state)
+    def _opinion(self, player: Player, state: Any) -> dict[str, Any]:
+        """The network's bare policy, best first, and its value for each side."""
+        analysis, squares = player.analyse(state, simulations=0), self._diagram.squares(state)
         return {
-            "version": version,
-            "value": float(values.ravel()[0]) * (-1 if game.to_move(state) else 1),
-            "legal": [self._move(state, squares, action, share) for share, action in ranked],
+            "version": analysis.version,
+            "values": side_values(self._game, state, analysis),
+            "legal": [self._move(state, squares, move) for move in analysis.moves],
         }
 
-    def _move(
-        self, state: Any, squares: list[str] | None, action: int, share: float
-    ) -> dict[str, Any]:
+    def _move(self, state: Any, squares: list[str] | None, move: Move) -> dict[str, Any]:
+        action, share = move.action, move.probability
         start, end = self._diagram.locate(squares, self._game.play(state, action))
         name = self._game.format_move(state, action)
-        return {"action": action, "name": name, "share": float(share), "from": start, "to": end}
+        return {"action": action, "name": name, "share": share, "from": start, "to": end}

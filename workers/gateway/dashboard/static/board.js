@@ -1,10 +1,11 @@
 // A game against the network. The gateway knows the rules; this only keeps the moves.
 
 import { ask, capital, fill, find, make, percent } from "./page.js";
-import { isServing, labelsOf, split, tints } from "./panels.js";
+import { isServing, labelsOf, perSide, signed, split, tints } from "./panels.js";
 import { drawSquares } from "./squares.js";
 
 const FAVOURITES = 4;
+const NEWS = 3;
 let model = null;
 let position = null; // as the gateway last gave it
 let request = null; // the one whose answer is awaited
@@ -12,7 +13,7 @@ let failure = null; // { words, moves }
 
 const side = () => Number(find("#side").value);
 const actions = () => position?.played.map(({ action }) => action) ?? [];
-const isOwnTurn = () => position?.outcome === null && position.turn === side();
+const isOwnTurn = () => position?.turn === side();
 const mayMove = () => isOwnTurn() && !request;
 
 function offer(selector, choices) {
@@ -64,26 +65,38 @@ async function go(moves, reply = false) {
   }
   if (!position) offer("#side", answer.sides.map((name, place) => [name, place]));
   position = answer;
-  if (position.outcome === null && !isOwnTurn()) return go(actions(), true);
+  if (position.turn !== null && !isOwnTurn()) return go(actions(), true);
   draw();
 }
 
 const play = (action) => mayMove() && go([...actions(), action]);
 const lastOwnMove = () => position?.played.findLastIndex((move) => move.side === side()) ?? -1;
 
+function describeEnd({ values, graded }) {
+  const [own, others] = [values[side()], values.filter((_, place) => place !== side())];
+  const best = others.length ? Math.max(...others) : 0;
+  const verdict = own > best ? "You win." : own < best ? "You lose." : "It is a draw.";
+  return graded ? `${others.length ? `${verdict} ` : ""}You score ${signed(own)}.` : verdict;
+}
+
+/** What happened since the visitor's last move: the dice, and the other sides' moves. */
+function describeNews({ played, sides }) {
+  const who = (place) => (place === null ? "Chance" : sides.length > 2 ? capital(sides[place]) : "It");
+  return played.slice(lastOwnMove() + 1).slice(-NEWS).map((move) => `${who(move.side)} played ${move.name}. `).join("");
+}
+
 function describeTurn() {
   if (failure) return `${capital(failure.words)}.`;
   if (!position) return "Loading the rules…";
-  if (position.outcome !== null) return ["You lose.", "It is a draw.", "You win."][1 + position.outcome * (side() ? -1 : 1)];
-  if (request) return "Thinking…";
-  const last = position.played.at(-1);
-  return `${last && last.side !== side() ? `It played ${last.name}. ` : ""}Your move.`;
+  if (position.turn === null) return describeEnd(position);
+  return request ? "Thinking…" : `${describeNews(position)}Your move.`;
 }
 
-function evaluation({ sides, value, version, outcome }) {
-  const [lead, [one, other]] = [Math.max(-1, Math.min(1, outcome ?? value)), tints(sides)];
-  const parts = [[sides[0], (1 + lead) / 2, one], [sides[1], (1 - lead) / 2, other]];
-  return outcome === null ? split("Expected score", `by version ${version}`, parts) : split("Final score", "", parts);
+function evaluation({ sides, graded, values, version, turn }) {
+  const [when, note] = turn === null ? ["Final", ""] : ["Expected", `by version ${version}`];
+  if (graded || sides.length !== 2) return perSide(`${when} outcome`, note, sides, values);
+  const share = (place) => Math.max(0, Math.min(1, (1 + values[place]) / 2));
+  return split(`${when} score`, note, sides.map((name, place) => [name, share(place), tints(sides)[place]]));
 }
 
 function favourite({ name, share }) {

@@ -8,6 +8,7 @@ const MODES = {
   gated: "current moves by winning a match",
   pinned: "current is pinned",
 };
+const TINTS = ["teal", "amber", "accent", "faint"];
 
 /** The fleet's sentences mark commands with backticks. */
 const prose = (text) => capital(text).split("`").map((part, n) => (n % 2 ? make("code", part) : part));
@@ -37,7 +38,8 @@ function table(headings, rows) {
 
 /** A side that is named for a colour has that colour, in the page's shade of it if there is one. */
 export const ownColour = (side) => /^[a-z]+$/i.test(side) && CSS.supports("color", side) && `var(--${side.toLowerCase()}, ${side})`;
-export const tints = (sides) => (sides.every(ownColour) ? sides.map(ownColour) : ["var(--teal)", "var(--amber)"]);
+export const tints = (sides) => sides.map((side, place) => (sides.every(ownColour) ? ownColour(side) : `var(--${TINTS[place % TINTS.length]})`));
+export const signed = (outcome) => `${outcome < 0 ? "−" : "+"}${Math.abs(outcome).toFixed(2)}`;
 
 function swatch(background, flexGrow) {
   const element = make("i");
@@ -53,25 +55,35 @@ export function split(title, note, parts) {
   return make("div.split", heading, make("div.bar", ...pieces), make("div.keys", ...keys));
 }
 
+/** A bar for each side's outcome, from -1 to 1. */
+export function perSide(title, note, sides, outcomes) {
+  const bar = (outcome, tint) => make("div.bar", swatch(tint, Math.max(0, 1 + outcome) / 2), swatch("var(--wash)", Math.max(0, 1 - outcome) / 2));
+  const rows = outcomes.flatMap((outcome, place) => [bar(outcome, tints(sides)[place]), make("div.keys", `${sides[place]} ${signed(outcome)}`)]);
+  return make("div.split", make("p", title, make("small", note)), ...rows);
+}
+
+/** Without `sides`, the counts are one player's wins, draws and losses. */
 function results(title, sides, first, draws, second) {
-  const [games, [one, other]] = [first + draws + second, tints(sides)];
+  const [games, [one, other]] = [first + draws + second, tints(sides ?? ["", ""])];
   const parts = [
-    [`${sides[0]} wins`, first / games, one],
+    [sides ? `${sides[0]} wins` : "wins", first / games, one],
     ["draws", draws / games, "var(--drawn)"],
-    [`${sides[1]} wins`, second / games, other],
+    [sides ? `${sides[1]} wins` : "losses", second / games, other],
   ];
   return games > 0 && split(title, `${number(games)} games`, parts);
 }
 
 export function drawResults(model) {
-  const { first, draw, second } = model.rates.results;
+  const { results: { first, draw, second }, outcomes } = model.rates;
   const newest = rated(model).at(-1);
   const scores = Object.entries(newest?.by_side ?? {});
-  const sides = scores.map(([side]) => side);
+  const sides = scores.length === 2 ? scores.map(([side]) => side) : null;
   const bars = [
-    results("Self-play", model.sides, first, draw, second),
+    outcomes.length
+      ? perSide("Self-play", `mean outcome of ${number(first + draw + second)} games`, model.sides, outcomes)
+      : results("Self-play", model.sides, first, draw, second),
     ...scores.map(([side, { wins, draws, losses }], place) => {
-      const counts = place ? [losses, draws, wins] : [wins, draws, losses];
+      const counts = sides && place ? [losses, draws, wins] : [wins, draws, losses];
       return results(`Version ${newest.version} as ${side}, in the arena`, sides, ...counts);
     }),
   ].filter(Boolean);
