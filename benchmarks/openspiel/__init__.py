@@ -1,0 +1,1 @@
+"""plyfleet's learning beside OpenSpiel's own players."""
