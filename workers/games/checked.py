@@ -114,8 +114,7 @@ class CheckedGame(Game[Any]):
                 return score
             wanted = f"None, {each}, for the first player"
         else:
-            listed = isinstance(outcome, Sequence) or getattr(outcome, "ndim", 0) == 1
-            scores = tuple(map(self._score, outcome)) if listed else ()
+            scores = tuple(map(self._score, outcome)) if _is_list(outcome) else ()
             if len(scores) == sides and None not in scores:
                 return scores
             wanted = f"None, or for each of the {sides} sides {each}"
@@ -225,8 +224,12 @@ def _is_number(value: Any) -> bool:
     return hasattr(value, "__float__") and getattr(value, "ndim", 0) == 0
 
 
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1
+
+
 def _has_fractions(outcome: Any) -> bool:
-    parts = outcome if isinstance(outcome, Sequence) or getattr(outcome, "ndim", 0) else [outcome]
+    parts = outcome if _is_list(outcome) else [outcome]
     return any(_is_number(part) and 0 < abs(part) < 1 for part in parts)
 
 

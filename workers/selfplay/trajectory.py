@@ -115,7 +115,8 @@ class Trajectory:
     def _order(self) -> NDArray[np.intp]:
         """(turns, sides): the mover, and the sides after it."""
         sides = len(self._game.sides)
-        return (np.array([turn.mover for turn in self._turns])[:, None] + np.arange(sides)) % sides
+        movers = np.array([turn.mover for turn in self._turns], np.intp)
+        return (movers[:, None] + np.arange(sides)) % sides
 
     def _lambda_returns(self, final: NDArray[np.float32]) -> NDArray[np.float32]:
         """TD(lambda), (turns, sides): each move's Q, blended with all that came after it."""
