@@ -40,7 +40,7 @@ class Counters:
             rows=self.rows,
             batches=self.batches,
             errors=sum(errors.values()),
-            errors_by_code=errors,
+            errors_by_code=dict(errors),
             busy_seconds=self.busy_seconds,
             seconds=time.monotonic() - self.began,
             batch_rows=self.batch_rows.counts(),
