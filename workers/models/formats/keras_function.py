@@ -1,5 +1,6 @@
 """A Keras model that a user's function builds: `file.py:function` or `module:function`."""
 
+import ast
 import hashlib
 import inspect
 import random
@@ -26,6 +27,7 @@ class GraphFunction(NamedTuple):
 
 @cache
 def find_function(reference: str) -> GraphFunction:
+    load_keras()  # before the user's file does, so that it is quiet and on TensorFlow
     found, text = load_member(reference), b""
     try:
         inspect.signature(found).bind()
@@ -34,6 +36,15 @@ def find_function(reference: str) -> GraphFunction:
     with suppress(KeyError, AttributeError, TypeError, OSError):  # not every callable has a file
         text = Path(inspect.getfile(sys.modules[found.__module__])).read_bytes()
     return GraphFunction(found, hashlib.sha256(text).hexdigest()[:16])
+
+
+def is_plainly_a_function(reference: str) -> bool:
+    """Told by the text of a file.py, which is not imported."""
+    place, _, name = reference.rpartition(":")
+    with suppress(OSError, SyntaxError, ValueError):
+        statements = ast.parse(Path(place).expanduser().read_bytes()).body
+        return any(isinstance(s, ast.FunctionDef) and s.name == name for s in statements)
+    return False
 
 
 def build_graph(reference: str) -> Any:

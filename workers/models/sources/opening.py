@@ -12,6 +12,7 @@ from workers.games import BUILT_IN
 from workers.models.failures import blaming
 from workers.models.formats.graphs import GraphSource
 from workers.models.formats.keras_file import UNZIPPED, zip_folder
+from workers.models.formats.keras_function import is_plainly_a_function
 from workers.models.model import Model
 from workers.models.runtimes.backend import load_tensorflow
 from workers.models.runtimes.options import RuntimeOptions
@@ -55,10 +56,11 @@ def open_sources(specs: Sequence[ModelSpec], options: RuntimeOptions) -> list[So
 
 
 def _open_code(spec: ModelSpec, options: RuntimeOptions, reference: str) -> Source:
+    if is_plainly_a_function(reference):  # watching doubles the seconds that Keras takes to import
+        return FunctionSource(spec, options, reference)
     with (files := LoadedFiles()).watch():
         found = load_member(reference)
     if callable(found) and not inspect.isclass(found):
-        _require_device(options)
         return FunctionSource(spec, options, reference)
     if inspect.isclass(found) and any(c.__module__.startswith("keras.") for c in found.__mro__):
         raise BadRequest(f"{reference} is Keras's; name a function that returns the model")

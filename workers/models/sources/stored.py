@@ -147,10 +147,10 @@ class FunctionSource(FileSource):
     """A function that builds a Keras model. It runs any weights that have that model's shapes."""
 
     def __init__(self, spec: ModelSpec, options: RuntimeOptions, reference: str) -> None:
+        load_tensorflow(options.threads, options.device)
         find_function(reference)
         super().__init__(spec, options, b"", "")
         self._keras_file = self._reference = reference
 
     def _read(self) -> tuple[Manifest, bytes]:
-        load_tensorflow(self.options.threads, self.options.device)
         return read_function(self._reference, self.spec.outputs)
