@@ -60,7 +60,12 @@ def play(options: PlayOptions) -> None:
 def _loader(options: MatchOptions | PlayOptions, threads: int) -> PlayerLoader:
     place = (options.redis, options.namespace)
     return PlayerLoader(
-        options.model, *place, threads, data_dir=options.data_dir, redis_first=options.redis_first
+        options.model,
+        *place,
+        threads,
+        data_dir=options.data_dir,
+        redis_first=options.redis_first,
+        planes=options.planes,
     )
 
 

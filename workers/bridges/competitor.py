@@ -135,7 +135,8 @@ def compete(options: CompeteOptions) -> None:
         raise BadRequest(f"SECONDS must be above 0 and at most {_LONGEST_CLOCK}, not {seconds}")
     timeout = min(seconds / 3, 3.0)  # so that a silent fleet leaves most of the clock
     place = (options.redis, options.namespace, options.threads or all_threads(), timeout)
-    with PlayerLoader(options.model, *place, options.data_dir, options.redis_first) as loader:
+    more = (options.data_dir, options.redis_first, options.planes)
+    with PlayerLoader(options.model, *place, *more) as loader:
 
         def find_player() -> Player | Strategy:
             if anchor := find_anchor(options.player):

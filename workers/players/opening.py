@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from broker import BadRequest, Client, UnknownModel
 from broker.connection.addresses import DEFAULT_DATA_DIR, recorded_url, resolve_namespace
 from broker.registry.pins import Pin
+from broker.wire.errors import brief
 from workers.games import Game, load_game, needs_no_code
 from workers.players.evaluators import Evaluator, local_evaluator
 from workers.players.joining import stored_game
@@ -28,6 +29,7 @@ class Networks(ExitStack):
 
     A name is an exported file, or a version or label: of `model`, of another as MODEL@VERSION, or
     of one in any data folder as FOLDER/MODEL@VERSION. What no worker serves runs in this process.
+    planes: for the files that do not say where theirs are.
     """
 
     def __init__(
@@ -39,8 +41,12 @@ class Networks(ExitStack):
         timeout: float = 30.0,
         data_dir: Path = DEFAULT_DATA_DIR,
         redis_first: bool = False,
+        planes: str | None = None,
     ) -> None:
         super().__init__()
+        if planes not in (None, "first", "last"):
+            raise BadRequest(f'planes: expected "first" or "last", got {brief(planes)}')
+        self._planes = planes
         self._model, self._redis, self._namespace, self._timeout = model, redis, namespace, timeout
         self._threads, self._data_dir, self._redis_first = threads, data_dir, redis_first
         self._files: dict[str, Exported] = {}
@@ -59,7 +65,10 @@ class Networks(ExitStack):
         if _is_file(name):
             file = self._file(name)
             del self._files[name]  # each evaluator has threads of its own
-            return local_evaluator(file.model, file.manifest, name, game, self)
+            manifest = file.manifest
+            if self._planes and manifest.planes == "auto":
+                manifest = replace(manifest, planes=self._planes)
+            return local_evaluator(file.model, manifest, name, game, self)
         run, wanted = self._split(name)
         library = self._library(run)
         catalog = library.read()

@@ -43,6 +43,7 @@ class Player:
     """Plays from an exported `file`, or a `version` of `model` in a data folder or the fleet.
 
     game: a name, a `Game` class or an instance. By default the one that the network names.
+    planes: "first" or "last", for a file of your own whose shapes do not say.
     threads: for a network that runs in this process. By default one for each core.
     ponder: think on, in the background, from each `move` to the next call.
     approximate: on the clock, let the network run in a lower precision while that is faithful.
@@ -65,6 +66,7 @@ class Player:
         namespace: str | None = None,
         data_dir: str | os.PathLike[str] | None = None,
         game: str | type[Game[Any]] | Game[Any] | None = None,
+        planes: str | None = None,
         threads: int | None = None,
         ponder: bool = False,
         approximate: bool = True,
@@ -90,7 +92,8 @@ class Player:
         namespace = resolve_namespace(namespace, redis, folder)
         place = (redis, namespace, threads or all_threads(), timeout, folder)
         with ExitStack() as stack:
-            networks = stack.enter_context(Networks(model, *place, bool(url) and not data_dir))
+            redis_first = bool(url) and not data_dir
+            networks = stack.enter_context(Networks(model, *place, redis_first, planes))
             rules = networks.game_of(name) if game is None else load_game(game)
             if rules is None:
                 raise BadRequest(f"{file} plays no built-in game; pass your Game as game=")
