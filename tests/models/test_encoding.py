@@ -9,11 +9,13 @@ import pytest
 from broker import BadRequest, TensorSpec
 from broker.wire.episodes import decode_episode
 from broker.wire.signature import Signature
+from tests.models.builders import onnx_file
 from tests.support.serving import FactorySource
 from workers import Model
 from workers.games import load_game
 from workers.models.encoding import Encoding
 from workers.players.local import LocalNetwork
+from workers.players.opening import Networks
 from workers.players.remote import RemoteNetwork
 from workers.search.evaluation import Leaves
 from workers.selfplay.actor import Actor
@@ -101,6 +103,18 @@ def test_self_play_asks_and_stores_in_the_networks_terms(
     for moves in (episode.legal, episode.policies):  # every move starts from a piece
         assert (logits[moves.row_numbers(), moves.indices] >= 100).all()
     assert episode.legal.to_dense(2592)[np.arange(len(logits)), episode.actions].all()
+
+
+def test_a_file_from_elsewhere_is_told_where_its_planes_are(tmp_path):
+    graph = """net (float[N, 324] x) => (float[N, 2592] policy, float[N, 1] value) {
+        policy = Concat<axis = 1>(x, x, x, x, x, x, x, x)
+        value = ReduceMean<axes = [1]>(x)
+    }"""
+    file, (leaves, _) = onnx_file(tmp_path / "net.onnx", graph), position()
+    with Networks(None, None, "plyfleet", planes="last") as networks:
+        answer = networks.evaluator(file, TABLUT).exact(leaves).result()
+    board = np.moveaxis(leaves.planes, 1, -1).ravel()
+    np.testing.assert_array_equal(answer.logits, board[leaves.actions % 324])
 
 
 def test_the_first_releases_policies_stay_flat():

@@ -1,11 +1,15 @@
 """Keras models that a user's function builds."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from broker.wire.errors import BadRequest, FleetError
-from tests.models.builders import assert_like_keras, trained
+from tests.models.builders import assert_like_keras, saved, trained, unnamed_network
+from workers import Trainer
 from workers.models.formats.files import read_model_file
+from workers.models.publishing import read_published
 from workers.models.runtimes.backend import load_keras
 from workers.runs.folder import ModelFolder
 from workers.runs.recalling import load_saved
@@ -57,18 +61,27 @@ def test_a_functions_model_is_served_and_its_weights_outlive_an_edit(
     version = registry().publish(seed.manifest, weights, notes={"steps": 1}).latest
     model, keras_model = first.load(version, weights), first.keras_model(version, weights)
     assert model.runtime == "litert"
+    assert read_published({w.path: w for w in keras_model.weights}, registry())[1] == weights
     assert_like_keras(model, keras_model)
 
     edited, x = source("net", f"{write(5)}:build"), {"x": np.ones((1, 3), "f4")}
     edited.graphs = folder.graphs
     assert edited.default_version(edited.register(registry())) == version
     folder.mirror(registry())
-    saved = load_saved(folder, version, weights, threads=1)
-    np.testing.assert_allclose(saved.predict(x)["y"], model.predict(x)["y"] + 5, atol=1e-5)
+    kept = load_saved(folder, version, weights, threads=1)
+    np.testing.assert_allclose(kept.predict(x)["y"], model.predict(x)["y"] + 5, atol=1e-5)
 
     keras_model.save(tmp_path / "net.keras")
     with pytest.raises(BadRequest, match=r"--model NAME=file\.py:function"):
         read_model_file(tmp_path / "net.keras")
+
+
+def test_a_loop_that_publishes_a_keras_file_leaves_its_graph_in_the_folder(server, tmp_path):
+    file = saved(unnamed_network(), tmp_path / "net.keras")
+    with Trainer("net", url=server.url, data_dir=tmp_path) as trainer:
+        trainer.publish(file)
+    folder = ModelFolder(tmp_path, "net")
+    assert folder.graphs.find(folder.catalog().latest.manifest) == Path(file).read_bytes()
 
 
 def test_an_edit_under_a_running_worker_changes_no_answer(source, registry, write, caplog):

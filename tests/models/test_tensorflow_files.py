@@ -166,8 +166,19 @@ def test_code_in_a_file_is_named_with_a_cure_that_works(
     with pytest.raises(ModelError, match=rf"{kind}.*py:function") as caught:
         source("net", saved(network, tmp_path / f"net{suffix}")).register(registry())
     assert "safe_mode" not in str(caught.value)
-    network.export(tmp_path / "folder", verbose=False)
-    model = load_current(source("net", str(tmp_path / "folder")), registry())
+    (tmp_path / "net.py").write_text(
+        f"""
+import keras
+
+class Twice(keras.layers.Layer):
+    def call(self, x):
+        return 2 * x
+
+def load():
+    return keras.saving.load_model("{tmp_path}/net{suffix}", {{"Twice": Twice}}, safe_mode=False)
+"""
+    )
+    model = load_current(source("net", f"{tmp_path}/net.py:load", runtime="tensorflow"), registry())
     assert model.predict({"x": np.float32([[1, 2]])})["output_0"].tolist() == [[2, 4]]
 
 

@@ -117,7 +117,7 @@ class Encoding:
         if planes == "auto" and len(fitting) > 1 and count > 1:
             raise BadRequest(
                 f"{self._refusal} yet: its input, {self.board_shape}, may have the planes first or "
-                "last; say which with --planes first|last, for a run to its worker or to `up`"
+                "last; say which with --planes first|last, which a run takes from worker or `up`"
             )
         return told or fitting[0]
 

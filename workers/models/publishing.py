@@ -17,8 +17,8 @@ from broker.wire.errors import BadRequest, brief
 from broker.wire.tensors import NUMERIC, Array
 from workers.models.failures import blaming
 from workers.models.formats.files import describe_arrays, read_model_file
-from workers.models.formats.weights import unpack
-from workers.models.networks import OnnxNetwork, is_class_weights, network_of
+from workers.models.formats.weights import by_position, unpack
+from workers.models.networks import OnnxNetwork, is_class_weights, needs_graph_file, network_of
 from workers.models.sources.source import adopt
 
 Published = Mapping[str, Any] | str | os.PathLike[str]
@@ -31,6 +31,8 @@ def read_published(published: Published, registry: Registry) -> tuple[Manifest, 
         manifest, weights = read_model_file(os.fspath(published), catalog)
     else:
         arrays, head = _as_arrays(published), catalog.line[0].manifest if catalog else None
+        if head and needs_graph_file(head) and not all(map(str.isdecimal, arrays)):
+            arrays = by_position(arrays.values())
         with blaming(f"cannot publish these weights for {registry.model!r}", BadRequest):
             manifest, weights = describe_arrays(arrays, head)
             unpack(weights)

@@ -15,6 +15,7 @@ from workers.options.shared import (
     ModelName,
     ModelSource,
     OutputNames,
+    Planes,
     Runtime,
     Seed,
     SignatureName,
@@ -207,6 +208,7 @@ class MatchOptions(FleetOptions):
     opponent: Annotated[str, typer.Argument(help="Another player.")]
     model: AnyModel = None
     game: GameName = None
+    planes: Planes = None
     games: Annotated[int, option("--games", "Shared evenly among the sides.", min=1)] = 100
     simulations: Simulations = 128
     opponent_simulations: Annotated[
@@ -235,6 +237,7 @@ class PlayOptions(FleetOptions):
     player: PlayerName = "current"
     side: Annotated[str, option("--side", "Yours: first, second, or its name.")] = "first"
     game: GameName = None
+    planes: Planes = None
     simulations: Simulations = 800
     evaluation: Annotated[
         bool, option("--evaluation", "With each of its moves, show the outcome that it expects.")
@@ -251,6 +254,7 @@ class CompeteOptions(FleetOptions):
     host: Annotated[str, typer.Argument(help="The referee's address.")]
     player: PlayerName = "current"
     model: ModelName = "tablut"
+    planes: Planes = None
     port: Annotated[
         int | None, option("--port", "By default 5800 for White, 5801 for Black.", min=1, max=65535)
     ] = None

@@ -36,16 +36,14 @@ def promote(options: tools.PromoteOptions) -> None:
 
 
 def publish(options: tools.PublishOptions) -> None:
-    from workers.models.formats.files import read_model_file
-    from workers.models.networks import needs_graph_file
-    from workers.models.sources.specs import KERAS_SUFFIXES
+    from workers.models.formats.files import graph_in, read_model_file
 
     file, label = options.file, options.label
     with _open(options.model, options) as library, library.editing() as registry:
         manifest, weights = read_model_file(file, registry.find(), options.outputs)
         catalog = registry.publish(manifest, weights, label=label, notes={"file": file.name})
-        if needs_graph_file(manifest) and file.suffix in KERAS_SUFFIXES:
-            library.keep_graph(manifest, file.expanduser().read_bytes())
+        if graph := graph_in(file, manifest):
+            library.keep_graph(manifest, graph)
         print(describe_label(catalog, label))
 
 

@@ -30,9 +30,8 @@ from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, FleetError, UnknownVersion, brief
 from broker.wire.tensors import Array
 from workers.games import load_game
-from workers.models.networks import needs_graph_file
+from workers.models.formats.files import graph_in
 from workers.models.publishing import Published, arrays_of, read_published
-from workers.models.sources.specs import KERAS_SUFFIXES
 from workers.process.durable import using_disk
 from workers.runs.folder import ModelFolder
 from workers.runs.library import is_default
@@ -278,9 +277,8 @@ class Trainer:
         """Only a Keras file's weights pass through Redis, and workers find the rest here."""
         if isinstance(published, Mapping) or not (manifest := head.manifest):
             return
-        file = Path(published).expanduser()
-        if needs_graph_file(manifest) and file.suffix in KERAS_SUFFIXES:
-            self._when_leading(lambda: self._folder.graphs.keep(manifest, file.read_bytes()))
+        if graph := graph_in(Path(published), manifest):
+            self._when_leading(lambda: self._folder.graphs.keep(manifest, graph))
 
     def _progress(self) -> Progress:
         """With the round in hand, which counts as a step if it gave no batch."""

@@ -13,7 +13,13 @@ from workers.models.failures import blaming
 from workers.models.formats.keras_file import UNZIPPED, read_keras, zip_folder
 from workers.models.formats.stamps import STAMP_NAME, read_stamp
 from workers.models.formats.weights import layout_of, pack, pack_in_order, unpack
-from workers.models.networks import ClassWeights, is_trainable, network_of, takes_class_weights
+from workers.models.networks import (
+    ClassWeights,
+    is_trainable,
+    needs_graph_file,
+    network_of,
+    takes_class_weights,
+)
 from workers.models.sources.source import Source, adopt
 from workers.models.sources.specs import FILE_SUFFIXES, KERAS_SUFFIXES, parse_outputs
 from workers.process.durable import write_atomically
@@ -45,6 +51,14 @@ def read_model_file(
         else:
             manifest, weights = _read_safetensors(path, catalog)
     return adopt(manifest, catalog, named=bool(names)), weights
+
+
+def graph_in(path: str | Path, manifest: Manifest) -> bytes | None:
+    """What must be kept of a file that `read_model_file` has read, since Redis takes no graph."""
+    path = Path(path).expanduser()
+    if path.suffix == ".safetensors" or not needs_graph_file(manifest):
+        return None
+    return zip_folder(path) if path.is_dir() else path.read_bytes()
 
 
 def _read_safetensors(path: Path, catalog: Catalog | None) -> tuple[Manifest, bytes]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,10 +31,14 @@ def set_weights(keras_model: Any, weights: bytes) -> None:
 
 
 def variables_of(keras_model: Any) -> dict[str, Any]:
-    """A user's variables go by position, because Keras numbers its layers anew in each process."""
     if keras_model.name == RESIDUAL_NAME:
         return {"/".join(v.path.split("/")[-2:]): v for v in keras_model.weights}
-    return {f"{position:04d}": v for position, v in enumerate(keras_model.weights)}
+    return by_position(keras_model.weights)
+
+
+def by_position(weights: Iterable[Any]) -> dict[str, Any]:
+    """For a user's graph, because Keras numbers its layers anew in each process."""
+    return {f"{position:04d}": each for position, each in enumerate(weights)}
 
 
 def shapes_of(keras_model: Any) -> Shapes:
