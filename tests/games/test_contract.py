@@ -22,7 +22,7 @@ VARIANTS = [
     "chess(chess960=true)",
     "misere(game=hex(num_cols=3,num_rows=4))",
     "pig(players=3,winscore=20)",
-    "quoridor(players=3,board_size=5)",
+    "maedn(players=3)",
     "zerosum(game=add_noise(game=tic_tac_toe(),epsilon=0.1,seed=1))",
 ]
 SPIELS = [f"openspiel:{name}" for name in (*OPENSPIEL_GAMES, *VARIANTS)]

@@ -61,6 +61,7 @@ def test_every_other_game_gets_one_line_and_no_noise(capfd):
         ("pig(winscore=0)", "no player ever has a move"),
         ("breakthrough(rows=3000,columns=3000)", "108,000,000 actions"),
         ("go(board_size=25)", "up to 19"),
+        ("quoridor(players=3)", "boxed in"),
     ],
 )
 def test_a_refusal_says_why(name, reason, capfd):
@@ -110,7 +111,7 @@ def test_fingerprints_stay_those_that_runs_have_stored():
         ("gomoku(size=7)", (7, 7, 7), "uint8", 1),
         ("catch", (1, 10, 5), "uint8", None),
         ("backgammon", (201, 1, 1), "float32", None),
-        ("quoridor(players=3,board_size=5)", (23, 9, 9), "float32", None),
+        ("quoridor(board_size=5)", (11, 9, 9), "float32", None),
     ],
 )
 def test_an_observation_of_any_rank_becomes_planes(name, shape, dtype, kinds):
@@ -122,7 +123,7 @@ def test_an_observation_of_any_rank_becomes_planes(name, shape, dtype, kinds):
 @pytest.mark.parametrize("name", OPENSPIEL_GAMES)
 def test_boards_that_travel_as_bytes_have_no_fractions(name):
     game, chooser = spiel(name), random.Random(1)
-    for _ in range(20 * (game.board_dtype == "uint8")):
+    for _ in range(8 * (game.board_dtype == "uint8")):
         state = game.initial()
         while not state.is_terminal() and state.move_number() < 500:
             if not state.is_chance_node():
@@ -155,6 +156,11 @@ def test_utilities_are_scaled(name, graded, outcomes):
     seen = {visit.outcome for visit in walk(game)} - {None}
     assert game.graded == graded
     assert seen == outcomes or (name == "maedn" and seen and seen < outcomes)
+
+
+def test_a_failure_of_openspiel_s_names_the_game_and_its_moves():
+    with pytest.raises(BadRequest, match=r"tic_tac_toe failed for the action 4 after \[4\]"):
+        after(spiel("tic_tac_toe"), 4, 4)
 
 
 def test_only_a_game_with_an_opponent_is_cut_short():

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from broker import BadRequest
 from workers.games.game import Game, Outcome
+from workers.games.notation import quote
 from workers.games.openspiel.symmetries import find_symmetries
 from workers.games.openspiel.view import View, inner_name
 from workers.games.states import PlainStateArray, StateArray
 from workers.games.symmetry import Symmetry
 from workers.games.walks import walk
+from workers.plugins import describe
 
 _MOST_MOVES = 2000  # chess allows 17,695, and self-play learns nothing until a game ends
 _SQUARES_TIMES_KINDS = frozenset({
@@ -66,7 +68,13 @@ class OpenSpielGame(Game[Any]):
         return actions, probabilities
 
     def play(self, state: Any, action: int) -> Any:
-        return state.child(action)
+        try:
+            return state.child(action)
+        except pyspiel.SpielError as error:
+            raise BadRequest(
+                f"{self.name} failed for the action {action} after {quote(state.history())}: "
+                f"{describe(error)}"
+            ) from error
 
     def outcome(self, state: Any) -> Outcome | None:
         if not state.is_terminal():

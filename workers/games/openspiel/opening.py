@@ -13,6 +13,7 @@ import pyspiel
 
 from broker import BadRequest
 from workers.games.openspiel.game import OpenSpielGame
+from workers.games.openspiel.view import inner_name
 
 _Type = pyspiel.GameType
 _MOST_CELLS = _MOST_ACTIONS = 2**20
@@ -50,6 +51,8 @@ def _load(text: str) -> Any:
             "one side's gain is not the other's loss; to play for the difference, "
             f"use openspiel:zerosum(game={text if '(' in text else f'{text}()'})"
         )
+    if inner_name(rules) == "quoridor" and rules.num_players() > 2:
+        raise BadRequest("with over two players, OpenSpiel fails when one is boxed in and passes")
     cells, actions = rules.observation_tensor_size(), rules.num_distinct_actions()
     if not (0 < cells <= _MOST_CELLS and 0 < actions <= _MOST_ACTIONS and rules.num_players() > 0):
         raise BadRequest(
