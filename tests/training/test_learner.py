@@ -1,6 +1,7 @@
 """The learner's short cuts give what Keras's own layers and optimizer would."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -36,9 +37,14 @@ def test_the_built_in_networks_pass_agrees_with_its_keras_layers(changes):
         return [logits, raw["policy"], raw["value"], *gradients, *map(statistics.get, shapes)]
 
     shapes = residual.shapes()
-    ours = results(lambda: training_pass(residual, network, boards, moves))
+    ours, rough = (
+        results(partial(training_pass, residual, network, boards, moves, precision))
+        for precision in ("float32", "bfloat16")
+    )
     for found, expected in zip(ours, results(by_keras), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
+    ours, rough = (np.concatenate([np.ravel(part) for part in each]) for each in (ours, rough))
+    assert 0 < np.linalg.norm(rough - ours) < 0.15 * np.linalg.norm(ours)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

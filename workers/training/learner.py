@@ -26,7 +26,7 @@ from workers.process.pulse import excused
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 from workers.training.optimizer import WeightAverage
 from workers.training.probe import Probe
-from workers.training.residual_step import training_pass
+from workers.training.residual_step import fastest_precision, training_pass
 
 _ILLEGAL_LOGIT = -1e9
 
@@ -120,7 +120,8 @@ class Learner:
         tf = self._tf
         if self._residual:
             (boards,) = batch.observations.values()
-            logits, raw = training_pass(self._residual, self.network, boards, batch.moves)
+            residual, precision = self._residual, fastest_precision(self._residual)
+            logits, raw = training_pass(residual, self.network, boards, batch.moves, precision)
         else:
             logits, raw = None, self._call(batch.observations, training=True)
         terms = self._algorithm.loss(batch, self._outputs(batch, raw, logits))

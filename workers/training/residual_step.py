@@ -1,10 +1,12 @@
 """The built-in network's pass for training, over the variables of its Keras model.
 
-It computes what the Keras layers would, for less: batch norm is one fused operation, and the
-policy is worked out only at the moves that a batch lists.
+It computes what the Keras layers would, for less: batch norm is one fused operation, the
+policy is worked out only at the moves that a batch lists, and the convolutions may be in bfloat16.
 """
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,12 +21,24 @@ Lookup = Callable[[Tensor], Tensor]
 """A policy that is computed only where it is asked for: (rows, k) moves to (rows, k) logits."""
 
 
+_CPU_INFO = Path("/proc/cpuinfo")
+
+
+def fastest_precision(residual: Residual) -> str:
+    """bfloat16 on a CPU with a matrix unit for it. Float planes may need more than its 8 bits."""
+    has_unit = _CPU_INFO.exists() and "amx_bf16" in _CPU_INFO.read_text().split()
+    is_used = os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+    on_cpu = not load_tensorflow().config.get_visible_devices("GPU")
+    suits = residual.dtype == "uint8" and not residual.flat
+    return "bfloat16" if has_unit and is_used and on_cpu and suits else "float32"
+
+
 def training_pass(
-    residual: Residual, network: Any, boards: Tensor, moves: Tensor
+    residual: Residual, network: Any, boards: Tensor, moves: Tensor, precision: str
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The logits of `moves`, and the whole outputs, which cost nothing unless a loss uses them."""
     tf, rows = load_tensorflow(), boards.shape[0]
-    outputs = residual.wire(_TrainingBuilder(network, boards))
+    outputs = residual.wire(_TrainingBuilder(network, boards, precision))
     if not callable(policy := outputs["policy"]):
         return _pick(policy, moves), outputs
     every_move = tf.tile(tf.range(int(np.prod(residual.policy)))[None], (rows, 1))
@@ -40,9 +54,13 @@ def _pick(table: Tensor, places: Tensor, entry: Shape = ()) -> Tensor:
 
 
 class _TrainingBuilder:
-    """Its tensors are TensorFlow's, or from `pairs` on, a `Lookup`."""
+    """Its tensors are TensorFlow's, or from `pairs` on, a `Lookup`.
 
-    def __init__(self, network: Any, boards: Tensor) -> None:
+    Those of hidden convolutions are of `precision`. Weights, statistics and outputs are float32.
+    """
+
+    def __init__(self, network: Any, boards: Tensor, precision: str) -> None:
+        self._precision = precision
         self._tf, self._network, self._boards = load_tensorflow(), network, boards
         self._weights = {name: v.value for name, v in variables_of(network).items()}
 
@@ -50,17 +68,18 @@ class _TrainingBuilder:
         tf = self._tf
         planes = tf.cast(tf.transpose(self._boards, (0, 2, 3, 1)), tf.float32)
         constant = tf.tile(terrain[None].astype(np.float32), (planes.shape[0], 1, 1, 1))
-        return tf.concat([planes, constant], axis=-1)
+        return tf.cast(tf.concat([planes, constant], axis=-1), self._precision)
 
     def conv(self, name: str, x: Tensor, planes: int, size: int, *, hidden: bool = True) -> Tensor:
-        tf, kernel = self._tf, self._weights[f"{name}/kernel"]
+        tf = self._tf
+        kernel = tf.cast(self._weights[f"{name}/kernel"], x.dtype)
         if size > 1:
             return self._finish(name, tf.nn.conv2d(x, kernel, 1, "SAME"), hidden)
         product = tf.reshape(x, (-1, x.shape[-1])) @ tf.reshape(kernel, (-1, planes))
         return self._finish(name, tf.reshape(product, (*x.shape[:-1], planes)), hidden)
 
     def dense(self, name: str, x: Tensor, units: int, *, hidden: bool = True) -> Tensor:
-        product = (x @ self._weights[f"{name}/kernel"])[:, None, None]
+        product = (self._tf.cast(x, "float32") @ self._weights[f"{name}/kernel"])[:, None, None]
         return self._tf.reshape(self._finish(name, product, hidden), (-1, units))
 
     def pairs(self, x: Tensor, y: Tensor, chosen: Array) -> Lookup:
@@ -88,7 +107,7 @@ class _TrainingBuilder:
     def _finish(self, name: str, x: Tensor, hidden: bool) -> Tensor:
         """The batch norm or the bias, of (rows, height, width, planes)."""
         if not hidden:
-            return self._tf.nn.bias_add(x, self._weights[f"{name}/bias"])
+            return self._tf.nn.bias_add(self._tf.cast(x, "float32"), self._weights[f"{name}/bias"])
         norm = self._network.get_layer(f"{name}_norm")
         y, mean, variance = self._tf.compat.v1.nn.fused_batch_norm(
             x, norm.gamma.value, norm.beta.value, epsilon=NORM_EPSILON
