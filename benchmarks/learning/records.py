@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,12 +17,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.serving.servers import ROOT
 from broker import BadRequest, FleetError, Unavailable
 from broker.connection.addresses import recorded_url
 from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog, Version
 from broker.registry.directory import Directory
 from broker.registry.store import Registry
+from workers.models.formats.files import export
 
 _MOMENTS = (0, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)  # as shares of the run
 _LOOK_SECONDS = 1.0
@@ -69,20 +72,43 @@ class _Recorder:
             path.with_suffix(".json").write_text(json.dumps(described))
 
 
-def record(game: str, up_options: Sequence[str], minutes: float, out: Path) -> None:
+def _up(model: str, options: Sequence[str], data: Path, root: Path, log: Any) -> subprocess.Popen:
+    """Of the code under `root`, with nothing in its environment that would change a default."""
+    arguments = ["up", "--model", model, "--selfplay", *options, f"--data-dir={data}", "--port=0"]
+    usual = {name: value for name, value in os.environ.items() if not name.startswith("PLYFLEET_")}
+    command, environment = [sys.executable, "-P", "-m", "cli"], usual | {"PYTHONPATH": str(root)}
+    return subprocess.Popen([*command, *arguments], stdout=log, stderr=log, env=environment)
+
+
+def warm_up(model: str, options: Sequence[str], root: Path) -> None:
+    """Run until games come, so that no clock runs while a checkout compiles its search."""
+    with (
+        tempfile.TemporaryDirectory() as out,
+        Path(out, "up.log").open("w") as log,
+        _up(model, [*options, "--no-trainer"], Path(out, "data"), root, log) as up,
+        Transport(_url_of(up, Path(out))) as transport,
+    ):
+        while up.poll() is None:
+            time.sleep(_LOOK_SECONDS)
+            with suppress(FleetError):
+                if Directory(transport).info(model).episode_backlog:
+                    up.terminate()
+                    up.wait()
+
+
+def record(
+    model: str, options: Sequence[str], minutes: float, out: Path, root: Path = ROOT
+) -> None:
     if (out / "data").exists():
         raise BadRequest(f"{out} holds an earlier run; remove it, or use --only judge or --out")
     (out / "snapshots").mkdir(parents=True, exist_ok=True)
-    arguments = ["up", "--model", game, "--selfplay", "--minutes", str(minutes), *up_options]
-    arguments += ["--data-dir", str(out / "data"), "--port", "0"]
-    print(f"plyfleet {' '.join(arguments)} > {out / 'up.log'}", flush=True)
-    command = [sys.executable, "-c", "import cli; cli.app()", *arguments]
+    print(f"training for {minutes:g} minutes; see {out / 'up.log'}", flush=True)
     with (
         (out / "up.log").open("w") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, env=_without_settings()) as up,
+        _up(model, [*options, f"--minutes={minutes}"], out / "data", root, log) as up,
         Transport(_url_of(up, out)) as transport,
     ):
-        recorder = _Recorder(transport, game, minutes, out)
+        recorder = _Recorder(transport, model, minutes, out)
         try:
             while up.poll() is None:
                 recorder.look()
@@ -108,6 +134,12 @@ def read_snapshots(out: Path) -> list[Snapshot]:
     return [*changed, snapshots[-1]]
 
 
+def exported(snapshot: Snapshot) -> Path:
+    if not (file := snapshot.path.with_suffix(".tflite")).exists():
+        export(snapshot.version, snapshot.path.read_bytes(), file)
+    return file
+
+
 def read_progress(out: Path) -> list[dict[str, Any]]:
     """Totals at each look. A process that has ended still counts with what it last said."""
     said: dict[str, dict[str, Any]] = {"selfplay": {}, "trainer": {}}
@@ -123,6 +155,7 @@ def read_progress(out: Path) -> list[dict[str, Any]]:
                 "minutes": round(look["minutes"], 3),
                 "games": sum(actor["games"] for actor in actors),
                 "positions": sum(actor["positions"] for actor in actors),
+                "simulations": sum(actor.get("simulations", 0) for actor in actors),
                 "steps": trainer.get("steps", 0),
                 "version": trainer.get("version"),
                 "losses": trainer.get("losses", {}),
@@ -137,8 +170,3 @@ def _url_of(up: subprocess.Popen, out: Path) -> str:
             raise Unavailable(f"`up` did not start; see {out / 'up.log'}")
         time.sleep(0.05)
     return url
-
-
-def _without_settings() -> dict[str, str]:
-    """The environment, less what would change a default."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PLYFLEET_")}

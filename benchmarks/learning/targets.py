@@ -1,6 +1,6 @@
 """Does it learn? Train with default settings, then measure the result against a fixed opponent.
 
-    python benchmarks/learning.py tablut|reversi|tictactoe|tictactoe-reinforce
+    python -m benchmarks.learning.targets tablut|reversi|tictactoe|tictactoe-reinforce
 
 The first step, `train`, runs `plyfleet up --selfplay` and writes raw records to the output
 folder. The second, `judge`, needs only those, and writes results.json and curve.svg there.
@@ -18,14 +18,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from learning_chart import draw
-from learning_records import Snapshot, read_progress, read_snapshots, record
 
+from benchmarks.learning.chart import draw
+from benchmarks.learning.records import Snapshot, exported, read_progress, read_snapshots, record
 from broker import FleetError
 from workers.arena.match import Match
 from workers.arena.score import Results, Score
 from workers.games import Game, load_game
-from workers.models.formats.files import export
 from workers.players.loading import PlayerLoader
 from workers.players.players import Strategy
 from workers.process.cores import available_cores
@@ -49,7 +48,7 @@ class Target:
 
 
 TARGETS = {
-    "tablut": Target("tablut", 20, "alphabeta:3", 128, "90%, and 80% with each colour"),
+    "tablut": Target("tablut", 10, "alphabeta:3", 128, "90%, and 80% with each colour"),
     "reversi": Target("reversi", 15, "alphabeta:2", 128, "90%"),
     "tictactoe": Target("tictactoe", 2, EVERY_LINE, 32, "no loss"),
     "tictactoe-reinforce": Target(
@@ -81,8 +80,7 @@ def play_every_line(game: Game[Any], player: Strategy) -> Score:
 
 
 def measure(target: Target, snapshot: Snapshot, games: int) -> dict[str, Any]:
-    game, file = load_game(target.game), snapshot.path.with_suffix(".tflite")
-    export(snapshot.version, snapshot.path.read_bytes(), file)
+    game, file = load_game(target.game), exported(snapshot)
     with PlayerLoader(None, None, "plyfleet") as loader:
         player = loader.player(str(file), game, target.simulations)
         if target.opponent == EVERY_LINE:

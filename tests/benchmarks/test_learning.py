@@ -1,10 +1,7 @@
-"""The parts of benchmarks/learning.py on which its figures rest."""
+"""The parts of benchmarks/learning on which its figures rest."""
 
-import importlib
-from pathlib import Path
-
-import pytest
-
+from benchmarks.learning import records
+from benchmarks.learning.targets import play_every_line
 from broker.registry.presence import Heartbeat
 from broker.registry.store import Registry
 from tests.support.serving import Scale, manifest_of
@@ -12,13 +9,7 @@ from workers.games import load_game
 from workers.players.players import find_anchor
 
 
-@pytest.fixture(autouse=True)
-def benchmarks(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-
-
 def test_every_line_of_play_finds_the_flaw_of_a_shallow_player():
-    play_every_line = importlib.import_module("learning").play_every_line
     game = load_game("tictactoe")
     perfect = play_every_line(game, find_anchor("alphabeta:9"))
     assert perfect.total.losses == 0
@@ -27,7 +18,7 @@ def test_every_line_of_play_finds_the_flaw_of_a_shallow_player():
 
 
 def test_no_version_is_credited_before_it_was_current(transport, tmp_path, monkeypatch):
-    records, registry = importlib.import_module("learning_records"), Registry(transport, "m")
+    registry = Registry(transport, "m")
     (tmp_path / "snapshots").mkdir()
     recorder = records._Recorder(transport, "m", 12, tmp_path)
     for minute in range(13):

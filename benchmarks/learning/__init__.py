@@ -1,0 +1,1 @@
+"""How fast a run learns: against fixed opponents, and beside an earlier commit."""
