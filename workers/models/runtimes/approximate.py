@@ -33,6 +33,7 @@ _ROWS_AT_ONCE = 16
 _MOST_ROWS, _MOST_BYTES = 24 * _ROWS_AT_ONCE, 16 << 20
 _CHECK_SECONDS, _CHECK_SHARE = 30.0, 0.02  # at most so often, and so much of the time
 _TIMINGS = 5
+_BATCH_SECONDS, _LARGEST_BATCH = 0.025, 512  # in float32
 
 
 class Approximator:
@@ -87,7 +88,10 @@ class Calibration:
 
 class ApproximateModel(Model):
     def __init__(self, exact: LiteRTModel, calibration: Calibration) -> None:
-        self.inputs, self.outputs, self.max_batch = exact.inputs, exact.outputs, exact.max_batch
+        self.inputs, self.outputs = exact.inputs, exact.outputs
+        # Cheap rows come in larger batches, whose own cost would else be as much as theirs.
+        fitting = int(_BATCH_SECONDS / exact.plan.row_seconds)
+        self.max_batch = max(exact.max_batch, min(fitting, _LARGEST_BATCH))
         self._exact, self._calibration = exact, calibration
         self._answering, self.runtime = exact, exact.runtime
         self._next_check = 0.0
@@ -161,7 +165,7 @@ class ApproximateModel(Model):
         self._answering = LiteRTModel(
             *program[:2],
             self._exact.threads,
-            self.max_batch,
+            self._exact.max_batch,
             plan=calibration.plan,
             pairs=exact.pairs,
         )

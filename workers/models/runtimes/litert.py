@@ -49,6 +49,10 @@ class Tuning:
     seconds: dict[int, float] = field(default_factory=dict)
     _routes: dict[int, list[int]] = field(default_factory=dict)
 
+    @property
+    def row_seconds(self) -> float:
+        return max(min(seconds / rows for rows, seconds in self.seconds.items()), 1e-9)
+
     def route(self, rows: int) -> list[int]:
         """The sizes that run `rows` soonest. The last may be larger than what is left for it."""
         if rows not in self._routes:
