@@ -16,7 +16,7 @@ from workers.games import load_game
 
 if __name__ == "__main__":
     file = load_exported(sys.argv[1], min(int(sys.argv[2]), 4))
-    game, settings = load_game(file.manifest.game), replace(TIMED, simulations=500_000)
+    game, settings = load_game(file.game), replace(TIMED, simulations=500_000)
     network = LocalNetwork(file.model, "baseline", game)
     search_until(
         game, game.initial(), network, time.monotonic() + 600, replace(TIMED, simulations=64)
