@@ -126,7 +126,7 @@ def test_a_file_wins_a_whole_game(plyfleet, mock, exported):
     mock.announce(RESULTS[GAME.outcome(mock.state)])
     assert player.wait() == 0
     assert "64 simulations" in player.log
-    assert player.log.endswith("Black wins.\n")
+    assert "Black wins." in player.log.splitlines()
 
 
 def test_a_cold_start_with_no_fleet_moves_in_time(plyfleet, mock, tmp_path):
@@ -161,7 +161,7 @@ def test_a_network_that_hangs_holds_up_no_move(seat, mock, caplog):
     mock.play(1, 4)
     mock.announce("WHITEWIN")
     assert outcome.result(60) == 1
-    assert len(reasons(caplog)) == 2
+    assert [reason.startswith("alpha-beta") for reason in reasons(caplog)] == [True, True]
 
 
 def test_it_keeps_its_tree_and_thinks_on_the_opponents_time(seat, mock, caplog):

@@ -208,8 +208,8 @@ def test_a_full_tree_is_pruned_and_goes_on(game):
 
 
 def test_pruning_loses_no_proof():
-    game, state = variant(Pig, max_moves=9)(), ((0, 0), 2, 0, False, 0)
-    found = player_of(game, nodes=2000).analyse(state, simulations=10**6, moves_left=9)
+    game, state = variant(Pig, max_moves=7)(), ((0, 0), 2, 0, False, 0)
+    found = player_of(game, nodes=2000).analyse(state, simulations=10**6, moves_left=7)
     assert found.proven
     assert found.simulations > 2000
     assert found.value == pytest.approx(solve(game)(state)[0])

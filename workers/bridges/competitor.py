@@ -91,7 +91,7 @@ class Competitor:
             return moving.result(seconds / 2)[0], player.name
         except Exception as error:  # a lost game is worse than any fault
             reason = f"alpha-beta: {str(error) or 'too deep for the clock'}"
-        return deepen(self._game, state, self._rng, deadline).action, reason
+        return deepen(self._game, state, self._rng, deadline + self._reserve / 4).action, reason
 
     def _search(self, player: Player, state: Position, seconds: float) -> tuple[int, str]:
         action = player.move(state, seconds=seconds, simulations=self._simulations)
@@ -99,6 +99,8 @@ class Competitor:
         found, visits = player.last, sum(move.visits for move in player.last.moves)
         if plies := found.moves[0].plies:
             return action, f"{'wins' if found.value > 0 else 'loses'} in {plies}"
+        if not (visits or found.proven):
+            raise TimeoutError("the network has not answered")
         return action, f"{found.simulations} simulations, {visits} in all, value {found.value:+.2f}"
 
     def _player(self, patience: float) -> Player | Strategy:

@@ -214,7 +214,7 @@ class Player:
             if not (isinstance(seconds, Real) and 0 < seconds < math.inf):
                 raise BadRequest(f"seconds: expected a number above 0, got {brief(seconds)}")
             # The busier the machine has been, the earlier it stops.
-            margin = 0.01 + min(seconds / 50, 0.2) + 2 * self._lateness
+            margin = 0.025 + min(seconds / 50, 0.2) + 2 * self._lateness
             deadline = began + max(seconds - margin, seconds / 2)
         elif simulations is None:
             simulations = SIMULATIONS

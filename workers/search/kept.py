@@ -9,17 +9,18 @@ import numpy as np
 
 from broker import FleetError
 from workers.games import Game
-from workers.games.states import CHANCE, ONGOING, Observation, Slots
+from workers.games.states import CHANCE, ONGOING, Observation, PlainStateArray, Slots
 from workers.search import puct, reuse, tree
 from workers.search.evaluation import Evaluate, Leaves
 from workers.search.forest import NO_CAP, Forest, Request
 from workers.search.sameness import are_same
 
-_MOST_LEAVES = 64  # in a request
+_MOST_LEAVES = 128  # in a request
 _EDGES_A_NODE = 64
 _CANDIDATES = 64  # how many nodes that look like a state are compared with it
 _LONGEST_STEP = 0.005  # seconds between looks at the clock, however slow the game's rules
-_PRUNING_SECONDS = 1e-6  # for each node, with room for a busy machine
+# What pruning takes on a busy machine: for each node, each that stays, and each Python state.
+_SCAN_SECONDS, _KEEP_SECONDS, _FREE_SECONDS = 1e-7, 2e-6, 1e-6
 _ROOT = np.zeros(1, np.int32)
 
 
@@ -81,7 +82,10 @@ class KeptTree(Forest):
         return self.edges[self.here["first"] : self.here["end"]]
 
     def follow(self, state: Any, moves_left: int | None) -> bool:
-        """Make `state` the root, if it is below the root or is that already."""
+        """Make `state` the root, if it is below the root or is that already.
+
+        False if a new tree must be planted for it.
+        """
         seen = self.game.state_array([state], 1).observe(_ROOT, True)
         if (seen.outcomes != ONGOING).any():
             return False
@@ -93,7 +97,9 @@ class KeptTree(Forest):
                 self.root, self.state, self.roots, nodes["parent"][node] = node, state, seen, -1
                 if tree.judge(self.nodes, self.edges, node, seen.verdicts):
                     tree.solve(self.nodes, self.edges, self.values, node)
-                return True
+                # A short clock may leave no time to prune, and this little is soon found again.
+                is_small = self.here["visits"] < len(self.nodes) // 200 and not self.here["solved"]
+                return not (is_small and self._is_full(0.85))
         return False
 
     def resume(self, evaluate: Evaluate) -> None:
@@ -122,7 +128,7 @@ class KeptTree(Forest):
                 return True
         if self.requests:
             self._hear(_LONGEST_STEP if effort.stop else seconds)
-        elif leaves and is_full and seconds > _PRUNING_SECONDS * self.node_count:
+        elif leaves and is_full and seconds > self._pruning_seconds():
             self.prune()
         else:
             return False
@@ -151,15 +157,20 @@ class KeptTree(Forest):
 
     def _width(self, effort: Effort) -> int:
         """Simulations that run together know nothing of each other: a small tree gets few."""
-        together = math.sqrt(self.here["visits"]) * (1.5 if effort.is_timed else 0.75)
+        together = math.sqrt(self.here["visits"]) * (2.25 if effort.is_timed else 0.75)
         width = min(together / self._in_flight, _MOST_LEAVES)
         if effort.is_timed and self._leaf_seconds:
             width = min(width, _LONGEST_STEP / self._leaf_seconds)
         return max(1, int(width))
 
-    def _is_full(self) -> bool:
+    def _is_full(self, share: float = 0.9) -> bool:
         nodes, edges = self.node_count + _MOST_LEAVES, self.edge_count
-        return nodes > 0.9 * len(self.nodes) or edges > 0.9 * len(self.edges)
+        return nodes > share * len(self.nodes) or edges > share * len(self.edges)
+
+    def _pruning_seconds(self) -> float:
+        each = _SCAN_SECONDS + _FREE_SECONDS * isinstance(self.states, PlainStateArray)
+        staying: int = min(self.here["visits"], len(self.nodes) // 3)
+        return each * self.node_count + _KEEP_SECONDS * staying
 
     def _suits(self, slot: int, moves: int, moves_left: int | None) -> bool:
         """Whether a node has its edges, and was searched under this cap or needs none."""
