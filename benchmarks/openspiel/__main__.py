@@ -65,7 +65,7 @@ def run(given: argparse.Namespace, more: list[str]) -> None:
     if given.alphazero and not peer_dir.exists():
         train_alphazero(given.alphazero, rules, given.minutes, peer_dir)
     with PlayerLoader(None, None, "plyfleet", available_cores()) as loader:
-        player = loader.player(f"{data_dir}/@current", rules, given.simulations)
+        player = loader.player(f"{data_dir.absolute()}@current", rules, given.simulations)
         opponents: list[Strategy] = [MctsBot(rules.rules, given.simulations, given.seed)]
         if given.alphazero:
             bot = alphazero_bot(given.alphazero, peer_dir, given.simulations)

@@ -299,6 +299,7 @@ def test_match_and_play_read_the_data_folder_once_the_fleet_has_ended(server, tr
     network = replace(Residual.for_game(GAME), blocks=1, filters=8)
     Registry(transport, "net").publish(network.manifest("tictactoe"), network.seed(0))
     Registry(transport, "ttt").publish(manifest_of(Skilled, "tictactoe"), b"perfect")
+    assert "net@0 against" in run(f"match net@0 random --games 2 --redis {server.url}")  # no worker
     for model in ("net", "ttt"):
         ModelFolder(tmp_path, model).mirror(Registry(transport, model))
     server.redis.flushall()
