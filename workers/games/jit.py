@@ -4,11 +4,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The last two leave out code that no kernel needs, which shortens the first start.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# A kernel is compiled anew for each width and each literal value of an argument, but for these.
+wide: Callable[[Any], int] = cast(Any, np.int64)
+flag: Callable[[bool], bool] = cast(Any, np.bool_)
 
 
 def jit(function: Function) -> Function:
@@ -28,7 +33,7 @@ def lean(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
-def _compile(function: Function, **options: bool) -> Function:
+def _compile(function: Function, **options: Any) -> Function:
     try:
         return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
     except RuntimeError:  # neither the package nor the user's cache folder is writable

@@ -123,7 +123,7 @@ class Forest:
         elif not np.isnan(self.edges[edge]["exact"]):  # by a verdict
             final = self.game.play(state, int(self.edges[edge]["action"]))
             after = np.array(self.game.outcome(final))
-        return np.roll(after, -self.nodes[node]["mover"])[1:].astype(np.float32)
+        return np.array(np.roll(after, -self.nodes[node]["mover"])[1:], np.float32)
 
     def _edge_capacity(self, capacity: int) -> int:
         """Generous, since memory that is never written costs nothing and growing means copying."""
@@ -137,7 +137,8 @@ class Forest:
         outcomes = seen.outcomes.reshape(len(slots), -1)
         opened = tree.open_nodes(
             *(self.nodes, self.edges, self.values, first_edge, self.greed),
-            *(slots, seen.movers, outcomes, *seen[3:]),
+            *(slots, seen.movers, outcomes, seen.offsets, seen.actions),
+            *(seen.verdicts, seen.probabilities),
         )
         self._request(slots, seen, opened)
         if rolls := len(opened.rolls):
@@ -179,4 +180,4 @@ def _checked(evaluation: Evaluation, leaves: Leaves, sides: int) -> tuple[tree.F
         values = np.hstack([values, others.reshape(positions, -1)])
     if not (np.isfinite(logits).all() and np.isfinite(values).all()):
         raise ModelError("the network gave NaN or infinity; go back to an earlier version")
-    return logits, values
+    return logits, np.minimum(np.maximum(values, -1), 1)  # a head with no tanh may overshoot

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.games.jit import jit, lean
+from workers.games.jit import flag, jit, lean, wide
 from workers.games.states import CHANCE
 from workers.search.tree import (
     OWN,
@@ -110,7 +110,7 @@ def _next_edge(nodes: Records, edges: Records, values: Values, node: int, policy
     """The unsolved edge whose visits lag furthest behind the improved policy; -1 if all wait."""
     if nodes[node].mover == CHANCE:
         return roll(nodes, edges, node)
-    _improved_policy(nodes, edges, values, node, np.bool_(False), policy)
+    _improved_policy(nodes, edges, values, node, flag(False), policy)
     first, total = nodes[node].first, nodes[node].visits + nodes[node].pending
     best, best_lag = -1, -np.inf
     for edge in range(first, nodes[node].end):
@@ -130,10 +130,10 @@ def _simulate(
 ) -> bool:
     """Walk down from an edge to a new node, numbered `free`. False if the way is blocked."""
     while edge >= 0:
-        child = np.int64(edges[edge].child)
+        child = wide(edges[edge].child)
         if child < 0:
             add_child(nodes, edges, node, edge, free)
-            add_pending(nodes, node, np.int64(1))
+            add_pending(nodes, node, wide(1))
             return True
         if not nodes[child].evaluated:
             break
@@ -227,8 +227,8 @@ def select_leaves(
         if allowances[root] <= 0:
             continue
         plan = roots[root]
-        width = np.int64(plan.width)
-        candidates = _keep_best(nodes, edges, values, halving, root, width, np.bool_(False))
+        width = wide(plan.width)
+        candidates = _keep_best(nodes, edges, values, halving, root, width, flag(False))
         rounds = max(1, leaves // (searching * len(candidates)))
         for turn in range(min(allowances[root], rounds * len(candidates))):
             edge = candidates[turn % len(candidates)]
@@ -243,7 +243,7 @@ def conclude(
     nodes: Records, edges: Records, values: Values, halving: Halving
 ) -> tuple[NDArray[np.int64], Floats, Floats]:
     """Each root's edge and its Q, (roots,), and the improved policy over all root edges."""
-    roots, one, yes, no = len(halving.roots), np.int64(1), np.bool_(True), np.bool_(False)
+    roots, one, yes, no = len(halving.roots), wide(1), flag(True), flag(False)
     chosen, qs = np.empty(roots, np.int64), np.empty(roots, np.float32)
     policy = np.empty(len(halving.root_edges), np.float32)
     for root in range(roots):

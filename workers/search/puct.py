@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workers.games.jit import jit, lean
+from workers.games.jit import jit, lean, wide
 from workers.games.states import CHANCE
 from workers.search.tree import MEAN, STALE, Records, Values, add_child, add_pending, roll
 
@@ -41,7 +41,7 @@ def _next_edge(nodes: Records, edges: Records, values: Values, node: int) -> int
     scale = (_EXPLORATION + _GROWTH * np.log1p(visits / _GROWTH_VISITS)) * np.sqrt(visits) * spread
     even = _EVEN_SHARE / (here.end - here.first)
     unknown = mean - _FIRST_PLAY * spread * np.sqrt(tried / prior)
-    best, best_score, child = np.int64(here.untried), -np.inf, here.youngest
+    best, best_score, child = wide(here.untried), -np.inf, here.youngest
     if best >= 0:
         best_score = unknown + scale * (edges[best].prior / prior + even)
     while child >= 0:
@@ -78,8 +78,8 @@ def select_leaves(
                 edge = _next_edge(nodes, edges, values, node)
             if edge < 0 or edges[edge].child < 0:
                 break
-            node, edge = np.int64(edges[edge].child), -1
-        add_pending(nodes, node, np.int64(1))
+            node, edge = wide(edges[edge].child), -1
+        add_pending(nodes, node, wide(1))
         if edge >= 0:
             add_child(nodes, edges, node, edge, free + added)
             added += 1
@@ -87,5 +87,5 @@ def select_leaves(
             collided[collisions] = node
             collisions += 1
     for n in range(collisions):
-        add_pending(nodes, collided[n], np.int64(-1))
+        add_pending(nodes, collided[n], wide(-1))
     return added

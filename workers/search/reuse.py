@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.games.jit import jit
+from workers.games.jit import jit, wide
 from workers.games.states import Slots
 from workers.search.tree import MEAN, OWN, STALE, Offsets, Records, Values, back_up
 
@@ -37,7 +37,7 @@ def recall(
     """
     unknown = np.ones(len(slots), np.bool_)
     for row in range(len(slots)):
-        slot = np.int64(slots[row])
+        slot = wide(slots[row])
         node = nodes[slot]
         place, count = node.key % np.uint64(len(table)), node.end - node.first
         other = table[place]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.games.jit import jit, lean
+from workers.games.jit import jit, lean, wide
 from workers.games.states import ALLOWS_WIN, CHANCE, DRAWS, LOSES, ONGOING, WINS, Slots
 
 Records = NDArray[Any]
@@ -286,7 +286,7 @@ def open_nodes(
     kept_offsets, kept_actions = np.zeros(len(slots) + 1, np.int32), np.empty_like(actions)
     rolling, rolls = np.empty_like(slots), np.empty_like(slots)
     for row in range(len(slots)):
-        slot, start, count = np.int64(slots[row]), offsets[row], offsets[row + 1] - offsets[row]
+        slot, start, count = wide(slots[row]), offsets[row], offsets[row + 1] - offsets[row]
         node = nodes[slot]
         node.first, node.end = first_edge + start, first_edge + start + count
         node.mover, node.floor, node.plies, node.untried = movers[row], -np.inf, 0, STALE
@@ -326,7 +326,7 @@ def add_children(
     nodes: Records, edges: Records, parents: Slots, chosen: NDArray[np.int32], free: int
 ) -> None:
     for n in range(len(parents)):
-        add_child(nodes, edges, np.int64(parents[n]), np.int64(chosen[n]), free + n)
+        add_child(nodes, edges, wide(parents[n]), wide(chosen[n]), free + n)
 
 
 @jit
@@ -353,7 +353,7 @@ def store_evaluations(
     """estimates: (n, 1) for the mover alone, or (n, sides) from the mover on."""
     start, sides = 0, values.shape[2]
     for row in range(len(slots)):
-        slot = np.int64(slots[row])
+        slot = wide(slots[row])
         node = nodes[slot]
         count, highest, total = node.end - node.first, logits[start], 0.0
         for move in range(count):
