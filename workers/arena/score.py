@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,7 +56,8 @@ class Results(NamedTuple):
         return {"wins": self.wins, "draws": self.draws, "losses": self.losses}
 
     def plus(self, other: "Results", times: int = 1) -> "Results":
-        return self._make(own + times * more for own, more in zip(self, other, strict=True))
+        sums: list[Any] = [own + times * more for own, more in zip(self, other, strict=True)]
+        return Results(*sums)
 
     def for_opponent(self) -> "Results":
         return Results(self.losses, self.draws, self.wins, 0.0 - self.leads, self.squares)
