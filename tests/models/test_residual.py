@@ -63,6 +63,8 @@ def test_a_flat_board_gets_dense_layers_and_a_third_side_a_value():
     for network in (flat, three):
         assert network.to_json()["format"] == 2
         assert Residual.from_json(network.to_json()) == network
+        fresh = forward(network, unpack(network.seed(0)), np.ones((1, *network.board), "u1"))
+        assert [name for name, output in fresh.items() if output.any()] == ["policy"]
 
 
 def test_a_run_that_began_with_convolutions_on_a_flat_board_keeps_them(source, registry):

@@ -182,6 +182,11 @@ class Residual:
     def _draw(self, number: int) -> dict[str, Array]:
         seeder = _Seeder(number)
         self.wire(seeder)
+        if self.to_json()["format"] > 1:  # the first format's seeds have digests to keep
+            # The search magnifies the least difference in value. Random ones give a first policy
+            # that is sure and senseless, such as never holding in Pig, whose games do not end.
+            for name in seeder.weights.keys() & {"value_logit/kernel", "other_values_logit/kernel"}:
+                seeder.weights[name][:] = 0
         return seeder.weights
 
 
