@@ -51,8 +51,8 @@ class Manifest:
     softmax: bool | None = field(default=None, compare=False)  # the first release would drop it
     """Whether its policy is probabilities rather than logits, if that is known."""
     planes: str | None = field(default=None, compare=False)
-    """Where its input has a game's planes: first, last, or auto for where the shapes say. None is
-    the built-in network's way and the first release's: first if that fits, and the policy flat."""
+    """Where its input has a game's planes: first, last, or auto for where the shapes say. None,
+    of the built-in network and the first release, is auto with no warning where they do not."""
 
     @property
     def deterministic(self) -> bool:

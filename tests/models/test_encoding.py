@@ -54,9 +54,10 @@ def network(board, policy, planes):
 LAYOUTS = [
     (LAST, (9, 9, 32), "auto"),
     (LAST, (2592,), None),
-    (FIRST, (32, 9, 9), "auto"),
-    (FIRST, (9, 9, 32), "first"),
-    (FLAT, (32, 9, 9), "auto"),
+    (FIRST, (32, 9, 9), "first"),
+    (FIRST, (9, 9, 32), "auto"),
+    (LAST, (32, 9, 9), "auto"),
+    (FLAT, (32, 9, 9), "first"),
     (FLAT, (2592,), "last"),
 ]
 
@@ -85,13 +86,13 @@ def test_each_move_gets_the_logit_of_its_own_square_however_it_is_turned(board, 
         np.testing.assert_array_equal(logits, expected // 100 * 100 + kinds)
 
 
-@pytest.mark.parametrize(("board", "policy", "planes"), [LAYOUTS[2], LAYOUTS[5]])
+@pytest.mark.parametrize(("board", "policy", "planes"), [LAYOUTS[2], LAYOUTS[-1]])
 def test_self_play_asks_and_stores_in_the_networks_terms(
     server, fleet, serve, board, policy, planes
 ):
     source = FactorySource("m", network(board, policy, planes))
     source.manifest = replace(source.manifest, planes="auto")
-    serve([source], given={"planes": "last"} if planes == "last" else {})
+    serve([source], given={"planes": planes})
     info, (leaves, expected) = fleet.info("m"), position()
     answer = RemoteNetwork(fleet, info, TABLUT)(leaves).result()
     np.testing.assert_array_equal(answer.logits, expected)
@@ -117,9 +118,13 @@ def test_a_file_from_elsewhere_is_told_where_its_planes_are(tmp_path):
     np.testing.assert_array_equal(answer.logits, board[leaves.actions % 324])
 
 
-def test_the_first_releases_policies_stay_flat():
+@pytest.mark.parametrize("planes", [None, "auto"])
+@pytest.mark.parametrize("board", [FIRST, FLAT])
+def test_a_policy_that_the_first_release_read_flat_stays_flat(board, planes, caplog):
     actions = np.arange(2592)
-    assert (Encoding(TABLUT, "m", signature(FIRST, (32, 9, 9))).entries(actions) == actions).all()
+    encoding = Encoding(TABLUT, f"flat{len(board)}", signature(board, (32, 9, 9)), planes)
+    assert (encoding.entries(actions) == actions).all()
+    assert ("--planes first" in caplog.text) == bool(planes)
 
 
 class Cube:
@@ -127,13 +132,17 @@ class Cube:
     policy_shape, policy_size, actions_per_square = (27,), 27, 3
 
 
-def test_shapes_that_do_not_say_need_the_flag():
+def test_shapes_that_do_not_say_are_planes_first_with_one_warning(caplog):
     cube, planes = signature((3, 3, 3), (3, 3, 3)), np.arange(27).reshape(1, 3, 3, 3)
-    with pytest.raises(BadRequest, match=r"--planes first\|last"):
-        Encoding(Cube(), "m", cube, "auto")
-    for told, second, entry in ((None, 1, 1), ("first", 1, 9), ("last", 9, 1)):
+    for told, second, entry in (
+        (None, 1, 1),
+        *[("auto", 1, 1)] * 2,
+        ("first", 1, 9),
+        ("last", 9, 1),
+    ):
         encoding = Encoding(Cube(), "m", cube, told)
         assert (encoding.boards(planes).flat[1], encoding.entries(np.array(1))) == (second, entry)
+    assert caplog.text.count("--planes last") == 1
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@
 Requests, episodes and batches are in the network's terms, and the search is in the game's.
 """
 
+import logging
 from dataclasses import replace
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -16,20 +18,24 @@ from broker.wire.tensors import Array
 from workers.games import Game
 from workers.games.symmetry import Symmetry, numbered
 
+log = logging.getLogger(__name__)
+
 Shape = tuple[int, ...]
 
 
 class Encoding:
     """Raises `BadRequest` unless the model takes the game's planes and gives its policy.
 
-    planes: as `Manifest.planes`.
+    planes: as `Manifest.planes`. Unless that says, a network that the first release could play is
+    read as it was then, planes first and policy flat, since its weights may have been learnt so.
     """
 
     def __init__(
         self, game: Game[Any], model: str, signature: Signature, planes: str | None = None
     ) -> None:
         self._game, self._signature = game, signature
-        self._refusal = f"{f'model {model!r}' if model else 'the model'} cannot play {game.name}"
+        self._named = f"model {model!r}" if model else "the model"
+        self._refusal = f"{self._named} cannot play {game.name}"
         policy, inputs = signature.policy_output, signature.inputs
         if not policy or signature.outputs[policy].size != game.policy_size or len(inputs) != 1:
             raise self._misfit()
@@ -41,9 +47,13 @@ class Encoding:
         side = self._side_of_planes(planes)
         self._cells = numbered(game.board_shape).transpose(1, 2, 0) if side == "last" else None
         """For each number of the input, its flat index in the planes."""
-        self._entries = None
-        if planes or side == "last":  # the first release read every policy flat
-            self._entries = _entries(game, signature.outputs[policy].shape, side)
+        entries = _entries(game, shape := signature.outputs[policy].shape, side)
+        self._entries = entries if side == "last" or planes == "first" else None
+        if planes == "auto" and entries is not None and self._entries is None:
+            _warn_once(
+                f"the policy of {self._named}, {shape}, is read as the actions in order; if it has "
+                "a plane for each kind of move, start the run with --planes first"
+            )
 
     def value_outputs(self) -> tuple[str, str | None]:
         """The value's name, and that of the other sides' values. A search needs the first."""
@@ -115,9 +125,9 @@ class Encoding:
         if exact := [side for side in fitting if orders[side] == self.board_shape]:
             fitting = exact
         if planes == "auto" and len(fitting) > 1 and count > 1:
-            raise BadRequest(
-                f"{self._refusal} yet: its input, {self.board_shape}, may have the planes first or "
-                "last; say which with --planes first|last, which a run takes from worker or `up`"
+            _warn_once(
+                f"the input of {self._named}, {self.board_shape}, is given the planes first; if it "
+                "has them last, as Keras does, start the run with --planes last"
             )
         return told or fitting[0]
 
@@ -146,6 +156,11 @@ def _entries(game: Game[Any], policy: Shape, side: str | None) -> Array | None:
     if own == first and policy == last:
         return np.moveaxis(numbered(last), -1, 0).ravel().astype(np.int32)
     return None
+
+
+@cache
+def _warn_once(doubt: str) -> None:
+    log.warning("%s", doubt)
 
 
 def _squeezed(shape: Shape) -> Shape:
