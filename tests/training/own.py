@@ -1,4 +1,4 @@
-"""Models whose weights come from a loop of a user's own."""
+"""Users' own models: for a loop of their own, and for `plyfleet trainer`."""
 
 import numpy as np
 
@@ -28,3 +28,19 @@ class Talker(Model):
 
     def predict(self, batch):
         return {"score": batch["speed"][:, :1]}
+
+
+def planes_last():
+    """A Keras network for tic-tac-toe, with a layer of its own."""
+    import keras
+
+    class Gain(keras.layers.Layer):
+        def build(self, shape):
+            self.gain = self.add_weight(shape[-1:], "ones")
+
+        def call(self, x):
+            return x * self.gain
+
+    board = keras.Input((3, 3, 2))
+    value = keras.layers.Dense(1, "tanh")(keras.layers.Flatten()(board))
+    return keras.Model(board, [value, keras.layers.Conv2D(1, 3, padding="same")(Gain()(board))])

@@ -1,5 +1,6 @@
 """Pushed episodes make a network better."""
 
+import threading
 from dataclasses import replace
 from functools import cache
 
@@ -7,10 +8,16 @@ import numpy as np
 import pytest
 
 from broker import Episode
-from tests.training.rig import MODEL, play, push, scripted
+from tests.support.waiting import wait_until
+from tests.training import own
+from tests.training.rig import MODEL, RUNTIME, play, push, scripted
 from workers.games import load_game
 from workers.models.resnet.residual import Residual
 from workers.models.runtimes.backend import load_keras
+from workers.models.sources.opening import open_source
+from workers.models.sources.specs import ModelSpec
+from workers.selfplay.actor import Actor
+from workers.selfplay.pool import ActorSettings
 
 GAME = load_game("tictactoe")
 
@@ -146,6 +153,29 @@ def test_a_users_file_with_unnamed_outputs_is_trained(rig, fleet, tmp_path, acti
     np.testing.assert_allclose(value[:, 0], [1, -1], atol=0.3)
     assert losses["policy"] < 0.5  # a softmax taken twice could not go below 6
     assert losses["regularizers"] > 0
+
+
+def test_a_functions_network_with_its_planes_last_learns_by_self_play(rig, fleet, serve):
+    function = f"{own.__file__}:planes_last"
+    serve([open_source(ModelSpec(MODEL, function, "tictactoe"), RUNTIME)])
+    plan = ActorSettings(games=8, simulations=4, quick_share=0, seed=0)
+    Actor(fleet, fleet.info(MODEL), GAME, plan, threading.Event()).run()
+    running = rig(function, game="tictactoe", steps=10)
+    version = running.settle()
+
+    batch = running.session.sampler(version.manifest).window.sample(500, np.random.default_rng(0))
+    (boards,) = batch.observations.values()
+    empty = boards.sum(axis=-1).reshape(-1, 9) == 0
+    assert np.take_along_axis(empty, batch.moves, 1)[batch.legal].all()
+    assert (empty.sum(axis=1) == batch.legal.sum(axis=1)).all()
+    assert len(np.unique(boards, axis=0)) > version.notes["positions"]  # turned
+
+    network = running.network()
+    (gain,) = (layer.gain for layer in network.layers if hasattr(layer, "gain"))
+    assert (version.number, (gain.numpy() != 1).all()) == (1, True)
+    wait_until(lambda: fleet.predict(MODEL, boards[:4]).version == 1)
+    served = fleet.predict(MODEL, boards[:4])[version.manifest.signature.policy_output]
+    np.testing.assert_allclose(served, network(boards[:4])[1], atol=1e-5)
 
 
 def test_the_built_in_network_learns_float_planes_graded_returns_and_other_sides(

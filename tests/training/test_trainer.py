@@ -19,6 +19,7 @@ from tests.support.waiting import wait_until
 from tests.training import own
 from tests.training.rig import MODEL, RUNTIME, push, scripted
 from workers import Trainer
+from workers.games import load_game
 from workers.local.plan import FleetPlan
 from workers.models.publishing import read_published
 from workers.models.sources.opening import open_source
@@ -65,7 +66,7 @@ def test_a_loop_gets_episodes_and_batches_and_its_weights_swap_live(
     serve([source])
     policies = [([4, 5], [0.75, 0.25])] * 3
     pushed = replace(scripted(extras={"q": [1, 2, 3]}), policies=policies, version=0)
-    with trainer(game="tictactoe", reuse=10) as loop:
+    with trainer(game=load_game("tictactoe"), reuse=10) as loop:
         assert (loop.weights(), loop.version) == ({}, 0)
         push(fleet, 1)
         fleet.push_episode(MODEL, pushed)
@@ -246,6 +247,17 @@ def test_with_no_url_it_waits_for_the_up_on_its_folder(
     threading.Timer(0.1, record_address, (tmp_path / "data", server.url, "plyfleet")).start()
     with trainer(url=None) as loop:
         assert (loop.url, loop.version) == (server.url, 0)
+
+
+def test_weights_are_those_of_a_worker_that_is_still_starting(
+    server, trainer, registry, tiny, tmp_path
+):
+    (tmp_path / "data").mkdir()
+    record_address(tmp_path / "data", server.url, "plyfleet")
+    pretrained = read_published(tiny, registry)
+    with trainer() as loop:
+        threading.Timer(0.2, registry.register, (*pretrained, "a worker's file")).start()
+        assert len(loop.weights()) == 4
 
 
 def test_it_needs_only_the_serve_extra(server, source, fleet, tmp_path):

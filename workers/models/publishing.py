@@ -9,9 +9,7 @@ import numpy as np
 from broker.registry.catalog import Catalog, Manifest, Version
 from broker.registry.directory import Directory
 from broker.registry.presence import stats_of
-from broker.registry.stats import (
-    WorkerStats,
-)
+from broker.registry.stats import WorkerStats
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, brief
 from broker.wire.tensors import NUMERIC, Array

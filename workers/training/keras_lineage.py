@@ -7,10 +7,10 @@ from pathlib import Path
 from broker.registry.catalog import FROM, Catalog, Manifest, Version
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, UnknownVersion
-from workers.models.networks import is_trainable, needs_graph_file
+from workers.models.networks import is_trainable
 from workers.models.sources.claim import SCRATCH
 from workers.models.sources.source import Source
-from workers.models.sources.specs import FILE_SUFFIXES, KERAS_SUFFIXES
+from workers.models.sources.specs import FILE_SUFFIXES
 from workers.models.sources.stored import NetworkSource
 from workers.runs.folder import ModelFolder
 from workers.runs.settings import Given, log_changes
@@ -53,13 +53,13 @@ class KerasLineage(Lineage):
 
     def _start_from(self, wanted: str, catalog: Catalog, new_rules: bool = False) -> None:
         """The catalog remembers the origin, so a restart with the same options goes on training."""
-        origin, given, file = FROM + wanted, None, None
+        origin, given, graph = FROM + wanted, None, None
         if Path(wanted).suffix in (*FILE_SUFFIXES, ".safetensors") or "/" in wanted:
-            from workers.models.formats.files import read_model_file
+            from workers.models.formats.files import graph_in, read_model_file
 
             given = read_model_file(wanted, catalog, self.source.spec.outputs)
             origin = FROM + given[0].digest(given[1])
-            file = Path(wanted).expanduser() if Path(wanted).suffix in KERAS_SUFFIXES else None
+            graph = graph_in(wanted, given[0])
         elif wanted == SCRATCH and wanted not in catalog.labels:
             if not isinstance(self.source, NetworkSource):
                 raise BadRequest(f"--from {wanted} is for the built-in network; name your file")
@@ -73,7 +73,7 @@ class KerasLineage(Lineage):
             manifest, weights = given or self._kept(catalog.resolve(wanted))
         except UnknownVersion as error:  # which the loop would take for a version just pruned
             raise BadRequest(f"--from {wanted}: {error}") from None
-        if not (file or self.can_train(replace(catalog.latest, manifest=manifest))):
+        if not (graph or self.can_train(replace(catalog.latest, manifest=manifest))):
             raise BadRequest(
                 f"--from {wanted} has another graph than the trainer's; "
                 f"start it with --model {self.registry.model}=FILE.keras"
@@ -81,8 +81,8 @@ class KerasLineage(Lineage):
         game = self._game if new_rules else {}
         manifest = replace(manifest, game=game.get("game", manifest.game))
         started = self.registry.start_from(manifest, weights, origin, game)
-        if file and needs_graph_file(manifest):
-            self.folder.graphs.keep(manifest, file.read_bytes())
+        if graph:
+            self.folder.graphs.keep(manifest, graph)
         log_changes(self.folder.model, catalog, started)
         log.info("--from %s is now version %d", wanted, started.head)
 

@@ -21,7 +21,7 @@ from workers.training.keras_lineage import KerasLineage
 from workers.training.learner import Learner
 from workers.training.outliers import OutlierFilter
 from workers.training.round import Round
-from workers.training.session import Session
+from workers.training.session import TrainingSession
 from workers.training.settings import Sampling, TrainerSettings
 from workers.training.window import check_inputs
 
@@ -40,7 +40,7 @@ class KerasLoop:
     ) -> None:
         own = algorithm.name, algorithm.search, algorithm.window, settings.reuse or algorithm.reuse
         sampling = Sampling(*own, algorithm.extras, algorithm.augment)
-        self.session = Session(lineage, sampling, settings, stop)
+        self.session = TrainingSession(lineage, sampling, settings, stop)
         self._lineage, self._algorithm, self._stop = lineage, algorithm, stop
         self._model, self._outliers = lineage.folder.model, OutlierFilter(algorithm)
         self._learner: Learner | None = None

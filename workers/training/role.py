@@ -1,4 +1,4 @@
-"""`plyfleet trainer`: a `Trainer`'s seat and session, with the Keras loop in place of a user's."""
+"""`plyfleet trainer`: a `Trainer`'s lifecycle and session, with the Keras loop for a user's."""
 
 import logging
 import os
@@ -21,8 +21,8 @@ from workers.runs.recalling import with_stored_game
 from workers.runs.settings import TRAINING, given_among
 from workers.training.keras_lineage import KerasLineage
 from workers.training.keras_loop import KerasLoop
-from workers.training.seat import Seat
-from workers.training.session import Session
+from workers.training.lifecycle import Lifecycle
+from workers.training.session import TrainingSession
 from workers.training.settings import Choices
 
 log = logging.getLogger(__name__)
@@ -51,9 +51,9 @@ def _train(
     source: Source, registry: Registry, folder: ModelFolder, choices: Choices, monitor: Monitor
 ) -> None:
     """Train until told to stop. One on standby is ready, or no rollout could replace a trainer."""
-    seat, loop = Seat(registry, folder, monitor.stop), None
+    lifecycle, loop = Lifecycle(registry, folder, monitor.stop), None
 
-    def open_session(catalog: Catalog | None) -> Session:
+    def open_session(catalog: Catalog | None) -> TrainingSession:
         nonlocal loop
         algorithm, settings = choices.resume(folder, catalog)
         lineage = KerasLineage(source, registry, folder, settings)
@@ -61,20 +61,22 @@ def _train(
         return loop.session
 
     def awaited() -> str | None:
-        if seat.shut_out:
+        if lifecycle.shut_out:
             monitor.set_ready()
-        return None if seat.shut_out else "starting"
+        return None if lifecycle.shut_out else "starting"
 
-    seat.origin, source.claim.announce = lambda: source.claim.origin, seat.heartbeat.beat
+    lifecycle.origin, source.claim.announce = lambda: source.claim.origin, lifecycle.heartbeat.beat
     monitor.awaited = awaited
-    monitor.exports.append(lambda scrape: metrics.trainer(scrape, registry.model, seat.stats()))
-    with seat:
-        if not (seat.take(open_session) and loop):
+    monitor.exports.append(
+        lambda scrape: metrics.trainer(scrape, registry.model, lifecycle.stats())
+    )
+    with lifecycle:
+        if not (lifecycle.take(open_session) and loop):
             return
         _work(loop, monitor)
-    if seat.failure:
-        raise seat.failure
-    stats = seat.stats()
+    if lifecycle.failure:
+        raise lifecycle.failure
+    stats = lifecycle.stats()
     log.info("stopped at step %d, with %d episodes stored", stats.steps, stats.episodes)
 
 

@@ -9,9 +9,7 @@ from dataclasses import replace
 from itertools import islice
 
 from broker.registry.catalog import Manifest, Version
-from broker.registry.stats import (
-    TrainerStats,
-)
+from broker.registry.stats import TrainerStats
 from broker.wire.episodes import decode_episode
 from broker.wire.errors import BadRequest
 from workers.games import load_game, needs_no_code
@@ -28,7 +26,7 @@ from workers.training.window import Window, symmetries_for
 log = logging.getLogger(__name__)
 
 
-class Session:
+class TrainingSession:
     """The caller holds the folder's lock, and keeps `collector` stepping beside this.
 
     head: the newest weights, published or not. version: the one that they are, or come from.

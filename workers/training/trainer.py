@@ -23,13 +23,11 @@ from broker.registry.catalog import OWN_LOOP, Catalog, Version
 from broker.registry.directory import Directory
 from broker.registry.lease import LeaseLost
 from broker.registry.presence import stats_of
-from broker.registry.stats import (
-    WorkerStats,
-)
+from broker.registry.stats import WorkerStats
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, FleetError, UnknownVersion, brief
 from broker.wire.tensors import Array
-from workers.games import load_game
+from workers.games import Game, load_game
 from workers.models.formats.files import graph_in
 from workers.models.publishing import Published, arrays_of, read_published
 from workers.process.durable import using_disk
@@ -38,11 +36,11 @@ from workers.runs.library import is_default
 from workers.runs.notes import SERVER_FOLDER
 from workers.training.algorithm import Algorithm, usual_window
 from workers.training.checkpoint import Checkpoint, Progress
+from workers.training.lifecycle import Lifecycle
 from workers.training.lineage import Lineage
 from workers.training.notes import plain_notes, split_numbers
 from workers.training.round import Round, check_count
-from workers.training.seat import Seat
-from workers.training.session import Session
+from workers.training.session import TrainingSession
 from workers.training.settings import Sampling, TrainerSettings
 
 log = logging.getLogger(__name__)
@@ -60,7 +58,7 @@ class Trainer:
     Use it in a `with` block, which waits while another trainer has the model.
 
     url, namespace: by default as for a command: those of the `up` that is running on `data_dir`.
-    game, planes: as `--game` and `--planes`; by default the run's.
+    game, planes: as `--game` (or a `Game`, or its class) and `--planes`; by default the run's.
     search: whether self-play searches. If not, each move is a sample of the bare policy.
     window: batches come from so many of the newest positions, and at least from the round's own;
         so 0 is on-policy. By default it grows with the run, as AlphaZero's does.
@@ -76,7 +74,7 @@ class Trainer:
         *,
         url: str | None = None,
         data_dir: str | os.PathLike[str] | None = None,
-        game: str | None = None,
+        game: str | type[Game[Any]] | Game[Any] | None = None,
         planes: Literal["first", "last"] | None = None,
         namespace: str | None = None,
         search: bool = True,
@@ -88,8 +86,6 @@ class Trainer:
         replay_mb: int | None = None,
         seed: int | None = None,
     ) -> None:
-        if not isinstance(game, str | None):
-            raise BadRequest(f"game: expected a name or 'file.py:Class', got {brief(game)}")
         given = {"replay_positions": replay_positions, "replay_mb": replay_mb, "seed": seed}
         self._given: dict[str, Any] = {name: n for name, n in given.items() if n is not None}
         for name, number in {**self._given, "window": window or 0}.items():
@@ -103,29 +99,32 @@ class Trainer:
         self._sampling = Sampling(OWN_LOOP, search, size, reuse, extras, augment)
         place = data_dir or os.environ.get("PLYFLEET_DATA_DIR") or DEFAULT_DATA_DIR
         self._folder = ModelFolder(Path(place).expanduser(), model)
-        self._url, self._namespace, self._game = url, namespace, game
+        self._url, self._namespace = url, namespace
+        self._game = None if game is None else load_game(game)
+        self._typed = game if isinstance(game, str) else None
         self._exit, self._stop = ExitStack(), threading.Event()
-        self._seat: Seat | None = None
+        self._lifecycle: Lifecycle | None = None
         self._base: str | None = None  # the digest of the version that the loop goes on from
         self._has_warned = False
 
     def __enter__(self) -> Self:
-        if self._seat:
+        if self._lifecycle:
             raise BadRequest("this Trainer is already in use")
         self._stop, self._base = threading.Event(), None
-        folder, typed = self._folder, self._game or self._folder.local.recall("game")
-        game = load_game(typed) if typed else None
+        folder, game, typed = self._folder, self._game, self._typed
+        if game is None and (typed := folder.local.recall("game")):
+            game = load_game(typed)
 
-        def open_session(catalog: Catalog | None) -> Session:
+        def open_session(catalog: Catalog | None) -> TrainingSession:
             settings = TrainerSettings.of_run(folder, catalog, self._given)
             lineage = Lineage(registry, folder, game, typed)
-            return Session(lineage, self._sampling, settings, self._stop)
+            return TrainingSession(lineage, self._sampling, settings, self._stop)
 
         with ExitStack() as stack:
             registry = Registry(stack.enter_context(self._connect()), folder.model)
-            self._seat = stack.enter_context(Seat(registry, folder, self._stop))
-            stack.callback(setattr, self, "_seat", None)
-            self._seat.take(open_session, "; beside your own loop, `up` needs --no-trainer")
+            self._lifecycle = stack.enter_context(Lifecycle(registry, folder, self._stop))
+            stack.callback(setattr, self, "_lifecycle", None)
+            self._lifecycle.take(open_session, "; beside your own loop, `up` needs --no-trainer")
             self._when_leading(self._resume)
             self._exit = stack.pop_all()
         return self
@@ -141,6 +140,7 @@ class Trainer:
     @property
     def version(self) -> int | None:
         """The number of the version that leads; None while the model is not registered."""
+        self._await_worker()
         version = self._when_leading(self._newest)
         return version.number if version else None
 
@@ -159,6 +159,7 @@ class Trainer:
             self._base, self._has_warned = version.digest, False
             return arrays
 
+        self._await_worker()
         return self._when_leading(fetch)
 
     def rounds(self, episodes: int = 200) -> Iterator[Round]:
@@ -208,12 +209,12 @@ class Trainer:
         return version.number
 
     @property
-    def _session(self) -> Session:
-        if not (self._seat and self._seat.session):
+    def _session(self) -> TrainingSession:
+        if not (self._lifecycle and self._lifecycle.session):
             raise BadRequest("use a Trainer inside `with Trainer(...) as trainer:`")
-        if self._seat.failure:
-            raise self._seat.failure
-        return self._seat.session
+        if self._lifecycle.failure:
+            raise self._lifecycle.failure
+        return self._lifecycle.session
 
     def _connect(self) -> Transport:
         data_dir, url = self._folder.path.parent, self._url or os.environ.get("PLYFLEET_REDIS")
@@ -300,7 +301,7 @@ class Trainer:
         return self._wait(due, f"episodes of {self._folder.model!r}, from self-play or a client")
 
     def _await_worker(self) -> None:
-        """Arrays are for a worker's class, and one that is starting has yet to register that."""
+        """One that is starting has yet to register its class, or the weights to go on from."""
         transport, model = self._session.lineage.registry.transport, self._folder.model
 
         def is_settled() -> bool:
@@ -331,7 +332,7 @@ class Trainer:
         while not (found := look()):
             if quiet_until and time.monotonic() > quiet_until:
                 quiet_until = None
-                session = self._seat and self._seat.session
+                session = self._lifecycle and self._lifecycle.session
                 is_usual = session and session.collector.leading and session.store.totals.episodes
                 log.log(logging.INFO if is_usual else logging.WARNING, "waiting for %s", what)
             time.sleep(_POLL_SECONDS)

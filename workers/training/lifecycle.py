@@ -1,4 +1,4 @@
-"""A trainer's place in the fleet: its folder's lock, its heartbeat, and the thread that stores."""
+"""A trainer's start and end: its folder's lock, its heartbeat, and the thread that stores."""
 
 import logging
 import threading
@@ -11,22 +11,20 @@ import msgspec
 from broker.connection.backoff import UntilStopped
 from broker.registry.catalog import Catalog
 from broker.registry.presence import Heartbeat
-from broker.registry.stats import (
-    TrainerStats,
-)
+from broker.registry.stats import TrainerStats
 from broker.registry.store import Registry
 from workers.process.durable import using_disk
 from workers.process.keepalive import kept_alive
 from workers.process.pulse import Pulse, find_hang
 from workers.runs.folder import ModelFolder
-from workers.training.session import Session
+from workers.training.session import TrainingSession
 
 log = logging.getLogger(__name__)
 
 _STANDBY_SECONDS = 0.5
 
 
-class Seat(ExitStack):
+class Lifecycle(ExitStack):
     """origin: as a role's `Claim` has it. failure: what ended the storing, and so set `stop`."""
 
     def __init__(self, registry: Registry, folder: ModelFolder, stop: threading.Event) -> None:
@@ -34,18 +32,18 @@ class Seat(ExitStack):
         self.heartbeat = Heartbeat(registry.transport, registry.model, "trainer", self.stats)
         self.origin: Callable[[], str | None] = lambda: None
         self.failure: BaseException | None = None
-        self.session: Session | None = None
+        self.session: TrainingSession | None = None
         self.shut_out = False
         self._registry, self._folder, self._stop = registry, folder, stop
         self._started = time.monotonic()
 
     def take(
-        self, open_session: Callable[[Catalog | None], Session], advice: str = ""
-    ) -> Session | None:
+        self, open_session: Callable[[Catalog | None], TrainingSession], advice: str = ""
+    ) -> TrainingSession | None:
         """Wait for the folder, and start storing episodes. None if told to stop first."""
         registry, folder, stop = self._registry, self._folder, self._stop
 
-        def opened() -> Session:
+        def opened() -> TrainingSession:
             registry.transport.memory(registry.model).check()
             with using_disk(folder.path):
                 return open_session(folder.restore(registry))
@@ -81,7 +79,7 @@ class Seat(ExitStack):
                 self.enter_context(attempt.pop_all())
             return held
 
-    def _collect(self, session: Session) -> None:
+    def _collect(self, session: TrainingSession) -> None:
         try:
             with Pulse("the storing of episodes"):
                 session.collector.run(self._stop)
