@@ -12,7 +12,7 @@ RUN uv pip install --system --no-cache --compile-bytecode -c /src/constraints.tx
 
 # Compile the games and the search here, for any CPU, and not at the start of each container.
 ENV NUMBA_CPU_NAME=generic
-RUN NUMBA_CACHE_DIR=/opt/kernels python -c 'from workers.games import load_game; from workers.search.search import compile_kernels; from workers.search.thinker import compile_thinker; game = load_game("tictactoe"); compile_kernels(game); compile_thinker(game)'
+RUN NUMBA_CACHE_DIR=/opt/kernels python -c 'from workers.games import load_game; from workers.search.search import compile_kernels; from workers.search.engine import compile_engine; game = load_game("tictactoe"); compile_kernels(game); compile_engine(game)'
 
 # Every cache goes under /tmp, so the rest may be read-only. Keras's and the Hub's follow HOME.
 RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home plyfleet

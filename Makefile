@@ -18,7 +18,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[dev]'
 	@echo "Compiling the games and the search, once"
-	@$(BIN)/python -c 'from workers.games import load_game; from workers.search.search import compile_kernels; from workers.search.thinker import compile_thinker; game = load_game("tictactoe"); compile_kernels(game); compile_thinker(game)'
+	@$(BIN)/python -c 'from workers.games import load_game; from workers.search.search import compile_kernels; from workers.search.engine import compile_engine; game = load_game("tictactoe"); compile_kernels(game); compile_engine(game)'
 	@touch $@
 
 demo: $(INSTALLED)

@@ -5,7 +5,7 @@ import pytest
 
 from broker import BadRequest
 from tests.support.games import Darts, NimForThree, Pig, variant
-from workers.arena.person import PersonalGame
+from workers.arena.human import HumanGame
 from workers.arena.terminal import find_side
 from workers.games import load_game
 from workers.players.players import NetworkPlayer
@@ -31,7 +31,7 @@ def transcript(capsys):
             return lines.pop(0)
 
         opponent = FirstMove() if simulations is None else network
-        PersonalGame(game, opponent, side, np.random.default_rng(0), ask, evaluates=True).play()
+        HumanGame(game, opponent, side, np.random.default_rng(0), ask, evaluates=True).play()
         return capsys.readouterr().out
 
     return play

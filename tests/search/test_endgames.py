@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.support.games import TwoRoads, variant
+from workers.arena.human import HumanGame
 from workers.arena.match import Match
-from workers.arena.person import PersonalGame
 from workers.arena.score import Results
 from workers.games import Game, load_game
 from workers.players.alphabeta import best_move
@@ -116,7 +116,7 @@ def test_a_match_is_searched_to_its_cap(own_cap, cap):
 def test_a_person_is_played_to_the_cap(capsys, cap, verdict):
     game = variant(TwoRoads, max_moves=cap)()
     rng = np.random.default_rng(0)
-    PersonalGame(game, NetworkPlayer("flat", flat, 99), 1, rng, ask=lambda prompt: "0").play()
+    HumanGame(game, NetworkPlayer("flat", flat, 99), 1, rng, ask=lambda prompt: "0").play()
     assert capsys.readouterr().out.endswith(f"{verdict}\n")
 
 

@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from broker import BadRequest
+from workers.arena.human import HumanGame
 from workers.arena.match import Match
-from workers.arena.person import PersonalGame
 from workers.games import Game
 from workers.games.records import Record
 from workers.options.tools import MatchOptions, PlayOptions
@@ -54,7 +54,7 @@ def play(options: PlayOptions) -> None:
         game = loader.game(options.game, [options.player])
         side, rng = find_side(game, options.side), np.random.default_rng(options.seed)
         opponent = loader.player(options.player, game, options.simulations, follow=True)
-        PersonalGame(game, opponent, side, rng, evaluates=options.evaluation).play()
+        HumanGame(game, opponent, side, rng, evaluates=options.evaluation).play()
 
 
 def _loader(options: MatchOptions | PlayOptions, threads: int) -> PlayerLoader:

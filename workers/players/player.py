@@ -26,9 +26,9 @@ from workers.players.evaluators import Evaluator
 from workers.players.opening import Networks
 from workers.process.cores import available_cores
 from workers.search.analysis import Analysis
-from workers.search.kept import Effort
+from workers.search.engine import FEWEST_NODES, Engine, compile_engine
+from workers.search.reused_tree import Limits
 from workers.search.search import best_moves
-from workers.search.thinker import FEWEST_NODES, Thinker, compile_thinker
 
 SIMULATIONS = 800
 NODES = 400_000
@@ -124,13 +124,13 @@ class Player:
         self._evaluator, self._ponders = evaluator, ponder
         self._rough = evaluator.approximate if approximate else None
         timed = self._rough or evaluator.exact
-        self._thinker = Thinker(game, evaluator.exact, timed, nodes, evaluator.in_flight)
+        self._engine = Engine(game, evaluator.exact, timed, nodes, evaluator.in_flight)
         self._turn, self._opened, self._closed = threading.Lock(), ExitStack(), False
         self._lateness = 0.0
 
     def warm_up(self) -> None:
         """Do now what would cost the first move its clock."""
-        compile_thinker(self.game)
+        compile_engine(self.game)
         if self._rough:
             self._evaluator.warm_up()
 
@@ -147,10 +147,10 @@ class Player:
         moves_left: how many more moves the game may have before it is called a draw.
         """
         with self._turn:
-            self.last = self._think(state, seconds, simulations, moves_left, hurry=True)
+            self.last = self._search(state, seconds, simulations, moves_left, hurry=True)
             action = self.last.moves[0].action
             if self._ponders and simulations != 0 and moves_left != 1:
-                self._thinker.ponder(self.game.play(state, action), moves_left and moves_left - 1)
+                self._engine.ponder(self.game.play(state, action), moves_left and moves_left - 1)
             return action
 
     def analyse(
@@ -163,7 +163,7 @@ class Player:
     ) -> Analysis:
         """What `move` would choose by."""
         with self._turn:
-            return self._think(state, seconds, simulations, moves_left, hurry=False)
+            return self._search(state, seconds, simulations, moves_left, hurry=False)
 
     def moves(
         self,
@@ -185,7 +185,7 @@ class Player:
     def close(self) -> None:
         with self._turn:
             self._closed = True
-            self._thinker.forget()
+            self._engine.forget()
             self._opened.close()
 
     def __enter__(self) -> Self:
@@ -197,9 +197,9 @@ class Player:
     def _wake(self) -> None:
         if self._closed:
             raise BadRequest("this player is closed")
-        self._thinker.rest()
+        self._engine.stop()
 
-    def _think(
+    def _search(
         self,
         state: Any,
         seconds: float | None,
@@ -219,8 +219,8 @@ class Player:
         elif simulations is None:
             simulations = SIMULATIONS
         self._wake()
-        effort = Effort(math.inf if simulations is None else simulations, deadline)
-        analysis = self._thinker.think(state, effort, moves_left, hurry)
+        limits = Limits(math.inf if simulations is None else simulations, deadline)
+        analysis = self._engine.search(state, limits, moves_left, hurry)
         self._lateness = max(0.9 * self._lateness, time.monotonic() - deadline)
         return analysis
 

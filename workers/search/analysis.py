@@ -1,4 +1,4 @@
-"""What a kept tree makes of its root: the moves, best first."""
+"""What a reused tree makes of its root: the moves, best first."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.games import Game
-from workers.search.kept import KeptTree
+from workers.search.reused_tree import ReusedTree
 from workers.search.tree import OWN, WON
 
 _CONTENDER = 0.2  # of the most visits, which a move must have to be chosen for its value
@@ -52,11 +52,11 @@ def side_values(game: Game[Any], state: Any, analysis: Analysis) -> list[float]:
     return [in_turn[(side - mover) % sides] for side in range(sides)]
 
 
-def analyse(kept: KeptTree, simulations: int) -> Analysis:
-    here, edges = kept.here, kept.moves
-    exact, children = edges["exact"].astype(float), kept.nodes[np.maximum(edges["child"], 0)]
+def analyse(reused: ReusedTree, simulations: int) -> Analysis:
+    here, edges = reused.here, reused.moves
+    exact, children = edges["exact"].astype(float), reused.nodes[np.maximum(edges["child"], 0)]
     visits = np.where(edges["child"] >= 0, children["visits"], 0)
-    values = np.where(visits > 0, children["q"], kept.values[kept.root, OWN, here["mover"]])
+    values = np.where(visits > 0, children["q"], reused.values[reused.root, OWN, here["mover"]])
     values = np.where(np.isnan(exact), values, exact)
     if here["solved"]:
         shares = (exact == here["floor"]) * 1.0
@@ -66,11 +66,11 @@ def analyse(kept: KeptTree, simulations: int) -> Analysis:
     plies = [int(WON - abs(value)) if abs(value) > 1 else None for value in exact]
     columns = (edges["action"], shares / shares.sum(), values.clip(-1, 1), visits)
     moves = list(map(Move, *(column.tolist() for column in columns), plies))
-    many, best = len(kept.game.sides) > 2, order[0]
-    others = kept.others(kept.root, here["first"] + best, kept.state).tolist() if many else ()
+    many, best = len(reused.game.sides) > 2, order[0]
+    others = reused.others(reused.root, here["first"] + best, reused.state).tolist() if many else ()
     return Analysis(
         *(moves[best].value, [moves[n] for n in order], tuple(others)),
-        *(bool(here["solved"]), simulations, kept.version),
+        *(bool(here["solved"]), simulations, reused.version),
     )
 
 

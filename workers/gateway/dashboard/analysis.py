@@ -12,7 +12,7 @@ from workers.players.evaluators import Evaluator
 from workers.players.player import Player
 from workers.players.remote import RemoteNetwork
 from workers.search.analysis import Move, side_values
-from workers.search.thinker import FEWEST_NODES, compile_thinker
+from workers.search.engine import FEWEST_NODES, compile_engine
 
 _IN_FLIGHT = 2  # on a busy fleet, round trips are what a search waits for
 _EMPTY = "."
@@ -61,7 +61,7 @@ class Analyst:
     """One game's rules, ready to answer. Making one takes seconds."""
 
     def __init__(self, game: Game[Any], fleet: Client) -> None:
-        compile_thinker(game)
+        compile_engine(game)
         self._game, self._fleet, self._diagram = game, fleet, Diagram(game)
 
     def analyse(

@@ -11,9 +11,9 @@ from broker import FleetError
 from workers.games import Game
 from workers.games.states import CHANCE, ONGOING, Observation, PlainStateArray, Slots
 from workers.search import puct, reuse, tree
+from workers.search.equality import deep_equal
 from workers.search.evaluation import Evaluate, Leaves
 from workers.search.forest import NO_CAP, Forest, Request
-from workers.search.sameness import are_same
 
 _MOST_LEAVES = 128  # in a request
 _EDGES_A_NODE = 64
@@ -24,7 +24,7 @@ _SCAN_SECONDS, _KEEP_SECONDS, _FREE_SECONDS = 1e-7, 2e-6, 1e-6
 _ROOT = np.zeros(1, np.int32)
 
 
-class Effort(NamedTuple):
+class Limits(NamedTuple):
     """A search ends at the first of these. deadline: a reading of `time.monotonic()`."""
 
     simulations: float = math.inf
@@ -39,7 +39,7 @@ class Effort(NamedTuple):
         return 0.0 if self.stop and self.stop.is_set() else self.deadline - time.monotonic()
 
 
-class KeptTree(Forest):
+class ReusedTree(Forest):
     """The root moves down as the game goes on. When room runs out, the least visited nodes go.
 
     in_flight: how many requests may be unanswered.
@@ -111,13 +111,13 @@ class KeptTree(Forest):
             leaves = Leaves(self.roots.planes, self.roots.offsets, self.roots.actions)
             self.requests.append(Request(_ROOT[:0], leaves, None))
 
-    def step(self, effort: Effort, simulations: float) -> bool:
+    def step(self, limits: Limits, simulations: float) -> bool:
         """Start some of these simulations, or hear an answer. False if there is no more to do."""
-        here, seconds = self.here, effort.seconds_left()
-        if seconds <= 0 or (here["solved"] and (here["evaluated"] or effort.is_timed)):
+        here, seconds = self.here, limits.seconds_left()
+        if seconds <= 0 or (here["solved"] and (here["evaluated"] or limits.is_timed)):
             return False
         self.ask()
-        leaves, is_full = int(min(simulations, self._width(effort))), self._is_full()
+        leaves, is_full = int(min(simulations, self._width(limits))), self._is_full()
         if leaves and not is_full and len(self.requests) < self._in_flight:
             began = time.monotonic()
             arrays = self.nodes, self.edges, self.values
@@ -127,7 +127,7 @@ class KeptTree(Forest):
                 self._leaf_seconds = (time.monotonic() - began) / added
                 return True
         if self.requests:
-            self._hear(_LONGEST_STEP if effort.stop else seconds)
+            self._hear(_LONGEST_STEP if limits.stop else seconds)
         elif leaves and is_full and seconds > self._pruning_seconds():
             self.prune()
         else:
@@ -155,11 +155,11 @@ class KeptTree(Forest):
         self.is_outdated |= self._answered_by != (answer.version, answer.digest)
         self.version = answer.version
 
-    def _width(self, effort: Effort) -> int:
+    def _width(self, limits: Limits) -> int:
         """Simulations that run together know nothing of each other: a small tree gets few."""
-        together = math.sqrt(self.here["visits"]) * (2.25 if effort.is_timed else 0.75)
+        together = math.sqrt(self.here["visits"]) * (2.25 if limits.is_timed else 0.75)
         width = min(together / self._in_flight, _MOST_LEAVES)
-        if effort.is_timed and self._leaf_seconds:
+        if limits.is_timed and self._leaf_seconds:
             width = min(width, _LONGEST_STEP / self._leaf_seconds)
         return max(1, int(width))
 
@@ -189,7 +189,7 @@ class KeptTree(Forest):
         reached = self.state
         for action in reversed(actions):
             reached = self.game.play(reached, action)
-        return are_same(reached, state)
+        return deep_equal(reached, state)
 
     def _edge_capacity(self, capacity: int) -> int:
         return capacity * _EDGES_A_NODE + len(self.roots.actions) * 4

@@ -21,7 +21,7 @@ class _Turn(NamedTuple):
     moves_left: int
 
 
-class PersonalGame:
+class HumanGame:
     """The person has `side`, and `opponent` every other. It is a draw at the move cap.
 
     evaluates: show what a network makes of each position in which it moves.

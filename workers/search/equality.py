@@ -8,7 +8,7 @@ import numpy as np
 _PLAIN = (int, float, bool, str, bytes, bytearray, set, frozenset, range)
 
 
-def are_same(one: Any, other: Any) -> bool:
+def deep_equal(one: Any, other: Any) -> bool:
     """By all that a copy of them would hold. A class's own `==` may leave out its history."""
     try:
         return _same(one, other)

@@ -16,8 +16,8 @@ from tests.support.waiting import wait_until
 from workers import Player
 from workers.games.states import ALLOWS_WIN, DRAWS
 from workers.players.evaluators import Evaluator
-from workers.search.kept import Effort, KeptTree
-from workers.search.sameness import are_same
+from workers.search.equality import deep_equal
+from workers.search.reused_tree import Limits, ReusedTree
 from workers.search.search import indifferent
 
 
@@ -88,10 +88,10 @@ def test_states_that_look_alike_are_told_apart():
 def test_what_cannot_be_compared_is_not_the_same():
     loop, other = [], []
     loop.append(loop), other.append(other)
-    assert not are_same(loop, other)
-    assert not are_same((1, lambda: 0), (1, lambda: 0))
-    assert not are_same(np.zeros(4), np.zeros((2, 2)))
-    assert are_same({"a": (np.int8(1), {2}, None)}, {"a": (np.int8(1), {2}, None)})
+    assert not deep_equal(loop, other)
+    assert not deep_equal((1, lambda: 0), (1, lambda: 0))
+    assert not deep_equal(np.zeros(4), np.zeros((2, 2)))
+    assert deep_equal({"a": (np.int8(1), {2}, None)}, {"a": (np.int8(1), {2}, None)})
 
 
 @pytest.mark.parametrize("change", [{"version": 2}, {"digest": "b"}])
@@ -191,8 +191,8 @@ def test_a_transposition_is_not_evaluated_again():
 @pytest.mark.parametrize("game", [TABLUT, Pig()], ids=["tablut", "pig"])
 def test_a_full_tree_is_pruned_and_goes_on(game):
     state = game.initial()
-    kept = KeptTree(game, state, favourite, 2000, None, 2)
-    while kept.step(Effort(), 9000 - kept.simulations):
+    kept = ReusedTree(game, state, favourite, 2000, None, 2)
+    while kept.step(Limits(), 9000 - kept.simulations):
         pass
     assert (kept.here["visits"], kept.here["pending"], len(kept.nodes)) == (9001, 0, 2000)
     nodes, states = kept.nodes[: kept.node_count], [state]
