@@ -7,7 +7,7 @@ import pytest
 
 from broker import BadRequest
 from tests.support.games import Darts, Nim, NimForThree, Pig, variant
-from workers.games import Symmetry, trials
+from workers.games import Symmetry, load_game, trials
 from workers.games.checked import CheckedGame
 from workers.games.checks import check_game
 from workers.games.fingerprint import fingerprint
@@ -162,3 +162,25 @@ def test_a_roll_is_read_and_a_state_with_no_board_is_shown():
     assert game.parse_move(ROLLING, "12") == 12
     assert game.render(ROLLING) == str(ROLLING)
     assert Darts().render(AIMING) == str(AIMING)
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"chance": 0.3},
+        {"chance": lambda _, row, column: 0.5},
+        {"graded": lambda _, state: "well"},
+        {"state_array": lambda _, state: np.array(state)},
+    ],
+)
+def test_members_of_a_games_own_declare_nothing(own, caplog):
+    game = load_game(variant(**own))
+    assert fingerprint(game) == fingerprint(Nim())
+    assert game.parse_move(game.initial(), "2") == 2
+    assert game.state_array([game.initial()], 1).observe(np.zeros(1, np.int32)).offsets[1] == 3
+    assert ("has no dice" in caplog.text) == ("chance" in own)
+
+
+def test_rolls_have_names_of_their_own():
+    with pytest.raises(BadRequest, match=r"^format_move\(\) gave .* a name of its own"):
+        check_game(variant(Pig, format_move=lambda _, state, action: "hold" * (action == 1))())

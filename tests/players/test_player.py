@@ -1,7 +1,9 @@
 """`workers.Player` as a program uses it: from a file, a data folder and the fleet."""
 
+import signal
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -71,6 +73,28 @@ def test_an_analysis_has_every_move_and_threads_change_no_answer(exported):  # n
         assert together == [alone.moves([state], simulations=16)[0] for state in states]
     with pytest.raises(BadRequest, match="closed"):
         player.move(state)
+
+
+def test_a_player_that_is_dropped_stops_pondering(exported):  # noqa: F811
+    file, before = exported("tablut"), set(threading.enumerate())
+    player = Player(file, threads=1, ponder=True)
+    player.move(player.game.initial(), simulations=4)
+    assert "ponder" in {thread.name for thread in set(threading.enumerate()) - before}
+    del player
+    wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_signals_handler_may_close_a_player_that_is_moving(exported):  # noqa: F811
+    player = Player(exported("tablut"), threads=1)
+    usual = signal.signal(signal.SIGUSR1, lambda *_: sys.exit(player.close()))
+    timer = threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1))
+    try:
+        timer.start()
+        with pytest.raises(SystemExit):
+            player.move(player.game.initial(), seconds=60)
+    finally:
+        timer.join()
+        signal.signal(signal.SIGUSR1, usual)
 
 
 def test_versions_in_two_stopped_folders(tmp_path):
@@ -154,6 +178,13 @@ def test_mistakes_are_explained(exported):  # noqa: F811
         for limit in [{"seconds": 0}, {"seconds": "1"}, {"simulations": 1.5}, {"moves_left": 0}]:
             with pytest.raises(BadRequest, match=f"{next(iter(limit))}: expected"):
                 player.move(state, **limit)
+        for stranger in (np.zeros((3, 3)), load_game("reversi").initial()):
+            with pytest.raises(BadRequest, match="not a state of tictactoe"):
+                player.move(stranger)
+        for caps in (3, [3], [3, 0]):
+            with pytest.raises(BadRequest, match="moves_left: expected"):
+                player.moves([state, state], moves_left=caps)
+        assert len(player.moves([state, state], simulations=2, moves_left=np.array([3, 3]))) == 2
         for action in (0, 3, 1, 4, 2):
             state = player.game.play(state, action)
         with pytest.raises(BadRequest, match="over"):

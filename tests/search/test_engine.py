@@ -55,6 +55,23 @@ def test_the_tree_is_kept_over_dice():
     assert inherited(player, game.play(game.play(state, 0), 12)) > 3
 
 
+@pytest.mark.parametrize("copies", [False, True])
+def test_a_state_may_be_changed_in_place(copies):
+    def play(self, state, action):
+        assert action in self.legal(state)
+        return list(Nim.play(self, state, action))
+
+    members = {"copy_state": lambda _, state: list(state)} if copies else {}
+    player, state = player_of(variant(play=play, **members)()), [4, 0]
+    player.analyse(state, simulations=50)
+    state[:] = 1, 1
+    assert player.move(state) == 0
+    state[:] = 12, 0
+    player.analyse(state, simulations=60)
+    state[:] = 11, 1
+    assert (inherited(player, state) > 0) == copies
+
+
 class Secret:
     """A state that cannot be hashed, and whose `==` lies."""
 

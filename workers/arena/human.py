@@ -137,7 +137,9 @@ class HumanGame:
         sides, values = self._game.sides, side_values(self._game, state, analysis)
         shown = range(len(sides)) if len(sides) > 2 else [self._side]
         figures = ", ".join(f"{sides[side]} {values[side]:+.2f}" for side in shown)
-        return f"{'proven' if analysis.proven else 'expected'} outcome: {figures}"
+        # Dice, and a third side's choice among equal moves, make even an exact value a mean.
+        is_sure = analysis.proven and len(sides) <= 2 and not self._game.has_chance
+        return f"{'proven' if is_sure else 'expected'} outcome: {figures}"
 
     def _verdict(self, outcomes: Sequence[float]) -> str:
         game, own = self._game, outcomes[self._side]

@@ -39,7 +39,7 @@ class CheckedGame(Game[Any]):
     def __init__(self, rules: Game[Any]) -> None:
         self._rules = rules
         self.name, self.sides, self.max_moves = rules.name, rules.sides, rules.max_moves
-        self.policy_shape, self.graded = rules.policy_shape, rules.graded
+        self.policy_shape, self.graded = rules.policy_shape, rules.graded is True
         self.actions_per_square, self.slides = rules.actions_per_square, rules.slides
         self.has_chance = rules.has_chance
         shape = np.shape(self._ask("planes", first_position(self)))
@@ -71,7 +71,10 @@ class CheckedGame(Game[Any]):
             listed, shares = dice
             actions, probabilities = list(map(operator.index, listed)), list(map(float, shares))
         except (TypeError, ValueError):
-            wanted = "None, or a list of integers and a list of their probabilities"
+            wanted = (
+                "None, or a list of integers and a list of their probabilities; "
+                "if it is not about dice, give it another name"
+            )
             raise self._fault("chance", state, dice, wanted) from None
         total = sum(probabilities)
         if not actions or len(actions) != len(probabilities):
@@ -157,8 +160,8 @@ class CheckedGame(Game[Any]):
     def play(self, state: Any, action: int) -> Any:
         return self._ask("play", state, action)
 
-    def snapshot(self, state: Any) -> Any:
-        return self._ask("snapshot", state)
+    def copy_state(self, state: Any) -> Any:
+        return self._ask("copy_state", state)
 
     def terrain(self) -> NDArray[np.uint8]:
         return self._rules.terrain()

@@ -1,5 +1,6 @@
 """Checks on a user's game, so that a slip shows at the start and not as a run that never learns."""
 
+import logging
 from math import prod
 from numbers import Integral
 from typing import Any
@@ -13,6 +14,8 @@ from workers.games.notation import quote
 from workers.games.symmetry_checks import check_symmetries
 from workers.games.trials import play_trials
 
+log = logging.getLogger(__name__)
+
 _TRIAL_SECONDS, _SYMMETRY_SECONDS = 0.65, 0.25
 _MOST_SIDES = 127  # the search keeps a side in a byte
 
@@ -20,6 +23,8 @@ _MOST_SIDES = 127  # the search keeps a side in a byte
 def check_game(game: Game[Any]) -> None:
     """Check the declarations, and seeded games for about a second. Raises `BadRequest`."""
     _check_declarations(game)
+    if not game.has_chance and getattr(game.chance, "__func__", None) is not Game.chance:
+        log.warning("%s has no dice, since its `chance` is not a method of one state", game.name)
     checked = CheckedGame(game)
     _check_board(checked)
     if (outcome := checked.outcome(game.initial())) is not None:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from broker import BadRequest
 from workers.games.game import Game
-from workers.games.notation import IllegalMove, draw_board, parse_square, square_name
+from workers.games.notation import IllegalMove, draw_board, parse_square, quote, square_name
 from workers.games.rules import arrays, kernels
 from workers.games.rules.cells import EMPTY, MAX_LEGAL, MOVER, OUTCOME, Actions, Cells
 from workers.games.states import ONGOING, Observation, Slots, StateArray
@@ -101,6 +102,13 @@ class CompiledGame(Game[Position]):
         return draw_board(self.rows(state))
 
     def state_array(self, roots: Sequence[Position], capacity: int) -> StateArray:
+        cells = self.size**2 + 2
+        for root in roots:
+            if not isinstance(root, Position) or len(root.cells) != cells:
+                raise BadRequest(
+                    f"{quote(root)} is not a state of {self.name}; "
+                    "make one with the game's initial() and play()"
+                )
         return _CompiledStateArray(self, roots, capacity)
 
     def _position(self, rows: Sequence[str], mover: int) -> Position:

@@ -1,5 +1,6 @@
 """The interface of a game of perfect information, whose sides move in turn."""
 
+import inspect
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -80,6 +81,11 @@ class Game(ABC, Generic[State]):
 
     @cached_property
     def has_chance(self) -> bool:
+        """False also where `chance` is something else of the game's own, such as a number."""
+        try:
+            inspect.signature(self.chance).bind(None)
+        except TypeError:
+            return False
         return getattr(self.chance, "__func__", None) is not Game.chance
 
     @cached_property
@@ -121,7 +127,7 @@ class Game(ABC, Generic[State]):
     def parse_move(self, state: State, text: str) -> int:
         """The move or roll that `text` names. Raises `IllegalMove`, saying why, if none."""
         self._require_unfinished(state)
-        dice = self.chance(state)
+        dice = self.chance(state) if self.has_chance else None
         actions = self.legal(state) if dice is None else dice[0]
         moves = {self.format_move(state, action): int(action) for action in actions}
         if text.strip() in moves:  # in chess, bxc3 is not Bxc3
@@ -144,12 +150,12 @@ class Game(ABC, Generic[State]):
         symbols = np.where(planes.any(axis=0), (planes.argmax(axis=0) + 1).astype(str), ".")
         return draw_board(symbols.tolist())
 
-    def snapshot(self, state: State) -> State:
+    def copy_state(self, state: State) -> State:
         """A state for a player to keep: a copy, if the program that gave it may change it."""
         return state
 
     def state_array(self, roots: Sequence[State], capacity: int) -> StateArray:
-        """Slots for `capacity` states, `roots` first. Override it to step them in compiled code."""
+        """Slots for `capacity` states, `roots` first. For the built-in games to override."""
         return PlainStateArray(self, roots)
 
     def _require_unfinished(self, state: State) -> None:

@@ -65,7 +65,8 @@ def _tried(given: type[Game[Any]] | Game[Any], name: str) -> Game[Any]:
         raise BadRequest(f"game {name}: {error}") from error
     except Exception as error:
         raise BadRequest(f"game {name} failed when tried: {describe(error)}") from error
-    return game if has_built_in_rules(game, "material") else CheckedGame(game)
+    is_built_in = has_built_in_rules(game, "material") and game.graded is False
+    return game if is_built_in else CheckedGame(game)
 
 
 def _open_spiel(name: str) -> Game[Any]:

@@ -74,6 +74,7 @@ def _play(game: Game[Any], chooser: random.Random, deadline: float) -> Trial:
                 action, moves, rolls = chooser.choice(readings[-1].legal), moves + 1, 0
             elif rolls < MOST_ROLLS:
                 action, rolls = chooser.choices(list(dice), list(dice.values()))[0], rolls + 1
+                _require_names(game, state, list(dice))
             else:
                 raise endless_chance(game, state)
             for method in ("format_move", "parse_move", "render"):
@@ -86,6 +87,16 @@ def _play(game: Game[Any], chooser: random.Random, deadline: float) -> Trial:
             if time.monotonic() > deadline:
                 break
     return trial
+
+
+def _require_names(game: Game[Any], state: Any, rolls: list[int]) -> None:
+    """A saved game holds only the names."""
+    names = [game.format_move(state, action).strip() for action in rolls]
+    if len(set(names)) < len(names):
+        raise BadRequest(
+            f"format_move() gave {quote(names)} for the actions of chance at the position "
+            f"{quote(state)}; it must give each a name of its own"
+        )
 
 
 def _replay(game: Game[Any], trial: Trial, deadline: float) -> None:

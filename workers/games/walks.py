@@ -68,7 +68,8 @@ def positions(game: "Game[Any]") -> Iterator[Any]:
 
 def first_position(game: "Game[Any]") -> Any:
     """A state in which the first move is made: the initial one, unless dice come before it."""
-    if game.chance(start := game.initial()) is None:
+    start = game.initial()
+    if not game.has_chance or game.chance(start) is None:
         return start
     for state in positions(game):
         return state

@@ -4,6 +4,7 @@ import math
 import os
 import threading
 import time
+import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
 from numbers import Integral, Real
@@ -100,7 +101,13 @@ class Player:
             evaluator = networks.evaluator(name, rules, follow=True)
             self._begin(rules, evaluator, ponder, approximate, nodes)
             self.warm_up()
-            self._opened = stack.pop_all()
+            self._opened.enter_context(stack.pop_all())
+        # The collector may run on one of the very threads that closing waits for.
+        closer = threading.Thread(target=self._opened.close, name="close")
+        dropped = weakref.finalize(self, closer.start)
+        dropped.atexit = False
+        self._opened.callback(dropped.detach)
+        self._opened.callback(self._engine.forget)
 
     @classmethod
     def of(
@@ -125,7 +132,8 @@ class Player:
         self._rough = evaluator.approximate if approximate else None
         timed = self._rough or evaluator.exact
         self._engine = Engine(game, evaluator.exact, timed, nodes, evaluator.in_flight)
-        self._turn, self._opened, self._closed = threading.Lock(), ExitStack(), False
+        # Re-entrant, since a signal's handler may close it during a move.
+        self._turn, self._opened, self._closed = threading.RLock(), ExitStack(), False
         self._lateness = 0.0
 
     def warm_up(self) -> None:
@@ -169,12 +177,19 @@ class Player:
         self,
         states: Sequence[Any],
         *,
-        simulations: int = SIMULATIONS,
+        simulations: int | None = None,
         moves_left: Sequence[int] | None = None,
         rng: np.random.Generator | None = None,
     ) -> list[int]:
         """An action for each of many games, searched together. No tree is kept."""
         _check_count("simulations", simulations, 0)
+        simulations = SIMULATIONS if simulations is None else simulations
+        if moves_left is not None:
+            if np.shape(moves_left) != (len(states),):
+                raise BadRequest(f"moves_left: expected one for each of the {len(states)} states")
+            moves_left = list(moves_left)
+            for left in moves_left:
+                _check_count("moves_left", left, 1)
         with self._turn:
             self._wake()
             network = self._evaluator

@@ -74,6 +74,6 @@ def built_in_game(model: str, game: str | None) -> Game[Any]:
     if not needs_no_code(game):
         raise BadRequest(
             f"model {model!r} plays no built-in game; say which with "
-            "--game NAME, --game file.py:Class or --game module:Class"
+            "--game NAME, --game file.py:Class or --game module:Class (for a Player, game=)"
         )
     return load_game(game)

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 FEWEST_NODES = 2_000
 _SHORTENING = 20_000  # simulations, at the least, for a shorter proof when on the clock
 _RETRY_SECONDS = 0.05
+_LONGEST_PONDER = 300  # seconds: an opponent may never come back
 
 
 class Engine:
@@ -41,7 +42,7 @@ class Engine:
         On the clock, a network's failure is raised only if there is no search to move from.
         """
         self.stop()
-        state = self._game.snapshot(state)
+        state = self._game.copy_state(state)
         if limits.simulations == 0:  # the bare policy
             bare = ReusedTree(self._game, state, self._evaluate, 1, moves_left, 1, bare=True)
             bare.require_movers()
@@ -58,13 +59,14 @@ class Engine:
         return analyse(reused, spent)
 
     def ponder(self, state: Any, moves_left: int | None) -> None:
-        """Search on a thread until the next call."""
+        """Search on a thread until the next call, or for some minutes."""
         self.stop()
         stop = threading.Event()
+        limits = Limits(deadline=time.monotonic() + _LONGEST_PONDER, stop=stop)
 
         def run() -> None:
             try:
-                self._search(self._reach(state, moves_left), Limits(stop=stop))
+                self._search(self._reach(state, moves_left), limits)
             except Exception as error:  # the next move meets it again, and can report it
                 log.debug("stopped pondering: %s", error)
                 self._tree = self._tree if isinstance(error, FleetError) else None

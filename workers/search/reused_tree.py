@@ -92,6 +92,8 @@ class ReusedTree(Forest):
         nodes = self.nodes[: self.node_count]
         alike = self.root + np.flatnonzero(nodes["key"][self.root :] == _keys(seen)[0])
         alike = alike[np.argsort(-nodes["visits"][alike], kind="stable")]
+        if state is self.state:  # if it is not the root, its owner has changed it in place
+            alike = alike[alike == self.root]
         for node in alike[:_CANDIDATES].tolist():
             if self._suits(node, len(seen.actions), moves_left) and self._holds(node, state):
                 self.root, self.state, self.roots, nodes["parent"][node] = node, state, seen, -1

@@ -95,7 +95,7 @@ class OpenSpielGame(Game[Any]):
     def render(self, state: Any) -> str:
         return str(state).strip("\n")
 
-    def snapshot(self, state: Any) -> Any:
+    def copy_state(self, state: Any) -> Any:
         return state.clone()
 
     def state_array(self, roots: Sequence[Any], capacity: int) -> StateArray:
