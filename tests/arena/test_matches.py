@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from broker import BadRequest
+from tests.support.games import Darts, variant
 from workers.arena.match import Match
 from workers.arena.openings import openings, usual_length
 from workers.arena.score import Results, Score
@@ -62,6 +63,12 @@ def test_openings_are_distinct_and_undecided(name, depth):
     states = [state for _, state in islice(openings(game, usual_length(game), rng), 12)]
     assert len(set(states)) == 12
     assert not any(best_move(game, state, depth, rng).forced for state in states)
+
+
+def test_a_short_game_with_a_generous_cap_has_short_openings():
+    game = variant(Darts, max_moves=100)()
+    assert usual_length(game) == 2
+    assert Match(game, RANDOM, RANDOM, 4).play().total.games == 4
 
 
 def test_the_move_cap_draws_and_counts_the_opening():

@@ -193,6 +193,18 @@ def test_a_player_follows_one_state_that_its_program_changes_in_place(name):
     assert any(carried)
 
 
+def test_a_player_takes_only_states_of_its_own_game():
+    player = Player.of(spiel(BREAKTHROUGH), Evaluator("flat", indifferent))
+    own = pyspiel.load_game("breakthrough(columns=6,rows=6)").new_initial_state()
+    assert player.move(own, simulations=0) in own.legal_actions()
+    others = [pyspiel.load_game(name).new_initial_state() for name in ("breakthrough", "pig")]
+    for stranger in (*others, "b" * 36):
+        with pytest.raises(BadRequest, match="a state of"):
+            player.move(stranger)
+        with pytest.raises(BadRequest, match="a state of"):
+            player.moves([own, stranger])
+
+
 def test_threads_do_not_see_each_other_s_boards():
     game, interval = spiel(BREAKTHROUGH), sys.getswitchinterval()
     states = list(positions(game))

@@ -23,7 +23,11 @@ class Opening(NamedTuple):
 
 
 def usual_length(game: Game[Any]) -> int:
-    return min(4, game.max_moves // 4)
+    """Shorter where most random games would be over, whatever the move cap says."""
+    for length in range(min(4, game.max_moves // 4), 0, -1):
+        if 2 * len(list(_random_lines(game, length, np.random.default_rng(0)))) >= _TRIES:
+            return length
+    return 0
 
 
 def openings(game: Game[Any], length: int, rng: np.random.Generator) -> Iterator[Opening]:

@@ -96,10 +96,27 @@ class OpenSpielGame(Game[Any]):
         return str(state).strip("\n")
 
     def copy_state(self, state: Any) -> Any:
+        self._require_own(state)
         return state.clone()
 
     def state_array(self, roots: Sequence[Any], capacity: int) -> StateArray:
+        for root in roots:
+            self._require_own(root)
         return _BatchedStates(self, roots)
+
+    def _require_own(self, state: Any) -> None:
+        """OpenSpiel trusts a state to be of the game that observes it."""
+        if not isinstance(state, pyspiel.State):
+            raise BadRequest(f"{quote(state)} is not a state of {self.name}, nor a pyspiel.State")
+        if (rules := state.get_game()) is not self.rules and _form(rules) != _form(self.rules):
+            raise BadRequest(f"this is a state of {rules}, not of {self.name}")
+
+
+def _form(rules: Any) -> tuple[Any, ...]:
+    """Equal games may spell their parameters differently."""
+    kind = rules.get_type()
+    shape = kind.provides_observation_tensor and rules.observation_tensor_shape()
+    return kind.short_name, rules.num_players(), rules.num_distinct_actions(), shape
 
 
 class _BatchedStates(PlainStateArray):
