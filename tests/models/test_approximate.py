@@ -1,6 +1,7 @@
 """int8, when it is taken up and given up, and the policy head that computes only what is read."""
 
 import logging
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -133,6 +134,36 @@ def test_only_the_moves_that_were_asked_for_count():
     assert "'policy' diverges by 0.1" in unfaithfulness(signature, exact, rough, [None, None])
     assert not unfaithfulness(signature, exact, rough, [np.array([1, 2]), np.array([0, 4])])
     assert unfaithfulness(signature, {"value": np.eye(2)}, {"value": np.eye(2) * np.nan}, [])
+
+
+@pytest.mark.parametrize("scales", [(0.01, 0.01), (1000, 1)])
+def test_an_output_that_is_no_policy_is_judged_entry_by_entry(scales):
+    signature = Signature(DENSE.signature.inputs, {"y": TensorSpec("float32", (2,))})
+    exact = np.random.default_rng(0).normal(size=(32, 2)) * scales + (9 * scales[0], 0)
+    moves = [None] * 32
+    assert "'y' is off" in unfaithfulness(signature, {"y": exact}, {"y": exact * (1, -1)}, moves)
+    assert not unfaithfulness(signature, {"y": exact}, {"y": exact * 1.001}, moves)
+
+
+def test_rows_that_overflow_put_int8_off_only_while_they_last(share):
+    model = Approximator("m").of(model_of(replace(DENSE, dtype="float32")))
+    batch = sample_batch(model.inputs, 48)
+    model.check(rows_of({"board": np.full_like(batch["board"], np.inf)}))
+    assert (model.runtime, model._calibration.hopeless) == ("litert", False)
+    model.check(rows_of(batch))
+    assert model.runtime == "litert+int8"
+
+
+def test_a_version_starts_no_check_while_another_s_runs(share):
+    model = Approximator("m").of(model_of(DENSE))
+    calibration, batch = model._calibration, sample_batch(model.inputs, 384)
+    calibration.rows.extend(rows_of(batch))
+    before = set(threading.enumerate())
+    with calibration.turn:
+        model.predict(batch)
+        assert set(threading.enumerate()) <= before
+    model.predict(batch)
+    wait_until(lambda: model.runtime == "litert+int8")
 
 
 def test_rows_that_are_not_finite_still_go_round_litert():

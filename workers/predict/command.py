@@ -93,7 +93,10 @@ def _sample(transport: Transport, info: ModelInfo, whole: bool) -> Rows:
     declared = registered_sample(transport, info.name)
     takes = ", ".join(f"{name}: {spec}" for name, spec in info.inputs.items())
     if not (declared or all(size_of(s) and s.dtype in NUMERIC for s in info.inputs.values())):
-        raise BadRequest(f"{info.name!r} has no sample; name a file that holds {takes}")
+        raise BadRequest(
+            f"{info.name!r} has no sample, or none that this login may read; name a file that "
+            f"holds {takes}"
+        )
     whose = "the model's sample" if declared else "a made-up row"
     log.info("no file was named, so this is %s; it takes %s", whose, takes)
     signature = info.signature if whole else fixed_batch(info.signature)[0]

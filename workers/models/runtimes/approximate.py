@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 MOST_DIVERGENCE = 0.01
 """Of the policy from float32's, in nats: the mean Kullback-Leibler, over the moves asked for."""
 MOST_ERROR = 0.1
-"""Of any other output: the root mean square, as a share of how much it varies between rows."""
+"""Of any other output: the root mean square, each entry's as a share of how much it varies."""
 _WORTH_IT = 0.85  # of float32's time
 _ROWS_AT_ONCE = 16
 _MOST_ROWS, _MOST_BYTES = 24 * _ROWS_AT_ONCE, 16 << 20
@@ -104,7 +104,8 @@ class ApproximateModel(Model):
     ) -> Mapping[str, Array]:
         if not (calibration := self._calibration).hopeless:
             calibration.note(batch, places)
-            is_due = time.monotonic() >= self._next_check
+            # Checks that queued would each keep a version alive, and hold up the exit.
+            is_due = time.monotonic() >= self._next_check and not calibration.turn.locked()
             if is_due and len(calibration.rows) == calibration.wanted:
                 self._next_check, rows = math.inf, list(calibration.rows)
                 # No daemon, since an exit in the midst of a native call would crash.
@@ -114,7 +115,7 @@ class ApproximateModel(Model):
     def check(self, rows: Sequence[Row]) -> None:
         """Settle what answers from now on. It uses no interpreter that is serving."""
         calibration = self._calibration
-        with calibration.turn:
+        with calibration.turn, np.errstate(all="ignore"):
             began = time.monotonic()
             try:
                 reason = self._choose(rows)
@@ -149,6 +150,8 @@ class ApproximateModel(Model):
             calibration.hopeless = True
             return "it has no layer that int8 would speed up"
         ranges = _ranges(Program(quantizer.observer(), exact.signature), [*rows[1::3], *rows[2::3]])
+        if not np.isfinite(ranges).all():
+            return "some recent rows give NaN or an infinity"
 
         def quantized(span: int) -> Program:
             return exact._replace(content=quantizer.write(ranges, span))
@@ -182,16 +185,24 @@ def unfaithfulness(
     """How some rows' outputs are too far from the exact ones, if they are."""
     for name, wanted in exact.items():
         wanted, got = (each.reshape(len(each), -1).astype(float) for each in (wanted, rough[name]))
-        if name == signature.policy_output and wanted.shape[1] > 1:
-            if ends_in_softmax(exact[name]):
+        softmax = name == signature.policy_output and ends_in_softmax(exact[name])
+        # Any model's only wide output counts as its policy, though it may be an embedding.
+        is_played = name == "policy" or any(some is not None for some in moves)
+        if name == signature.policy_output and wanted.shape[1] > 1 and (softmax or is_played):
+            if softmax:
                 wanted, got = as_logits(wanted), as_logits(got)
             if not (gap := np.mean([*map(_divergence, wanted, got, moves)])) <= MOST_DIVERGENCE:
                 return f"{name!r} diverges by {gap:.2g} nats"
-        else:
-            error, spread = np.mean((got - wanted) ** 2) ** 0.5, wanted.var(axis=0).mean() ** 0.5
-            if not error <= MOST_ERROR * spread:
-                return f"{name!r} is off by {error:.2g}, and varies by {spread:.2g}"
+        elif not (error := _relative_error(wanted, got)) <= MOST_ERROR:
+            return f"{name!r} is off by {error:.2g} of its standard deviation"
     return None
+
+
+def _relative_error(wanted: Array, got: Array) -> float:
+    """Entry by entry, or a large one would hide the others. A constant one goes by the rest."""
+    variances = wanted.var(axis=0)
+    variances = np.where(variances > 0, variances, max(variances.mean(), 1e-30))
+    return float(np.mean((got - wanted) ** 2 / variances) ** 0.5)
 
 
 def _divergence(wanted: Array, got: Array, moves: Array | None) -> float:
