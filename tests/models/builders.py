@@ -41,11 +41,11 @@ def assert_like_keras(model, keras_model, sizes=(1, 7), tolerance=1e-4):
             np.testing.assert_allclose(result[name], wanted[-rows:], rtol=0, atol=tolerance)
 
 
-def unnamed_network(filters=4):
+def unnamed_network(filters=4, activation="relu"):
     """A (9, 9, 9) input and the outputs [value, policy], all left for Keras to name."""
     keras = load_keras()
     board = keras.Input((9, 9, 9))
-    x = keras.layers.Conv2D(filters, 3, padding="same", activation="relu")(board)
+    x = keras.layers.Conv2D(filters, 3, padding="same", activation=activation)(board)
     x = keras.layers.Dropout(0.1)(keras.layers.BatchNormalization()(x))
     value = keras.layers.Dense(1, activation="tanh")(keras.layers.Flatten()(x))
     return keras.Model(board, [value, keras.layers.Conv2D(18, 1)(x)])

@@ -136,7 +136,7 @@ def test_a_built_in_network_exports_as_onnx_that_plays_and_is_batched(tmp_path, 
 
 
 def test_a_users_graph_is_exported_through_its_source(source, registry, tmp_path):
-    network = unnamed_network()
+    network = unnamed_network(activation="gelu")  # which tf2onnx cannot convert unaided
     opened = source("net", saved(network, tmp_path / "net.keras"), outputs=["value", "policy"])
     version = opened.register(registry()).latest
     weights = registry().weights(version)

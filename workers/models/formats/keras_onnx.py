@@ -3,6 +3,8 @@
 import logging
 from typing import Any
 
+import numpy as np
+
 from broker.wire.signature import Signature
 from workers.models.formats import graphs
 from workers.models.formats.onnx_file import OPSET
@@ -22,7 +24,9 @@ def convert_to_onnx(model: Any, signature: Signature) -> bytes:
     ]
     function = tf.function(lambda *inputs: graphs.call(model, inputs), autograph=False)
     with without_chatter():
-        converted, _ = tf2onnx.convert.from_function(function, specs, opset=OPSET)
+        converted, _ = tf2onnx.convert.from_function(
+            function, specs, opset=OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
+        )
     graph = converted.graph
     ends, wanted = (
         (*graph.input, *graph.output),
@@ -36,6 +40,19 @@ def convert_to_onnx(model: Any, signature: Signature) -> bytes:
         for size in ("rows", *spec.shape)[spec.whole :]:
             axes.add(**{"dim_param" if size == "rows" else "dim_value": size} if size != -1 else {})
     return bytes(converted.SerializeToString())
+
+
+def _erfc(graph: Any, node: Any, *_: Any) -> None:
+    """As 1 - erf. GELU is made of it, and tf2onnx lacks it."""
+    from tf2onnx.utils import make_name, map_onnx_to_numpy_type
+
+    dtype = map_onnx_to_numpy_type(graph.get_dtype(node.input[0]))
+    one, erf = (
+        graph.make_const(make_name("one"), np.ones((), dtype)),
+        graph.make_node("Erf", node.input[:]),
+    )
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 def _rename(graph: Any, names: dict[str, str]) -> None:
