@@ -137,7 +137,7 @@ def test_it_stores_during_a_round_and_at_sigterm_hands_its_folder_to_the_next(
     push(fleet)
     first = start(steps=10**9).wait_for("training tictactoe")
     second = start().wait_for("standing by")
-    wait_until(lambda: states(fleet) == ["standby", "training"] and stats()["busy_seconds"])
+    wait_until(lambda: states(fleet) == ["standby", "training"] and stats()["steps"] > 1)
     push(fleet, 3)
     wait_until(lambda: stats().items() >= {"episodes": 7, "untrained": 3}.items())
     assert first.stop() == 0

@@ -186,6 +186,7 @@ def test_actors_wait_for_a_loop_that_is_behind_and_a_second_loop_stands_by(
         wait_until(lambda: why_wait(fleet.info(MODEL)) == "the trainer is behind")
         members = lambda: sorted(member.status.state for member in fleet.info(MODEL).members)  # noqa: E731
         wait_until(lambda: members() == ["standby", "training"])
+        wait_until(lambda: any(m.stats["busy_seconds"] for m in fleet.info(MODEL).members))
         loop.publish(bias(1))
     np.testing.assert_equal(second.result(), bias(1))
 

@@ -20,7 +20,7 @@ from workers.training.sampler import Sampler
 
 
 class Round:
-    """steps: the batches that it has given. seconds: from its start to the end of the last step."""
+    """steps: the batches that it has given."""
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class Round:
         stop: threading.Event,
     ) -> None:
         self.before, self.totals = before, store.totals
-        self.steps, self.seconds, self.started = 0, 0.0, time.monotonic()
+        self.steps, self._started = 0, time.monotonic()
         self._store, self._sampler, self._stop = store, sampler, stop
         self._random = np.random.default_rng([seed, before.steps, self.totals.episodes])
         self._is_cut_short = False
@@ -54,7 +54,6 @@ class Round:
             beat()
             self.steps += 1
             yield self._sampler.window.sample(size, self._random)
-            self.seconds = time.monotonic() - self.started
         self._is_cut_short = self.steps < end and self._stop.is_set()
 
     @cached_property
@@ -67,6 +66,11 @@ class Round:
         """Random positions from among the new ones alone."""
         among = self.positions
         return self._sampler.window.sample(size, self._random, among)
+
+    @property
+    def seconds(self) -> float:
+        """Since it began, for a loop may work on whole episodes, or on after its batches."""
+        return time.monotonic() - self._started
 
     @property
     def progress(self) -> Progress:

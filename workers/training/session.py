@@ -3,7 +3,6 @@
 import logging
 import math
 import threading
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
@@ -112,7 +111,7 @@ class TrainingSession:
         """Its episodes stay new, unless its progress was noted."""
         if round := self.round:
             self.round = None
-            self._busy_seconds += time.monotonic() - round.started
+            self._busy_seconds += round.seconds
 
     def note(self, progress: Progress) -> None:
         """Move on with the same weights."""
