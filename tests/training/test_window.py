@@ -151,3 +151,10 @@ def test_a_model_with_its_own_encoding_is_not_turned():
         {"a": TensorSpec("float32", (1,)), "b": TensorSpec("float32", (9, 9, 18))},
     )
     assert symmetries_for(load_game("tablut"), own) is None
+
+
+def test_a_flat_input_is_turned_unless_its_run_is_the_first_releases():
+    game = load_game("tictactoe")
+    flat = Signature({"x": TensorSpec("float32", (18,))}, signature_of(game).outputs)
+    assert symmetries_for(game, flat, None) is None
+    assert len(symmetries_for(game, flat, "auto")) == 8

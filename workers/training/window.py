@@ -59,10 +59,14 @@ def symmetries_for(
 ) -> Symmetries | None:
     """None unless the model takes the game's planes and gives its policy.
 
-    planes: the run's, `Catalog.planes`.
+    planes: the run's, `Catalog.planes`. The first release turned no input of another shape, so its
+    runs' clients may have laid those out in any way.
     """
+    if game is None:
+        return None
     try:
-        return Symmetries(Encoding(game, "", signature, planes)) if game else None
+        encoding = Encoding(game, "", signature, planes)
+        return Symmetries(encoding) if planes or encoding.board_shape == game.board_shape else None
     except BadRequest as error:
         log.info("samples are not turned by the game's symmetries: %s", error)
         return None
