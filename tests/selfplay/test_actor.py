@@ -154,7 +154,7 @@ def test_a_game_that_the_first_roll_ends_counts_and_makes_no_episode(server, fle
     actor = actor_for(fleet, game, games=20, simulations=2, **WHOLE_GAMES)
     actor.run()
     unplayed = 20 - len(episodes(server, fleet))
-    assert actor.totals.stats()["payoffs"] == [unplayed / 2] != [0]
+    assert actor.totals.stats().payoffs == (unplayed / 2,) != (0,)
     assert f"(thrower {unplayed / 40:+.2f})" in str(actor.totals)
 
 

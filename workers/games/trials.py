@@ -84,7 +84,7 @@ def _play(game: Game[Any], chooser: random.Random, deadline: float) -> Trial:
                 _blame(game, actions, action, readings[-1], again)
             actions.append(action)
             readings.append(read(game, states[-1]))
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline and not readings[-1].chance:  # or it may be endless
                 break
     return trial
 
