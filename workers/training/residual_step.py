@@ -56,7 +56,7 @@ def _pick(table: Tensor, places: Tensor, entry: Shape = ()) -> Tensor:
 class _TrainingBuilder:
     """Its tensors are TensorFlow's, or from `pairs` on, a `Lookup`.
 
-    Those of hidden convolutions are of `precision`. Weights, statistics and outputs are float32.
+    Only the 3x3 convolutions are in `precision`: in bfloat16, batch norm loses all that they gain.
     """
 
     def __init__(self, network: Any, boards: Tensor, precision: str) -> None:
@@ -68,18 +68,19 @@ class _TrainingBuilder:
         tf = self._tf
         planes = tf.cast(tf.transpose(self._boards, (0, 2, 3, 1)), tf.float32)
         constant = tf.tile(terrain[None].astype(np.float32), (planes.shape[0], 1, 1, 1))
-        return tf.cast(tf.concat([planes, constant], axis=-1), self._precision)
+        return tf.concat([planes, constant], axis=-1)
 
     def conv(self, name: str, x: Tensor, planes: int, size: int, *, hidden: bool = True) -> Tensor:
-        tf = self._tf
-        kernel = tf.cast(self._weights[f"{name}/kernel"], x.dtype)
+        tf, kernel = self._tf, self._weights[f"{name}/kernel"]
         if size > 1:
-            return self._finish(name, tf.nn.conv2d(x, kernel, 1, "SAME"), hidden)
+            x, kernel = (tf.cast(each, self._precision) for each in (x, kernel))
+            y = tf.cast(tf.nn.conv2d(x, kernel, 1, "SAME"), tf.float32)
+            return self._finish(name, y, hidden)
         product = tf.reshape(x, (-1, x.shape[-1])) @ tf.reshape(kernel, (-1, planes))
         return self._finish(name, tf.reshape(product, (*x.shape[:-1], planes)), hidden)
 
     def dense(self, name: str, x: Tensor, units: int, *, hidden: bool = True) -> Tensor:
-        product = (self._tf.cast(x, "float32") @ self._weights[f"{name}/kernel"])[:, None, None]
+        product = (x @ self._weights[f"{name}/kernel"])[:, None, None]
         return self._tf.reshape(self._finish(name, product, hidden), (-1, units))
 
     def pairs(self, x: Tensor, y: Tensor, chosen: Array) -> Lookup:
@@ -107,7 +108,7 @@ class _TrainingBuilder:
     def _finish(self, name: str, x: Tensor, hidden: bool) -> Tensor:
         """The batch norm or the bias, of (rows, height, width, planes)."""
         if not hidden:
-            return self._tf.nn.bias_add(self._tf.cast(x, "float32"), self._weights[f"{name}/bias"])
+            return self._tf.nn.bias_add(x, self._weights[f"{name}/bias"])
         norm = self._network.get_layer(f"{name}_norm")
         y, mean, variance = self._tf.compat.v1.nn.fused_batch_norm(
             x, norm.gamma.value, norm.beta.value, epsilon=NORM_EPSILON
