@@ -256,7 +256,7 @@ class ActorOptions:
         int, option("--simulations", "Simulations for each move.", min=1, max=10_000)
     ] = 32
     games: Annotated[int | None, option("--games", "Stop after this many games.", min=1)] = None
-    games_at_once: Annotated[int, _GAMES_AT_ONCE] = 128
+    games_at_once: Annotated[int, _GAMES_AT_ONCE] = 256
     in_flight: Annotated[
         int, option("--in-flight", "Requests to keep unanswered.", min=1, max=64)
     ] = 2

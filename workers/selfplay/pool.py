@@ -64,7 +64,7 @@ class GamePool:
     def __init__(self, game: Game[Any], plan: ActorSettings, totals: ActorStats) -> None:
         self._game, self._plan, self._totals = game, plan, totals
         self._rng = np.random.default_rng(plan.seed)
-        self._settings = SearchSettings(plan.simulations, leaves=_LEAVES)
+        self._settings = SearchSettings(plan.simulations, leaves=_LEAVES, thorough=True)
         self._searches: list[_MoveSearch] = []
         self._idle: dict[bool, list[Trajectory]] = {False: [], True: []}  # by `past_to_move`
         self._begun = 0

@@ -8,7 +8,7 @@ from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor, other_
 
 class AlphaZero(Algorithm):
     learning_rate = 3e-3
-    reuse = 8.0
+    reuse = 4.0
     extras = MappingProxyType({"search_value": (), "lambda_return": ()})
     average_steps = 100
     search_share = 0.25
