@@ -1,4 +1,4 @@
-"""What a user subclasses to bring a model, a game or a training algorithm of their own."""
+"""The public classes: for a model, a game, an algorithm, a training loop or a player."""
 
 import importlib
 import os

@@ -11,9 +11,7 @@ import numpy as np
 from broker import Client, ModelError, UnknownVersion
 from broker.registry.directory import ModelInfo
 from broker.registry.presence import stats_of
-from broker.registry.stats import (
-    WorkerStats,
-)
+from broker.registry.stats import WorkerStats
 from workers.arena.ledger import Entrant
 from workers.arena.match import Match
 from workers.games import Game

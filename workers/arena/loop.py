@@ -15,9 +15,7 @@ from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
 from broker.registry.pins import Pin
 from broker.registry.presence import Heartbeat
-from broker.registry.stats import (
-    ArenaStats,
-)
+from broker.registry.stats import ArenaStats
 from broker.registry.store import Registry
 from broker.wire.errors import AccessDenied
 from workers.arena import schedule

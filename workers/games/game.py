@@ -117,7 +117,7 @@ class Game(ABC, Generic[State]):
         return [Symmetry(board.ravel(), actions), Symmetry(board[:, :, ::-1].ravel(), mirrored)]
 
     def material(self, state: State) -> float:
-        """The first player's lead, which the alpha-beta anchors play for."""
+        """The first side's lead, which the alpha-beta anchors play for."""
         return 0
 
     def format_move(self, state: State, action: int) -> str:

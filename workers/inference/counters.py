@@ -5,9 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from broker.registry.stats import (
-    WorkerStats,
-)
+from broker.registry.stats import WorkerStats
 from workers.process.histogram import ROWS, SECONDS, Histogram
 
 

@@ -16,9 +16,7 @@ from broker.registry.bumps import listen_for_bumps
 from broker.registry.catalog import Catalog, Version
 from broker.registry.directory import Directory, Limits
 from broker.registry.presence import Heartbeat
-from broker.registry.stats import (
-    WorkerStats,
-)
+from broker.registry.stats import WorkerStats
 from broker.registry.store import Registry
 from broker.wire.errors import AccessDenied, FleetError, Overloaded, Unavailable
 from workers.inference.counters import Counters

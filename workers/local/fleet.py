@@ -10,10 +10,7 @@ from broker.connection.addresses import forget_address, record_address
 from broker.connection.backoff import UntilStopped
 from broker.connection.transport import Transport
 from broker.registry.presence import Stats, stats_of
-from broker.registry.stats import (
-    TrainerStats,
-    WorkerStats,
-)
+from broker.registry.stats import TrainerStats, WorkerStats
 from broker.wire.errors import FleetError
 from workers.local.joining import how_to_join
 from workers.local.plan import SERVICES, FleetPlan

@@ -1,4 +1,4 @@
-"""Whatever picks moves: the fixed anchors, and a network with search."""
+"""What picks moves for many boards at once: the fixed anchors, and a network with search."""
 
 import math
 from collections.abc import Sequence

@@ -3,9 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
-from broker.registry.stats import (
-    Counts,
-)
+from broker.registry.stats import Counts
 
 SECONDS = tuple(float(f"{n}e{power}") for power in range(-5, 2) for n in (1, 1.5, 2, 3, 5, 7))
 ROWS = tuple(2**power for power in range(13))

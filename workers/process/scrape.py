@@ -6,9 +6,7 @@ from itertools import accumulate
 from prometheus_client import Metric
 from prometheus_client.utils import floatToGoString
 
-from broker.registry.stats import (
-    Counts,
-)
+from broker.registry.stats import Counts
 
 _PREFIX = "plyfleet_"
 

@@ -6,12 +6,7 @@ from dataclasses import dataclass
 
 from broker.registry.catalog import OWN_LOOP
 from broker.registry.presence import why_not_served
-from broker.registry.stats import (
-    ArenaStats,
-    SelfPlayStats,
-    TrainerStats,
-    WorkerStats,
-)
+from broker.registry.stats import ArenaStats, SelfPlayStats, TrainerStats, WorkerStats
 from workers.report.rates import Rates
 from workers.report.ratings import judge_learning
 from workers.report.snapshot import Snapshot, is_behind

@@ -7,12 +7,7 @@ from typing import TYPE_CHECKING
 
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory, ModelInfo
-from broker.registry.stats import (
-    ArenaStats,
-    SelfPlayStats,
-    TrainerStats,
-    WorkerStats,
-)
+from broker.registry.stats import ArenaStats, SelfPlayStats, TrainerStats, WorkerStats
 from broker.wire.errors import AccessDenied, Disconnected, FleetError
 from workers.process.histogram import ROWS, SECONDS
 from workers.report.ratings import RatedPlayer

@@ -8,11 +8,7 @@ from statistics import fmean
 from typing import Any, Generic, NamedTuple
 
 from broker.registry.presence import Stats
-from broker.registry.stats import (
-    SelfPlayStats,
-    TrainerStats,
-    WorkerStats,
-)
+from broker.registry.stats import SelfPlayStats, TrainerStats, WorkerStats
 from workers.process.histogram import SECONDS, quantile
 from workers.report.snapshot import Snapshot
 

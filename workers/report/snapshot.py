@@ -8,10 +8,7 @@ from broker.connection.transport import Transport
 from broker.queues.episodes import dead_letters
 from broker.registry.directory import Directory
 from broker.registry.presence import Member, Stats, stats_of
-from broker.registry.stats import (
-    SelfPlayStats,
-    TrainerStats,
-)
+from broker.registry.stats import SelfPlayStats, TrainerStats
 from broker.registry.store import Registry
 from broker.wire.errors import Disconnected, Unavailable
 from workers.report.ratings import RatedPlayer, parse_ratings

@@ -3,12 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from broker.registry.stats import (
-    ArenaStats,
-    SelfPlayStats,
-    TrainerStats,
-    WorkerStats,
-)
+from broker.registry.stats import ArenaStats, SelfPlayStats, TrainerStats, WorkerStats
 from workers.process.logs import printable
 from workers.report.observer import Report
 from workers.report.rates import Latency

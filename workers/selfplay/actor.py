@@ -12,9 +12,7 @@ from broker.client.pipeline import Pipeline
 from broker.connection.backoff import UntilStopped
 from broker.registry.catalog import SEARCHES
 from broker.registry.presence import stats_of
-from broker.registry.stats import (
-    TrainerStats,
-)
+from broker.registry.stats import TrainerStats
 from broker.wire.errors import AccessDenied, Disconnected
 from broker.wire.signature import Signature
 from workers.games import Game

@@ -3,9 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from broker.registry.stats import (
-    SelfPlayStats,
-)
+from broker.registry.stats import SelfPlayStats
 from workers.process.pulse import find_hang
 
 

@@ -13,15 +13,9 @@ from broker.wire.tensors import Array
 from workers.models.failures import blaming
 from workers.models.formats import graphs
 from workers.models.formats.weights import pack, variables_of
-from workers.models.networks import (
-    BuiltInNetwork,
-    network_of,
-)
+from workers.models.networks import BuiltInNetwork, network_of
 from workers.models.runtimes.backend import load_tensorflow
-from workers.models.softmax import (
-    LEAST_PROBABILITY,
-    probe_softmax,
-)
+from workers.models.softmax import LEAST_PROBABILITY, probe_softmax
 from workers.process.pulse import excused
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 from workers.training.optimizer import WeightAverage

@@ -15,9 +15,7 @@ from starlette.routing import Route
 from broker.client.session import in_thread
 from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
-from broker.registry.stats import (
-    WorkerStats,
-)
+from broker.registry.stats import WorkerStats
 from broker.registry.store import Registry
 from broker.wire.errors import Disconnected, FleetError, Unavailable
 from workers.gateway.answers import encode

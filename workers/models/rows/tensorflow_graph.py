@@ -6,14 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from workers.models.rows.facts import (
-    MOST_ITEMS,
-    Outcome,
-    Shape,
-    batch_of,
-    constant,
-    declared,
-)
+from workers.models.rows.facts import MOST_ITEMS, Outcome, Shape, batch_of, constant, declared
 from workers.models.rows.nodes import Node, Verdict, branch, is_shared, settle, why_alone
 from workers.models.rows.tensorflow_rules import RULES
 from workers.models.runtimes.backend import load_tensorflow
