@@ -17,11 +17,12 @@ import numpy as np
 from benchmarks.serving.checkouts import Checkout, both_checkouts
 from benchmarks.serving.networks import Network
 from benchmarks.serving.portable.clients import replay
-from benchmarks.serving.runs import Figures, check_close, in_turn, medians, ratios
+from benchmarks.serving.runs import Figures, in_turn, medians, ratios
 from benchmarks.serving.usage import cpu_seconds, family
-from broker import Unavailable
+from broker import ModelError, Unavailable
 
 _REQUESTS_A_SECOND = 100  # of --seconds, in a run
+_MOST_ERROR = 0.15  # of an output's spread, since today's actors ask for approximate answers
 
 
 def requests(pool, options) -> dict:
@@ -66,7 +67,9 @@ class _TimedFleet:
 
         readings = []
         [run] = self._checkout.run(replay, sent, [0], metered())
-        check_close("self-play", run.replies, expected)
+        for got, wanted in zip(run.replies, map(np.ravel, expected), strict=True):
+            if not np.mean((got - wanted) ** 2) ** 0.5 < _MOST_ERROR * wanted.std():
+                raise ModelError("self-play: the replies are not what the bare network gives")
         worker, network, redis = ((readings[1] - readings[0]) / len(sent) * 1e6).tolist()
         if not network:
             raise Unavailable("the worker did not call LiteRT's `invoke`, which is what is timed")

@@ -166,7 +166,7 @@ def _actors_way(fleet) -> tuple:
             wait, return_when=FIRST_COMPLETED
         )
     pipeline = Pipeline(fleet, "tablut", "low", 0.2)
-    return pipeline.submit, lambda _: pipeline.wait()
+    return partial(pipeline.submit, approximate=True), lambda _: pipeline.wait()
 
 
 @contextmanager

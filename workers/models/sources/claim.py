@@ -161,7 +161,7 @@ class Claim:
         name, source = self._spec.name, str(self._spec.source)
         afresh = "set the run aside with `plyfleet up --fresh`"
         if offer.outgrows(catalog.line[0]):
-            return "let a trainer that has that size grow the network"
+            return "wait while a trainer with that option grows the network"
         if offer.seed and (catalog.trained or not any(map(offer.is_met_by, catalog.line))):
             return f"train new weights on its replay with `--from {SCRATCH}`, or {afresh}"
         if kept := [v.number for v in catalog.versions.values() if offer.is_met_by(v)]:
