@@ -1,5 +1,6 @@
 """Actors against a real server and a real worker, with a network that needs no TensorFlow."""
 
+import gc
 import threading
 from dataclasses import replace
 from itertools import accumulate
@@ -24,6 +25,7 @@ from workers.players.local import LocalNetwork
 from workers.players.remote import RemoteNetwork
 from workers.runs.settings import store
 from workers.search.evaluation import Leaves
+from workers.search.forest import Forest
 from workers.search.search import Choice
 from workers.selfplay.actor import Actor, past_opponent
 from workers.selfplay.pool import ActorSettings
@@ -376,3 +378,17 @@ def test_the_command_plays_a_users_game_only_when_told(server, fleet, serve, ply
     arguments = ("--game", CONNECT_FOUR, "--games", 5, "--simulations", 8, "--quick-share", 0)
     assert "played 5 games" in plyfleet.run("selfplay", "--model", "m", *arguments).stderr
     assert len(episodes(server, fleet)) == 5
+
+
+def test_a_finished_search_is_freed_with_no_collection(fleet, serve):
+    """Its arrays are megabytes, and too few to set a collection off."""
+    serve("m", network_for(TICTACTOE))
+    actor = actor_for(fleet, games=8, simulations=2)
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(each) is Forest for each in gc.get_objects())
+        actor.run()
+        assert sum(type(each) is Forest for each in gc.get_objects()) == before
+    finally:
+        gc.enable()

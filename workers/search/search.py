@@ -11,7 +11,7 @@ from broker import BadRequest
 from workers.games import Game
 from workers.games.outcomes import roll
 from workers.search import gumbel
-from workers.search.evaluation import Evaluate, Evaluation, Leaves
+from workers.search.evaluation import Evaluate, Evaluation, Leaves, PendingEvaluation
 from workers.search.forest import Forest
 
 _MOST_NODES = 100_000  # in the trees that grow together
@@ -103,6 +103,11 @@ class Search:
     def simulations(self) -> int:
         """How many have been started, over all roots."""
         return int(self._halving.roots["spent"].sum())
+
+    @property
+    def awaited(self) -> Evaluation | PendingEvaluation | None:
+        """The answer that `advance` takes next."""
+        return self._forest.requests[0].answer
 
     def advance(self, timeout: float | None = None) -> bool:
         """Wait for the oldest request and send the next. False once the search is complete."""

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from broker.client.pipeline import Pipeline
 from workers.games import Game
 from workers.options.roles import ActorOptions
 from workers.players.remote import RemoteEvaluation
-from workers.search.evaluation import Leaves
 from workers.search.search import Search, SearchSettings
 from workers.selfplay.cache import CacheLookup, EvaluationCache
 from workers.selfplay.stats import ActorStats
@@ -51,11 +50,11 @@ class _MoveSearch:
         self.games, self.cache, self.past = games, cache, games[0].past_to_move
         self.settings = settings
         states, moves_left = [t.state for t in games], [t.moves_left for t in games]
-        self.search = Search(game, states, self._ask, settings, rng, moves_left)
+        self.search = Search(game, states, cache, settings, rng, moves_left)
 
-    def _ask(self, leaves: Leaves) -> RemoteEvaluation | CacheLookup:
-        self.reply = self.cache(leaves)
-        return self.reply
+    @property
+    def is_answered(self) -> bool:
+        return cast(RemoteEvaluation | CacheLookup, self.search.awaited).future.done()
 
 
 class GamePool:
@@ -115,7 +114,7 @@ class GamePool:
         return [] if unfinished else self._make_moves(running)
 
     def _answered(self) -> _MoveSearch | None:
-        return next((running for running in self._searches if running.reply.future.done()), None)
+        return next((running for running in self._searches if running.is_answered), None)
 
     def _begin_games(self, against_past: bool) -> None:
         plan, rng, sides = self._plan, self._rng, len(self._game.sides)
