@@ -7,7 +7,7 @@ PEERS := .venv-peers
 # With it set, every process would compile TensorFlow's Python again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint chaos compat fuzz peers bench constraints
+.PHONY: install demo test lint long chaos gpu-check compat fuzz peers bench constraints
 
 install: $(INSTALLED)
 
@@ -34,8 +34,15 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+long: $(INSTALLED)
+	$(BIN)/pytest -m long $(ARGS)
+
 chaos: $(INSTALLED)
 	$(BIN)/pytest -m chaos -s --timeout 1200
+
+# With whatever Python is given, since it must install nothing.
+gpu-check:
+	$(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu $(ARGS)
 
 compat: $(INSTALLED)
 	PYTHON=$(BIN)/python scripts/compat

@@ -91,7 +91,8 @@ class FleetPlan:
         sizes = [in_force(catalog, given).get("max_message_mb") for catalog in (*catalogs, None)]
         limit = {"max_message_mb": max(filter(None, sizes), default=None)}
         own = sorted({s.game for s in self.specs if s.game and not needs_no_code(s.game)})
-        return _role("gateway", "gateway", CLIENTS, port=self.gateway_port, game=own, **limit)
+        ports = {"port": self.gateway_port, **self._pick("grpc_port")}
+        return _role("gateway", "gateway", CLIENTS, game=own, **ports, **limit)
 
     def trainer(self, spec: ModelSpec, catalog: Catalog) -> Program | None:
         if self.options.no_trainer:
@@ -159,7 +160,7 @@ class FleetPlan:
         for idle, names, why in (
             (not given.selfplay, _PLAYING, "needs --selfplay"),
             (given.no_arena, _GATING, "needs the arena; drop --no-arena"),
-            (not given.gateway, ("gateway_port",), "needs --gateway"),
+            (not given.gateway, ("gateway_port", "grpc_port"), "needs --gateway"),
             (given.redis, _SERVER, "is for the private server, which --redis replaces"),
         ):
             for name in names:

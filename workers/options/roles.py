@@ -25,6 +25,10 @@ from workers.options.shared import (
 MaxMessageMb = Annotated[
     int | None, option("--max-message-mb", "The largest request or episode (64).", min=1, max=500)
 ]
+GrpcPort = Annotated[
+    int | None,
+    option("--grpc-port", "Have the gateway serve gRPC too; 0 for any free one.", min=0, max=65535),
+]
 Gated = Annotated[
     bool | None,
     option("--gate/--no-gate", "Store whether `current` moves only by winning a match."),
@@ -122,6 +126,10 @@ class ServingOptions(NetworkOptions):
         option("--max-episode-backlog", "Episodes that may wait for the trainer (10,000).", min=1),
     ] = None
     max_message_mb: MaxMessageMb = None
+    shards: Annotated[
+        int | None,
+        option("--shards", "Spread requests over so many shards of a Cluster (1).", min=1, max=64),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +206,7 @@ class UpOptions(ServingOptions, TrainingOptions):
         int | None,
         option("--gateway-port", "Of the gateway; 0 for any free one.", min=0, max=65535),
     ] = None
+    grpc_port: GrpcPort = None
     no_trainer: Annotated[
         bool, option("--no-trainer", "Run no trainer: only serve, or bring your own.")
     ] = False
@@ -309,6 +318,7 @@ class GatewayOptions(RoleOptions):
 
     host: Annotated[str, option("--host", "The address to listen on.")] = "127.0.0.1"
     port: Annotated[int, option("--port", "0 for any free one.", min=0, max=65535)] = 8000
+    grpc_port: GrpcPort = None
     allowed_origins: Annotated[
         list[str] | None,
         option("--allowed-origins", "Sites whose pages may call it, with commas between, or *."),
