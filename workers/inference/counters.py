@@ -8,6 +8,41 @@ from functools import partial
 from broker.registry.stats import WorkerStats
 from workers.process.histogram import ROWS, SECONDS, Histogram
 
+_VERSIONS_KEPT = 8  # more than stay loaded
+
+
+@dataclass(slots=True)
+class VersionCounters:
+    """One version's share of the totals, as `VersionStats` describes it."""
+
+    rows: int = 0
+    batches: int = 0
+    last_batch: float = 0.0
+    started: int = 0
+    queue_seconds: float = 0.0
+    compute_seconds: float = 0.0
+    successes: int = 0
+    success_seconds: float = 0.0
+    failures: int = 0
+    failure_seconds: float = 0.0
+
+    def note_batch(self, rows: int, seconds: float, waits: list[float], requests: int) -> None:
+        """waits: of the requests that began in it. requests: all that had rows in it."""
+        self.rows += rows
+        self.batches += 1
+        self.last_batch = time.time()
+        self.started += len(waits)
+        self.queue_seconds += sum(waits)
+        self.compute_seconds += seconds * requests
+
+    def note_success(self, seconds: float) -> None:
+        self.successes += 1
+        self.success_seconds += seconds
+
+    def note_failure(self, seconds: float) -> None:
+        self.failures += 1
+        self.failure_seconds += seconds
+
 
 @dataclass
 class Counters:
@@ -21,7 +56,17 @@ class Counters:
     batch_rows: Histogram = field(default_factory=partial(Histogram, ROWS))
     queue_wait: Histogram = field(default_factory=partial(Histogram, SECONDS))
     model_time: Histogram = field(default_factory=partial(Histogram, SECONDS))
+    by_version: dict[int, VersionCounters] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
+
+    def of(self, version: int) -> VersionCounters:
+        """Training makes versions without end, so the longest unused gives way."""
+        kept = self.by_version
+        if version not in kept:
+            if len(kept) == _VERSIONS_KEPT:
+                del kept[min(kept, key=lambda number: kept[number].last_batch)]
+            kept[version] = VersionCounters()
+        return kept[version]
 
     def note_batch(self, rows: int, seconds: float, waits: list[float]) -> None:
         self.rows += rows
