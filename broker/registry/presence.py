@@ -1,12 +1,13 @@
 """Which processes are alive for a model, and what each says of itself."""
 
 import json
+import math
 import os
 import re
 import secrets
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,14 +18,18 @@ import msgspec
 from broker.connection.commands import Script
 from broker.connection.keepalive import Renewal
 from broker.connection.transport import Transport
-from broker.registry.stats import BY_ROLE, RoleStats, WorkerStats
-from broker.wire.errors import FleetError, Unavailable
+from broker.registry.stats import BY_ROLE, RoleStats, UpStats, WorkerStats
+from broker.wire.errors import Disconnected, FleetError, Unavailable
 
 _BEAT = Script("beat")
 _BEAT_SECONDS = 1.0
 _LIFE_MS = 5_000
 
 Stats = TypeVar("Stats", bound=RoleStats)
+
+
+class RedisDiskFull(Disconnected):
+    """Like an outage, it is something to wait out."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,12 @@ class Member:
         status = self.status
         if status.hung:
             yield f"{self.id} has hung: {status.hung}; restart it"
+        if status.trouble:
+            yield f"the {self.role} is held up: {status.trouble}"
         if not isinstance(status, WorkerStats):
             return
+        if status.is_stuck and not status.hung:
+            yield f"{self.id} has been in one batch for {status.batch_seconds:,.0f} s"
         if status.state == "failed":
             yield f"{self.id} failed to load it: {status.error}"
         elif status.error:
@@ -82,16 +91,41 @@ def _fits(fields: Mapping[str, Any], kind: type[RoleStats]) -> bool:
     return True
 
 
-def why_not_served(model: str, members: Iterable[Member]) -> str:
-    """The cause and the cure, when none of `members` is a worker that serves."""
+def starting(members: Iterable[Member]) -> set[str]:
+    """The roles that are on their way, and have no heartbeat yet."""
+    return {role for up in stats_of(members, UpStats).values() for role in up.starting}
+
+
+def why_not_served(model: str, members: Collection[Member], start: str | None = None) -> str:
+    """The cause, when none of `members` is a worker that serves. start: for when there is none."""
     workers = [member for member in members if member.role == "worker"]
-    if any(worker.status.state == "loading" for worker in workers):
-        return "one is still loading it; try again shortly"
-    faults = (fault for worker in workers for fault in worker.faults())
-    return next(faults, f"start one with `plyfleet worker --model {model}`")
+    causes = [fault for worker in workers for fault in worker.faults()][:1]
+    if loading := [worker.status.seconds for worker in workers if worker.status.state == "loading"]:
+        causes.append(f"one is still loading it, after {max(loading):,.0f} s")
+    elif "worker" in starting(members):
+        causes.append("`up` is starting one")
+    return "; ".join(causes) or start or f"`plyfleet status --model {model}` says how to start one"
 
 
-def not_served(model: str, members: Iterable[Member]) -> Unavailable:
+def why_slow(workers: Iterable[Member]) -> str:
+    """The cause or the cure, when workers serve and a call has gone unanswered."""
+    stuck = (w for w in workers if isinstance(w.status, WorkerStats) and w.status.is_stuck)
+    return next((fault for w in stuck for fault in w.faults()), "allow more time, or add workers")
+
+
+def check_disk(transport: Transport, model: str, timeout: float = math.inf) -> None:
+    """For when no worker is seen: a Redis that cannot save takes no heartbeat, but can be read."""
+    try:  # a write that changes nothing, and that even a client's login may make
+        transport.execute(model, "LPOP", transport.keys(model).reply("-"), timeout=timeout)
+    except FleetError as error:
+        if "MISCONF" in str(error):
+            raise RedisDiskFull(
+                f"Redis at {transport.where} cannot write to its disk, and takes no requests or "
+                "heartbeats until it can; free some space there, or see its log for another cause"
+            ) from None
+
+
+def not_served(model: str, members: Collection[Member]) -> Unavailable:
     return Unavailable(f"no worker is serving {model!r}; {why_not_served(model, members)}")
 
 
@@ -108,6 +142,17 @@ def live_members(beats: Mapping[bytes, bytes], now_ms: int) -> tuple[Member, ...
             if int(end_ms) > now_ms:
                 members.append(msgspec.convert(json.loads(document) | {"id": id.decode()}, Member))
     return tuple(members)
+
+
+def overdue(renewal: Renewal, seconds: float) -> Renewal:
+    """What another process repeats for one that has been unable to run for so long."""
+    if renewal.script != _BEAT.name:
+        return renewal
+    id, text, life = renewal.arguments
+    document = json.loads(str(text))
+    for clock in ("seconds", "silent_seconds"):
+        document["stats"][clock] += seconds
+    return renewal._replace(arguments=(id, json.dumps(document), life))
 
 
 class Heartbeat:

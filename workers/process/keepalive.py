@@ -21,6 +21,7 @@ import psutil
 from broker.connection.commands import Script
 from broker.connection.keepalive import Keepalive, Renewal
 from broker.connection.transport import Transport
+from broker.registry.presence import overdue
 from broker.wire.errors import FleetError
 from workers.process.pulse import hang_limit
 
@@ -112,8 +113,8 @@ class _Renewer:
 
     def _watch(self, name: str) -> None:
         while covered := self._covered.get(name):
-            (model, script, keys, arguments, period), heard = covered
-            silence = time.monotonic() - heard
+            renewal, heard = covered
+            silence, period = time.monotonic() - heard, renewal.period
             if silence < period * _OVERDUE:
                 time.sleep(period * _OVERDUE - silence)
                 continue
@@ -121,6 +122,7 @@ class _Renewer:
                 os._exit(0)  # a child that it forked may keep the socket open
             with suppress(FleetError, psutil.Error):
                 if silence < self._limit and self._parent.status() not in _NOT_RUNNING:
+                    model, script, keys, arguments, _ = overdue(renewal, silence)
                     self._transport.run(model, _script(script), keys, arguments)
             time.sleep(period)
 

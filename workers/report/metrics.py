@@ -84,8 +84,14 @@ def shm(scrape: "Scrape", model: str, requests: int, fleet_seconds: float) -> No
 
 
 def gateway(scrape: "Scrape", responses: Mapping[int, int]) -> None:
+    help = "Responses over HTTP and gRPC, by HTTP's status."
     for status, count in (dict.fromkeys(_STATUSES, 0) | dict(responses)).items():
-        scrape.counter("gateway_responses", "HTTP responses.", count, status=str(status))
+        scrape.counter("gateway_responses", help, count, status=str(status))
+
+
+def grpc(scrape: "Scrape", codes: Mapping[str, int]) -> None:
+    for code, count in ({"OK": 0} | dict(codes)).items():
+        scrape.counter("gateway_grpc_responses", "gRPC responses.", count, code=code)
 
 
 def fleet(scrape: "Scrape", transport: Transport, models: Sequence[str]) -> None:

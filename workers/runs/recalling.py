@@ -3,8 +3,10 @@
 import logging
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from broker.registry.catalog import Catalog, Version
+from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, FleetError
 from workers.games import BUILT_IN
 from workers.models.model import Model
@@ -12,6 +14,7 @@ from workers.models.networks import network_of
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.opening import open_source
 from workers.models.sources.specs import ModelSpec, may_be_a_saved_model
+from workers.report.remedies import Start, post_start
 from workers.runs.folder import ModelFolder
 
 log = logging.getLogger(__name__)
@@ -54,6 +57,18 @@ def remember_source(spec: ModelSpec, folder: ModelFolder, served: Catalog) -> bo
     except (OSError, FleetError) as error:
         log.warning("where %s is, is not kept in %s: %s", spec.source, folder.path, error)
     return True
+
+
+def note_start(
+    registry: Registry, role: str, spec: ModelSpec, version: Version, data_dir: Path | None
+) -> None:
+    """For a role that works with `version`: leave word of what another would have to be told."""
+    start = Start(game=spec.game, data_dir=data_dir and str(data_dir))
+    if spec.source and not network_of(version.manifest).is_whole:
+        signature = spec.signature if may_be_a_saved_model(spec) else None
+        outputs = ",".join(spec.outputs or ()) or None
+        start = replace(start, source=spec.source, outputs=outputs, signature=signature)
+    post_start(registry.transport, registry.model, role, start)
 
 
 def load_saved(folder: ModelFolder, version: Version, weights: bytes, threads: int) -> Model:
