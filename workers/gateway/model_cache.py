@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from broker.client.session import in_thread
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory, ModelInfo
-from broker.registry.presence import not_served
+from broker.registry.presence import check_disk, not_served
 from broker.wire.errors import (
     AccessDenied,
     Disconnected,
@@ -34,7 +34,7 @@ class ModelCache:
     """
 
     def __init__(self, transport: Transport) -> None:
-        self._directory = Directory(transport, _LOOK_SECONDS)
+        self._transport, self._directory = transport, Directory(transport, _LOOK_SECONDS)
         self._names: list[str] = []
         self._list_trouble: FleetError | None = Unavailable("the gateway is starting")
         self._entries: dict[str, Entry] = {}
@@ -143,7 +143,10 @@ class ModelCache:
 
     def _entry(self, name: str) -> Entry:
         try:
-            return self._directory.find(name) or not_served(name, self._directory.members(name))
+            info = self._directory.find(name)
+            if not (info and info.workers):
+                check_disk(self._transport, name, _LOOK_SECONDS)
+            return info or not_served(name, self._directory.members(name))
         except FleetError as error:
             return error
 
