@@ -13,6 +13,11 @@ _PAUSE = 1.0
 _RESUBSCRIBE_AFTER = 30  # quiet pauses, since a connection that died silently looks the same
 
 
+def send_bump(transport: Transport, model: str) -> None:
+    """With no change: a worker also answers a bump with a heartbeat."""
+    transport.execute(model, "PUBLISH", transport.keys(model).bump, "", timeout=_PAUSE)
+
+
 def listen_for_bumps(
     transport: Transport, model: str, heard: Callable[[], None], stop: threading.Event
 ) -> None:

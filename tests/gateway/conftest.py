@@ -31,6 +31,8 @@ class Gateway:
         self.port = int(re.search(r":(\d+)/docs", self.process.log)[1])
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://{self.address}"
+        found = re.search(r"gRPC on (\S+)", self.process.log)
+        self.grpc_address = found and found[1]
 
     def request(self, method, path, **options):
         with requests.Session() as session:
@@ -60,7 +62,8 @@ def gateway(tmp_path_factory):
         worker = ThreadWorker(transport, sources)
         try:
             Registry(transport, "scale").publish(manifest_of(Scale()), b"3", label="triple")
-            gateway = Gateway(commands, server.url, "--max-message-mb", 1, "--timeout", 30)
+            options = ("--max-message-mb", 1, "--timeout", 30, "--grpc-port", 0)
+            gateway = Gateway(commands, server.url, *options)
             yield gateway
             assert "Traceback" not in gateway.process.log
         finally:

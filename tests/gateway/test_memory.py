@@ -22,7 +22,7 @@ from tests.support.waiting import wait_until
 from workers import Model, values
 from workers.gateway import bodies
 from workers.gateway.api import outputs
-from workers.gateway.memory import BoundedMemory, hold
+from workers.gateway.memory import BoundedMemory, Budget, hold
 
 MIB = 1 << 20
 
@@ -52,7 +52,7 @@ def test_the_largest_request_finishes_and_small_ones_have_room_of_their_own():
         return await send({"error": None})
 
     async def main():
-        app, said, requests = BoundedMemory(grow, 64 * MIB), asyncio.Queue(), {}
+        app, said, requests = BoundedMemory(grow, Budget(64 * MIB)), asyncio.Queue(), {}
 
         async def ask(name, size):
             if name not in requests:

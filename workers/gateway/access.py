@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from broker.wire.errors import brief
 from workers.gateway.answers import answer
 
-_REFUSAL = {
+REFUSAL = {
     "error": "send the gateway's token in the header `Authorization: Bearer TOKEN`",
     "code": "unauthorized",
 }
@@ -20,19 +20,27 @@ _REFUSAL = {
 _PRIVATE_DOMAINS = ("svc", "local", "internal", "home.arpa")
 
 
+class Token:
+    def __init__(self, secret: str) -> None:
+        self._digest = _digest(secret.encode())
+
+    def is_in(self, authorization: bytes) -> bool:
+        scheme, _, token = authorization.partition(b" ")
+        return scheme.lower() == b"bearer" and hmac.compare_digest(_digest(token), self._digest)
+
+
 class RequireToken:
     def __init__(self, app: ASGIApp, token: str, open_paths: frozenset[str]) -> None:
-        self._app, self._digest, self._open_paths = app, _digest(token.encode()), open_paths
+        self._app, self._token, self._open_paths = app, Token(token), open_paths
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or scope["path"] in self._open_paths or self._admits(scope):
             await self._app(scope, receive, send)
         else:
-            await answer(_REFUSAL, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+            await answer(REFUSAL, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
 
     def _admits(self, scope: Scope) -> bool:
-        scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-        return scheme.lower() == b"bearer" and hmac.compare_digest(_digest(token), self._digest)
+        return self._token.is_in(dict(scope["headers"]).get(b"authorization", b""))
 
 
 def _digest(token: bytes) -> bytes:

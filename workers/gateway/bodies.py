@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from broker.wire.errors import BadRequest, TooLarge, brief
 from workers.gateway.memory import MAX_VALUES, VALUE_BYTES, hold
 
-_VALUES_PER_LIST = 8  # parsed, a list costs as much as several numbers
+VALUES_PER_LIST = 8  # parsed, a list costs as much as several numbers
 _PARSED_AT_ONCE = 1 << 20  # values: msgspec keeps the GIL, for up to a tenth of a second
 _INFLATED_AT_ONCE = 4 << 20
 WINDOWS = {"gzip": 31, "deflate": 15}  # zlib's `wbits` for each content coding
@@ -70,7 +70,7 @@ def media_type(request: Request) -> str:
 
 
 def parse_json(text: bytes, field: str) -> Any:
-    values = text.count(b",") + _VALUES_PER_LIST * (text.count(b"[") + text.count(b"{"))
+    values = text.count(b",") + VALUES_PER_LIST * (text.count(b"[") + text.count(b"{"))
     count_values(values)
     if values <= _PARSED_AT_ONCE:
         with suppress(ValueError, RecursionError):
@@ -97,7 +97,7 @@ def parse_msgpack(body: bytes) -> Any:
 
     def count(container: Any) -> Any:
         nonlocal values
-        count_values(more := len(container) + _VALUES_PER_LIST, values)
+        count_values(more := len(container) + VALUES_PER_LIST, values)
         values += more
         return container
 

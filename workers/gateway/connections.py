@@ -13,12 +13,12 @@ from broker.wire.errors import BadRequest, FleetError, Overloaded
 from workers.gateway.answers import answer, describe
 
 KEEP_ALIVE_SECONDS = 75  # longer than most proxies', so that they are the ones to hang up
-_STALL_SECONDS = 30
+STALL_SECONDS = 30
 _LINGER_SECONDS = 5
 _MAX_CONNECTIONS = 4096
-_MAX_HEAD_BYTES, _MAX_HEADERS = 32 << 10, 128
+MAX_HEAD_BYTES, _MAX_HEADERS = 32 << 10, 128
 _MAX_PIPELINED = 64
-_LEAST_PROGRESS = 32 << 10  # bytes of a body, in each `_STALL_SECONDS`
+_LEAST_PROGRESS = 32 << 10  # bytes of a body, in each `STALL_SECONDS`
 
 
 def most_connections() -> int:
@@ -64,7 +64,7 @@ class Connection(HttpToolsProtocol):
     def __init__(self, connections: Connections, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._all = connections
-        self._room = _MAX_HEAD_BYTES
+        self._room = MAX_HEAD_BYTES
         """Bytes that may yet come before the headers end or a body goes on. Trailers count too."""
         self._moved = time.monotonic()
         self._progress = 0
@@ -76,11 +76,11 @@ class Connection(HttpToolsProtocol):
             if waited > _LINGER_SECONDS:
                 self.drop()
         elif self.transport.get_write_buffer_size():
-            if waited > _STALL_SECONDS:
+            if waited > STALL_SECONDS:
                 self.drop()
         elif self._is_receiving and not self.flow.read_paused:
-            if waited > _STALL_SECONDS:
-                self._refuse(408, BadRequest(f"the request stalled for {_STALL_SECONDS} seconds"))
+            if waited > STALL_SECONDS:
+                self._refuse(408, BadRequest(f"the request stalled for {STALL_SECONDS} seconds"))
         elif self in self._all.idle and waited > KEEP_ALIVE_SECONDS:
             self.drop()
 
@@ -112,7 +112,7 @@ class Connection(HttpToolsProtocol):
         self._is_receiving, self._moved = True, time.monotonic()
 
     def on_headers_complete(self) -> None:
-        self._room = _MAX_HEAD_BYTES
+        self._room = MAX_HEAD_BYTES
         if len(self.headers) > _MAX_HEADERS:
             self._refuse_headers()
         elif len(self.pipeline) >= _MAX_PIPELINED:
@@ -122,7 +122,7 @@ class Connection(HttpToolsProtocol):
             super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        self._room = _MAX_HEAD_BYTES
+        self._room = MAX_HEAD_BYTES
         self._progress += len(body)
         if self._progress >= _LEAST_PROGRESS:
             self._progress, self._moved = 0, time.monotonic()
@@ -130,7 +130,7 @@ class Connection(HttpToolsProtocol):
             super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._room, self._is_receiving = _MAX_HEAD_BYTES, False
+        self._room, self._is_receiving = MAX_HEAD_BYTES, False
         if not self._is_refused:
             super().on_message_complete()
 
@@ -145,7 +145,7 @@ class Connection(HttpToolsProtocol):
         super().pause_writing()
 
     def _refuse_headers(self) -> None:
-        limits = f"{_MAX_HEAD_BYTES:,} bytes with the URL, and {_MAX_HEADERS} headers"
+        limits = f"{MAX_HEAD_BYTES:,} bytes with the URL, and {_MAX_HEADERS} headers"
         self._refuse(431, BadRequest(f"the headers are past the limit of {limits}"))
 
     def _refuse(self, status: int, error: FleetError) -> None:

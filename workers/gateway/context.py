@@ -1,5 +1,9 @@
 """What every route works with."""
 
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +11,7 @@ from broker import AsyncClient
 from broker.connection.transport import Transport
 from broker.registry.directory import Limits
 from workers.games import Game
+from workers.gateway.memory import Budget
 from workers.gateway.model_cache import ModelCache
 
 
@@ -26,6 +31,11 @@ class GatewaySettings:
     hosts: tuple[str, ...] = ()
     on_network: bool = False
 
+    @property
+    def drain_seconds(self) -> int:
+        """Enough for the calls in hand to be answered."""
+        return math.ceil(self.timeout) + 2
+
 
 class Context:
     def __init__(self, transport: Transport, settings: GatewaySettings) -> None:
@@ -33,3 +43,14 @@ class Context:
         # Its callers are strangers to one another, and each must count in the backlog.
         self.fleet = AsyncClient(transport.url, transport.namespace, settings.timeout, merge=False)
         self.models = ModelCache(transport)
+        self.budget = Budget(settings.max_body)
+
+    @asynccontextmanager
+    async def following_the_fleet(self) -> AsyncIterator[None]:
+        async with self.fleet:
+            await self.models.start()
+            following = asyncio.create_task(self.models.follow())
+            try:
+                yield
+            finally:
+                following.cancel()

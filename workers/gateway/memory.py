@@ -20,7 +20,7 @@ _LARGE = 1 << 20
 _PIECE = 256 << 10
 
 
-class _Budget:
+class Budget:
     """Small requests and large ones are counted apart, so that uploads crowd out no small call."""
 
     def __init__(self, max_body: int) -> None:
@@ -29,11 +29,16 @@ class _Budget:
         self.held: Counter[str] = Counter()
         self.lock = threading.Lock()
 
+    def open_share(self) -> "_Share":
+        """For the request of this task, which `hold` then counts for. Release it at the end."""
+        _share.set(share := _Share(self))
+        return share
+
 
 class _Share:
     """Refused when the others have reached the limit, so the largest in hand always finishes."""
 
-    def __init__(self, budget: _Budget) -> None:
+    def __init__(self, budget: Budget) -> None:
         self.kind, self._size, self._budget, self._most = "small", 0, budget, budget.most_for_one
 
     def grow(self, more: int) -> None:
@@ -65,8 +70,8 @@ _share: ContextVar[_Share] = ContextVar("share")
 
 
 class BoundedMemory:
-    def __init__(self, app: ASGIApp, max_body: int) -> None:
-        self._app, self._budget = app, _Budget(max_body)
+    def __init__(self, app: ASGIApp, budget: Budget) -> None:
+        self._app, self._budget = app, budget
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_in_pieces(message: Message) -> None:
@@ -77,7 +82,7 @@ class BoundedMemory:
                 await send({**message, "body": body[at : at + _PIECE], "more_body": True})
             await send({**message, "body": body[last:]} if last else message)
 
-        _share.set(share := _Share(self._budget))
+        share = self._budget.open_share()
         try:
             await self._app(scope, receive, send_in_pieces)
         finally:

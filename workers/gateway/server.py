@@ -1,9 +1,8 @@
-"""The routes, put together and run by uvicorn until the role is told to stop."""
+"""The routes, put together and run by uvicorn, with gRPC beside them, until told to stop."""
 
 import asyncio
 import ipaddress
 import logging
-import math
 import os
 import socket
 import time
@@ -12,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import uvicorn
 from starlette.applications import Starlette
@@ -45,6 +44,9 @@ from workers.process.monitor import Monitor
 from workers.process.pulse import Pulse, beat
 from workers.report import metrics
 
+if TYPE_CHECKING:
+    from workers.gateway.rpc.server import GrpcServer
+
 log = logging.getLogger(__name__)
 
 _TICKS_PER_SWEEP = 10  # of 0.1 s
@@ -55,12 +57,8 @@ def build_app(context: Context) -> Starlette:
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
-        async with context.fleet:
-            await context.models.start()
-            following = asyncio.create_task(context.models.follow())
-            yield
-            following.cancel()
-            await asyncio.to_thread(board.fleet.close)
+        yield
+        await asyncio.to_thread(board.fleet.close)
 
     api = (KServe(context), Several(context), Episodes(context))
     parts = (*api, Overview(context), board, Pages(context))
@@ -69,7 +67,7 @@ def build_app(context: Context) -> Starlette:
         exception_handlers={FleetError: on_error, HTTPException: on_error},
         lifespan=lifespan,
     )
-    app.add_middleware(BoundedMemory, settings.max_body)
+    app.add_middleware(BoundedMemory, context.budget)
     if token := settings.token:
         app.add_middleware(RequireToken, token, frozenset([*PROBES, *FILES]))
     else:
@@ -101,7 +99,10 @@ def run(options: GatewayOptions, monitor: Monitor) -> None:
             settings = GatewaySettings(
                 options.timeout, max_body, token, origins, games, hosts, on_network
             )
-            Server(Context(transport, settings), monitor, options.access_log).run([listener])
+            server = Server(Context(transport, settings), monitor, options.access_log)
+            if options.grpc_port is not None:
+                server.add_grpc(listener, options.grpc_port)
+            server.run([listener])
 
 
 def _listed(given: list[str] | None) -> list[str]:
@@ -138,15 +139,38 @@ class Server(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=math.ceil(context.settings.timeout) + 2,
+            timeout_graceful_shutdown=context.settings.drain_seconds,
         )
         super().__init__(config)
         logging.getLogger("uvicorn.access").setLevel(logging.INFO)
-        self._monitor, self._models = monitor, context.models
+        self._monitor, self._context, self._models = monitor, context, context.models
+        self._grpc: GrpcServer | None = None
         monitor.exports.append(lambda scrape: metrics.gateway(scrape, app.responses))
         monitor.exports.append(lambda s: metrics.fleet(s, context.transport, self._models.listed))
 
+    def add_grpc(self, beside: socket.socket, port: int) -> None:
+        from workers.gateway.rpc.server import GrpcServer
+
+        # grpcio opens its own socket, and does not say why it cannot.
+        with open_port(beside.family, (beside.getsockname()[0], port)) as trial:
+            host = url_of(trial).removeprefix("http://").rpartition(":")[0]
+        most, responses = self._connections.most, self._connections.responses
+        self._grpc = GrpcServer(
+            self._context, (host, port), most, responses, self.config.access_log
+        )
+        self._monitor.exports.append(partial(metrics.grpc, codes=self._grpc.codes))
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        async with self._context.following_the_fleet():
+            await super().serve(sockets)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        others = [self._grpc.stop()] if self._grpc else []
+        await asyncio.gather(super().shutdown(sockets), *others)
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        if self._grpc:
+            log.info("gateway: gRPC on %s", await self._grpc.start())
         await super().startup(sockets)
         self._monitor.awaited = lambda: str(self._models.trouble or "") or None
         for url in map(url_of, sockets or ()):

@@ -2,10 +2,10 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
-from broker.registry.stats import WorkerStats
+from broker.registry.stats import VersionStats, WorkerStats
 from workers.process.histogram import ROWS, SECONDS, Histogram
 
 _VERSIONS_KEPT = 8  # more than stay loaded
@@ -89,6 +89,10 @@ class Counters:
             batch_rows=self.batch_rows.counts(),
             queue_wait=self.queue_wait.counts(),
             model_time=self.model_time.counts(),
+            by_version=tuple(
+                VersionStats(version=number, **asdict(own))
+                for number, own in self.by_version.copy().items()
+            ),
         )
 
     def mark(self) -> "Counters":

@@ -34,7 +34,7 @@ def wanted(*names, binary):
 def test_health_and_metadata(client):
     assert client.is_server_live()
     assert client.is_server_ready()
-    assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
+    assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
     assert client.is_model_ready("scale")
     assert client.is_model_ready("scale", "1")
     assert not client.is_model_ready("scale", "7")

@@ -14,6 +14,7 @@ from broker.connection.transport import Transport
 from broker.registry.store import Registry
 from tests.gateway.conftest import Gateway
 from tests.gateway.dashboard.test_api_page import samples
+from tests.gateway.rpc import clients
 from tests.support.processes import Commands
 from tests.support.servers import Server
 from tests.support.serving import FactorySource, Scale, ThreadWorker, manifest_of
@@ -81,7 +82,7 @@ def gateway(tmp_path_factory):
     with Server(folder / "redis") as server, Transport(server.url) as transport:
         worker = ThreadWorker(transport, sources)
         try:
-            gateway = Gateway(commands, server.url, "--timeout", 60)
+            gateway = Gateway(commands, server.url, "--timeout", 60, "--grpc-port", 0)
             yield gateway
             assert "Traceback" not in gateway.process.log
         finally:
@@ -228,3 +229,20 @@ def test_the_metadata_and_the_api_page_know_these_shapes(gateway):
     for path, model, body in shown:
         said = gateway.post(path, json=body).json()
         assert "outputs" in said or said[model]["status"] == "success", said
+
+
+def test_grpc_takes_scalars_settings_and_optional_inputs(gateway):
+    x = np.float32([[1, 2], [3, 4]])
+    with clients.connect(gateway) as client:
+        result = client.infer("setting", clients.tensors(x=x, gain=np.float32(2)))
+        assert result.get_output("total").shape == []
+        assert result.as_numpy("total") == 20
+        for more, y in (({}, x + 1), ({"by": np.float32([0, 10])}, x + np.float32([0, 10]))):
+            result = client.infer("offset", clients.tensors(x=x, **more))
+            assert result.as_numpy("y").tolist() == y.tolist()
+        config = client.get_model_config("offset").config
+    assert (config.max_batch_size, config.HasField("dynamic_batching")) == (0, False)
+    assert [(i.name, i.dims, i.optional) for i in config.input] == [
+        ("x", [-1, 2], False),
+        ("by", [2], True),
+    ]

@@ -1,4 +1,4 @@
-"""Tensors in the Open Inference Protocol: as JSON, or as bytes that follow the JSON."""
+"""Tensors in the Open Inference Protocol: as JSON, as bytes, or as gRPC's typed contents."""
 
 import math
 import struct
@@ -26,13 +26,14 @@ def parameters_of(holder: dict[str, Any], field: str) -> dict[str, Any]:
 
 
 def decode_inputs(tensors: Any, binary: memoryview, signature: Signature) -> dict[str, Array]:
+    """From gRPC, a tensor's `data` is a memoryview of its bytes, or a flat array."""
     arrays = {}
     for tensor in as_list(tensors, "inputs"):
         name = as_object(tensor, "inputs[]").get("name")
         if type(name) is not str or name not in signature.accepted or name in arrays:
             names = ", ".join(map(repr, signature.accepted))
             raise BadRequest(f"inputs: expected {names}, once each; got {brief(name)}")
-        field, data = f"inputs.{name}", None
+        field, data = f"inputs.{name}", tensor.get("data")
         size = parameters_of(tensor, field).get("binary_data_size")
         if size is not None:
             if type(size) is not int or not 0 <= size <= len(binary):
@@ -47,10 +48,12 @@ def decode_inputs(tensors: Any, binary: memoryview, signature: Signature) -> dic
     return arrays
 
 
-def _decode(tensor: dict[str, Any], data: memoryview | None, spec: TensorSpec, field: str) -> Array:
+def _decode(tensor: dict[str, Any], data: Any, spec: TensorSpec, field: str) -> Array:
     shape = _shape(tensor.get("shape"), spec, field)
     dtype = _dtype(tensor.get("datatype"), spec, field)
-    if data is None:
+    if isinstance(data, np.ndarray):
+        array = data if dtype in OBJECTS else as_numbers(data, dtype, field)
+    elif not isinstance(data, memoryview):
         array = _from_json(tensor, dtype, spec, field)
     elif dtype in OBJECTS:
         array = _split(data, field)

@@ -16,8 +16,8 @@ from broker.wire.tensors import Array
 from workers.gateway.answers import answer, describe, status_of
 from workers.gateway.api.fields import Field, as_input, as_text, is_blank
 from workers.gateway.api.forms import read_fields
-from workers.gateway.api.kserve import refuse_sequences
 from workers.gateway.api.outputs import ReplySize, as_json
+from workers.gateway.api.protocol import refuse_sequences
 from workers.gateway.api.tables import Table, read_dataset
 from workers.gateway.context import Context
 from workers.gateway.memory import compute, hold, size_of
@@ -99,7 +99,7 @@ class Several:
         if strangers := [name for name in wanted if name not in known]:
             raise BadRequest(unknown(strangers[0], known))
         if not known:
-            raise Unavailable("the fleet has no models yet; start one with `plyfleet worker`")
+            raise Unavailable("the fleet has no models yet; a worker registers those it serves")
         return wanted or known
 
 
