@@ -22,6 +22,7 @@ from benchmarks.serving.bare import bare
 from benchmarks.serving.calls import KINDS, calls
 from benchmarks.serving.compare import LOADS, MODELS, SERVERS, compare, dtypes
 from benchmarks.serving.footprint import footprint
+from benchmarks.serving.gateway import gateway
 from benchmarks.serving.growth import growth
 from benchmarks.serving.requests import requests
 from benchmarks.serving.scale import scale
@@ -37,7 +38,7 @@ from workers.process.server import installed_servers
 
 PARTS = {
     part.__name__: part
-    for part in (calls, dtypes, requests, compare, bare, swaps, growth, footprint, scale)
+    for part in (calls, dtypes, requests, compare, gateway, bare, swaps, growth, footprint, scale)
 }
 
 
@@ -59,7 +60,7 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
             nargs="+",
             choices=known,
             default=list(known),
-            help="for `compare` and `dtypes`",
+            help="for `compare`, `dtypes` and `gateway`",
         )
     add("--kinds", nargs="+", choices=KINDS, default=list(KINDS), help="for `calls`")
     add("--baseline", default="7e81a7b", metavar="COMMIT", help="for `calls` and `requests`")

@@ -14,7 +14,7 @@ import orjson
 from workers.bench.load import Load
 
 HOST = "127.0.0.1"
-_PATIENCE = 120  # seconds
+PATIENCE = 120  # seconds
 _LENGTH = re.compile(rb"\ncontent-length: (\d+)")
 
 
@@ -149,7 +149,7 @@ class HttpLine:
         with socket.create_connection((HOST, self.port)) as link:
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # The kernel's timeout, since Python's own would cost a poll before each call.
-            patience = np.array([_PATIENCE, 0], "l").tobytes()
+            patience = np.array([PATIENCE, 0], "l").tobytes()
             link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, patience)
             yield call
 

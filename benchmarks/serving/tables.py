@@ -8,6 +8,7 @@ from statistics import median
 from benchmarks.serving import sleeper
 from benchmarks.serving.calls import CLIENTS, KINDS
 from benchmarks.serving.compare import DTYPES, LOADS, MODELS
+from benchmarks.serving.gateway import WAYS
 from benchmarks.serving.targets import better_mosec
 
 NAMES = {
@@ -34,6 +35,7 @@ def render(results: dict) -> str:
         "dtypes": partial(_compare, heading="A small network beside mosec"),
         "requests": _requests,
         "compare": _compare,
+        "gateway": _gateway,
         "bare": _bare,
         "swaps": _swaps,
         "growth": _growth,
@@ -118,6 +120,23 @@ def _compare(cases: list[dict], heading: str = "Beside other servers") -> Iterat
             ["Case", *(line.replace("litserve", "LitServe") for line in tuned)],
             ([_title(c), *(_setting(c["servers"][line]) for line in tuned)] for c in cases),
         )
+
+
+def _gateway(cases: list[dict]) -> Iterator[str]:
+    def pivot(template: str, *keys: str) -> str:
+        def cell(way: dict) -> str:
+            return template.format(*(number(way[key]) for key in keys))
+
+        rows = ([_title(case), *(cell(case["ways"][way]) for way in WAYS)] for case in cases)
+        return _table(["Case", *WAYS.values()], rows)
+
+    yield "## The gateway beside the library"
+    yield "Rows a second, and in brackets their share of the library's, taken within each round:"
+    yield pivot("{} ({})", "rows_per_second", "share")
+    yield "Milliseconds for a request, p50 / p99:"
+    yield pivot("{} / {}", "p50_ms", "p99_ms")
+    yield "Microseconds of CPU for a row, in the gateway / in the clients:"
+    yield pivot("{} / {}", "gateway_us_per_row", "client_us_per_row")
 
 
 def _bare(bare: dict) -> Iterator[str]:

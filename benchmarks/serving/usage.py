@@ -37,7 +37,8 @@ def check_loopback(name: str, processes: list[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             for link in process.net_connections("inet"):
-                if others := {end.ip for end in (link.laddr, link.raddr) if end} - {HOST}:
+                ends = {end.ip.removeprefix("::ffff:") for end in (link.laddr, link.raddr) if end}
+                if others := ends - {HOST}:
                     raise Unavailable(f"{name} has a socket at {others.pop()}, beyond {HOST}")
 
 
