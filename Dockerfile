@@ -1,9 +1,10 @@
 # docker build -t plyfleet .
-# docker build -t plyfleet-gpu --build-arg EXTRAS=gpu,onnx .
+# docker build -t plyfleet-gpu --build-arg EXTRAS=gpu,onnx .  (ONNX models stay on the CPU)
 # docker build -t plyfleet-onnx --build-arg EXTRAS=onnxruntime,gateway .  (no TensorFlow)
+# docker build -t plyfleet-gpu --build-arg EXTRAS=onnxruntime-gpu,player .  (ONNX models on a GPU)
 FROM python:3.11-slim
 
-# CUDA comes from pip, with the gpu extra, and the driver from the node: one base serves both.
+# CUDA comes from pip, with either GPU extra, and the driver from the node: one base serves all.
 ARG EXTRAS=onnx
 COPY . /src
 # The pins are uv's, as in the Makefile, and pip refuses one of them.

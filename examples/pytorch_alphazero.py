@@ -38,7 +38,7 @@ class Network(nn.Module):
         self.value = nn.Sequential(nn.Linear(8 * 6 * 7, 64), nn.ReLU(), nn.Linear(64, 1), nn.Tanh())
 
     def forward(self, boards):
-        x = self.stem(torch.tensor(boards, dtype=torch.float32))
+        x = self.stem(torch.tensor(boards, device=self.policy.weight.device).float())
         for block in self.blocks:
             x = x + block(x)
         x = self.features(x)
@@ -53,7 +53,7 @@ class Served(Model):
     outputs = {"policy": TensorSpec("float32", (7,)), "value": TensorSpec("float32", (1,))}
 
     def setup(self):
-        self.network = Network().eval()
+        self.network = Network().to(self.device).eval()
 
     def load(self, weights):
         self.network.load(weights)
@@ -61,7 +61,7 @@ class Served(Model):
     @torch.inference_mode()
     def predict(self, batch):
         policy, value = self.network(batch["board"])
-        return {"policy": policy.numpy(), "value": value.numpy()}
+        return {"policy": policy, "value": value}
 
 
 def losses(network, batch):

@@ -19,12 +19,13 @@ from workers.extras import EXTRAS
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 DECLARED = PROJECT["optional-dependencies"]
+IMPORTED_AS = {"open_spiel": "pyspiel", "grpcio": "grpc", "protobuf": "google"}
 
 
 def packages(requirements):
-    """As they are imported, which for all of ours but one is the distribution's name."""
+    """As they are imported, which for most is the distribution's name."""
     names = {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in requirements}
-    return {{"open_spiel": "pyspiel"}.get(name, name) for name in names} - {"plyfleet"}
+    return {IMPORTED_AS.get(name, name) for name in names} - {"plyfleet"}
 
 
 def installed_by(*extras):
@@ -46,7 +47,7 @@ def only(tmp_path):
     """The environment of a command, and of its children, that can import these extras alone."""
 
     def environment(*extras):
-        lacking = sorted(installed_by("onnx") - installed_by(*extras))
+        lacking = sorted(installed_by("onnx") - installed_by(*extras) - {"google"})  # onnx needs it
         site = tmp_path / "-".join(["site", *extras])
         site.mkdir(exist_ok=True)
         blocking = f"import sys\nsys.modules.update(dict.fromkeys({lacking}))\n"
@@ -70,9 +71,17 @@ def test_all_that_is_imported_is_declared(source, extras):
 
 
 def test_the_advice_knows_each_extra_s_packages():
+    advised = DECLARED.keys() - {"gpu", "onnxruntime-gpu", "dev"}
     assert {extra: set(own.split()) for extra, own in EXTRAS.items()} == {
-        extra: packages(DECLARED[extra]) for extra in DECLARED.keys() - {"gpu", "dev"}
+        extra: packages(DECLARED[extra]) for extra in advised
     }
+
+
+def test_each_gpu_extra_has_its_own_cuda_pinned():
+    pins = dict(re.findall(r"(?m)^([\w-]+)==(\d+)", (ROOT / "constraints.txt").read_text()))
+    assert (pins["nvidia-cuda-runtime-cu12"], pins["nvidia-cuda-runtime"]) == ("12", "13")
+    assert {"nvidia-cudnn-cu12", "nvidia-cudnn-cu13", "onnxruntime-gpu"} <= pins.keys()
+    assert not {"tensorflow", "onnxruntime"} & installed_by("onnxruntime-gpu")
 
 
 def test_only_workers_brings_tensorflow_and_it_brings_every_role():

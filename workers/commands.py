@@ -59,11 +59,14 @@ def _run(name: str, options: FleetOptions, function: str) -> None:
     """An expected failure is one line, and no traceback."""
     fit_thread_pools()  # before numpy is imported
     from broker import FleetError
+    from workers.models.runtimes.gpus import check_device, use_device
     from workers.process.logs import configure_logging
 
     as_json = getattr(options, "log_format", "text") == "json"
     configure_logging(getattr(options, "log_level", "info"), as_json)
     try:
+        if device := getattr(options, "device", None):
+            (check_device if name == "up" else use_device)(device)
         options = options if name == "up" else _locate(options)
         if isinstance(options, RoleOptions):
             _run_role(name, options, function)

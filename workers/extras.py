@@ -3,8 +3,8 @@
 EXTRAS = {
     "player": "ai_edge_litert flatbuffers numba prometheus_client safetensors",
     "serve": "fakeredis huggingface_hub posix_ipc prometheus_client psutil safetensors uvloop",
-    "gateway": "chartkick httptools numba orjson prometheus_client python_multipart starlette "
-    "uvicorn uvloop",
+    "gateway": "chartkick google grpc httptools numba orjson prometheus_client python_multipart "
+    "starlette uvicorn uvloop",
     "onnxruntime": "onnx onnxruntime",
     "openspiel": "pyspiel",
     "workers": "keras tensorboard tensorflow",

@@ -16,10 +16,11 @@ from workers.models.formats.weights import unpack
 from workers.models.resnet.residual import Residual
 from workers.models.resnet.residual_litert import load_residual
 from workers.models.resnet.residual_numpy import forward
-from workers.models.runtimes import approximate
-from workers.models.runtimes.approximate import Approximator, Row, unfaithfulness
+from workers.models.runtimes import approximate, faithfulness
+from workers.models.runtimes.approximate import Approximator, Row
 from workers.models.runtimes.backend import load_keras
 from workers.models.runtimes.conversion import _convert_graph
+from workers.models.runtimes.faithfulness import unfaithfulness
 from workers.models.runtimes.finite import WhileFinite
 from workers.models.runtimes.int8 import Quantizer
 from workers.models.runtimes.litert import LiteRTModel, Program, Runner
@@ -111,7 +112,7 @@ def test_int8_is_given_up_for_rows_that_it_gets_wrong_and_calibrated_again(share
     assert fault()
     model.check(rows_of(bright))
     assert (model.runtime, fault()) == ("litert+int8", None)
-    monkeypatch.setattr(approximate, "MOST_DIVERGENCE", 0.0)
+    monkeypatch.setattr(faithfulness, "MOST_DIVERGENCE", 0.0)
     model.check(rows_of(bright))
     assert model.runtime == "litert"
     assert np.array_equal(model.predict(bright)["policy"], exact.predict(bright)["policy"])

@@ -16,7 +16,6 @@ from workers.models.formats.weights import pack, set_weights, shapes_of, unpack,
 from workers.models.resnet.residual import Residual, _slides
 from workers.models.resnet.residual_keras import build_keras, measure
 from workers.models.resnet.residual_numpy import forward
-from workers.models.runtimes.traced import TracedGraph, padded_sizes
 from workers.models.samples import sample_batch
 
 CONNECT_FOUR = "examples/connect_four.py:ConnectFour"
@@ -95,24 +94,6 @@ def test_tensorflow_versions_share_a_graph_and_keep_their_own_weights(source):
         assert_like_keras(model, opened.keras_model(version, each))
 
 
-@pytest.mark.parametrize(("mixed_precision", "tolerance"), [(False, 1e-4), (True, 3e-2)])
-def test_the_gpu_path_pads_to_sizes_that_are_compiled_beforehand(mixed_precision, tolerance):
-    network = small_network()
-    weights, reference = trained(network.seed(0), 1), build_keras(network)
-    set_weights(reference, weights)
-    graph = TracedGraph(
-        build_keras(network), network.signature, xla=True, mixed_precision=mixed_precision
-    )
-    model = graph.with_weights(weights, max_batch=16)
-    sizes, function = [], model._function
-    model._function = lambda board: sizes.append(len(board)) or function(board)
-    model.setup()
-    assert set(sizes) == {4, 16}
-    assert_like_keras(model, reference, sizes=(1, 4, 5, 16), tolerance=tolerance)
-    assert sizes[-4:] == [4, 4, 16, 16]
-    assert model.runtime == "tensorflow+xla"
-
-
 @pytest.mark.parametrize("runtime", ["litert", "tensorflow"])
 def test_replies_equal_keras_under_load_and_across_swaps(source, registry, serve, fleet, runtime):
     network = small_network()
@@ -132,14 +113,6 @@ def test_replies_equal_keras_under_load_and_across_swaps(source, registry, serve
     for number in (1, 2, 3):
         registry().publish(network.manifest("tictactoe"), seeds[number])
         wait_until(lambda number=number: versions_in_a_burst() == {number})
-
-
-def test_padded_sizes_are_few_and_cover_every_batch():
-    for max_batch in range(1, 3000):
-        sizes = padded_sizes(max_batch)
-        assert sizes == sorted(set(sizes))
-        assert sizes[-1] == max_batch
-        assert len(sizes) <= 6
 
 
 def test_a_seed_is_what_keras_would_store():

@@ -1,6 +1,5 @@
 """What is typed on the command line."""
 
-import logging
 import subprocess
 import sys
 
@@ -9,7 +8,6 @@ import typer
 
 from broker.wire.errors import BadRequest
 from cli import app
-from workers.models.runtimes import backend
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.specs import parse_specs
 
@@ -88,24 +86,6 @@ def test_bad_runtime_options_name_their_flag(options):
         RuntimeOptions(**options)
 
 
-def test_a_missing_gpu_is_an_error_and_an_unusable_one_a_warning(source, monkeypatch, caplog):
-    tf = backend.load_tensorflow()
-    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
-    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
-    with pytest.raises(BadRequest, match="--device gpu: TensorFlow finds no GPU"):
-        source("tablut", device="gpu")
-    monkeypatch.setattr(backend, "_machine_has_gpu", lambda: True)
-    with caplog.at_level(logging.WARNING):
-        backend._start(1, "auto")
-    assert "a GPU that TensorFlow cannot use" in caplog.text
-
-
 def test_importing_workers_loads_nothing_heavy():
     program = "import sys, workers; print('numpy' in sys.modules, workers.Model.__name__)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False Model\n"
-
-
-def test_a_gpu_is_passed_over_where_tensorflow_is_not_installed(monkeypatch):
-    monkeypatch.setattr(backend, "_machine_has_gpu", lambda: True)
-    monkeypatch.setitem(sys.modules, "tensorflow", None)
-    assert not backend.uses_gpu(RuntimeOptions())

@@ -36,12 +36,13 @@ from workers.options.tools import BenchOptions
 def bench(options: BenchOptions) -> None:
     [spec] = parse_specs([options.model], signature=options.signature)
     source = open_source(spec, RuntimeOptions(options.runtime, options.device, options.threads))
-    shared = ("model", "runtime", "device", "threads", "signature")
+    shared = ("model", "runtime", "threads", "signature")
     same = [f"--{name}={value}" for name in shared if (value := getattr(options, name))]
+    same.append(f"--device={options.device.partition(':')[0]}")  # it inherits our choice of GPU
     place = (options.redis, options.namespace)
     fleet = private_worker(spec.name, same) if options.private else Transport(*place)
     with closing(source), fleet as transport:
-        advice = "start a fleet with `plyfleet up`, or add --private"
+        advice = "add --private, or start a fleet with `up`"
         try:
             info = Directory(transport).find(spec.name)
         except Disconnected as error:

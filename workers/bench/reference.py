@@ -16,6 +16,7 @@ from workers.models.samples import sample_batch
 from workers.values import to_json
 
 TOLERANCE = 1e-4
+GPU_TOLERANCE = 1e-2  # they multiply in TensorFloat-32, and in another order for each batch size
 _MOST_REQUESTS_A_SECOND = 100_000
 _MOST_ROWS_A_RUN = 2_000_000
 
@@ -46,7 +47,7 @@ def best_batch(model: Model, seconds_each: float) -> int:
 def check_repeats(model: Model, rows: int) -> None:
     first, again = (dict(model.predict(_batch(model, rows))) for _ in range(2))
     for name, output in first.items():
-        if not _is_rounding(_difference(again[name], output), output):
+        if not _is_rounding(_difference(again[name], output), output, model):
             raise BadRequest(
                 f"bench checks every reply, and cannot: {name!r} differs from call to call"
             )
@@ -101,7 +102,7 @@ class Verifier:
 
     def _compare(self, name: str, version: int, got: Array, expected: Array) -> None:
         difference = _difference(got, expected)
-        if not _is_rounding(difference, expected):
+        if not _is_rounding(difference, expected, self.models[version]):
             raise ModelError(
                 f"a reply's {name!r} is {difference:g} away from what version {version} gives here"
             )
@@ -120,10 +121,11 @@ def _difference(got: Array, expected: Array) -> float:
     return math.inf if math.isnan(largest) else largest
 
 
-def _is_rounding(difference: float, expected: Array) -> bool:
+def _is_rounding(difference: float, expected: Array, model: Model) -> bool:
     if not 0 < difference < math.inf:
         return not difference
-    return difference <= TOLERANCE * float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
+    tolerance = TOLERANCE if str(model.device) == "cpu" else GPU_TOLERANCE
+    return difference <= tolerance * float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
 
 
 def _compute(model: Model, inputs: dict[str, Array]) -> dict[str, Array]:

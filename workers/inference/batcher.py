@@ -31,6 +31,10 @@ class Batcher:
         normal, low = self._lines
         return int(bool(low) and (not normal or self._low_waited >= LOW_TURN - 1))
 
+    @property
+    def has_suspects(self) -> bool:
+        return bool(self._suspects)
+
     def rows_ahead(self, priority: int) -> int:
         return self._rows[priority]
 

@@ -25,9 +25,9 @@ from broker.wire.messages import (
     pack,
 )
 from workers.inference.batcher import Batcher
-from workers.inference.compute import compute, join, without_rows
+from workers.inference.compute import Computation, join, without_rows
 from workers.inference.counters import Counters
-from workers.inference.jobs import Job, Served
+from workers.inference.jobs import Job, Part, Served
 from workers.inference.pace import Pace
 from workers.inference.versions import VersionCache
 
@@ -79,23 +79,34 @@ class Dispatcher:
 
     def run_batch(self, ample: float = math.inf) -> int:
         """Compute the next batch, and return how many requests had rows in it."""
-        began, parts, waits, rows = time.monotonic(), [], [], 0
+        if not (batch := self.take(began := time.monotonic(), ample)):
+            return 0
+        batch.run()
+        return self.conclude(batch, began)
+
+    def take(self, now: float, ample: float = math.inf) -> Computation | None:
+        """The next batch, ready to run; None if all of it was too late."""
+        parts = []
         for part in self.batcher.take(ample):
-            job, start, end = part
-            if job.deadline < began:
-                self._collect(job, _TOO_LATE, began)
-                continue
-            parts.append(part)
+            if part[0].deadline < now:
+                self._collect(part, _TOO_LATE, now)
+            else:
+                parts.append(part)
+        return Computation(parts) if parts else None
+
+    def conclude(self, batch: Computation, began: float, ended: float | None = None) -> int:
+        """Answer from a batch that has run. They must come in the order of their taking."""
+        parts, results, now = batch.parts, batch.results(), time.monotonic()
+        seconds, waits, rows = (ended or now) - began, [], 0
+        for job, start, end in parts:
             rows += job.layout.rows or 1 if job.alone else end - start
             if not start:
                 waits.append(began - job.delivery.sent)
-        if not parts:
-            return 0
-        results, now = compute(parts), time.monotonic()
-        self.pace.note_batch(rows, now - began)
-        self._counters.note_batch(rows, now - began, waits)
-        for (job, _, _), result in zip(parts, results, strict=True):
-            self._collect(job, result, now)
+        self.pace.note_batch(rows, seconds)
+        self._counters.note_batch(rows, seconds, waits)
+        self._counters.of(job.served.version.number).note_batch(rows, seconds, waits, len(parts))
+        for part, result in zip(parts, results, strict=True):
+            self._collect(part, result, now)
         return len(parts)
 
     def _admit(self, delivery: Delivery, now: float, backlogged: bool) -> int:
@@ -140,7 +151,7 @@ class Dispatcher:
             if not layout.rows and not served.takes_any_rows:
                 served.signature.check_rows(served.codec.arrays(inputs))
         except BadRequest as error:
-            self._refuse(delivery, request, error)
+            self._refuse(delivery, request, error, served)
             return 0
         alone = layout.row_shapes is None or not served.batched
         rows = 1 if alone else layout.rows
@@ -151,11 +162,14 @@ class Dispatcher:
         )
         return layout.rows or 1
 
-    def _collect(self, job: Job, result: Tensors | FleetError, now: float) -> None:
-        if isinstance(result, dict) and (job.taken < job.rows or job.pieces):
+    def _collect(self, part: Part, result: Tensors | FleetError, now: float) -> None:
+        job, start, end = part
+        if job.failed:
+            return
+        if isinstance(result, dict) and end - start < job.rows:
             job.pieces = pieces = job.pieces or []
             pieces.append(result)
-            if job.rows_left:
+            if end < job.rows:
                 return
             result = join(pieces)
         request, version = job.request, job.served.version
@@ -168,17 +182,27 @@ class Dispatcher:
                 result = ModelError(f"the model's outputs cannot be sent: {error}")
             else:
                 self._counters.requests += 1
+                self._counters.of(version.number).note_success(now - job.delivery.sent)
                 reply_to = request.reply_to or request.id
                 self.answers.append(Answer(job.delivery, reply_to, body, job.deadline - now))
                 return
+        job.failed = True
         self.batcher.drop(job)
-        self._refuse(job.delivery, request, result)
+        self._refuse(job.delivery, request, result, job.served)
 
-    def _refuse(self, delivery: Delivery, request: Opened | None, error: FleetError) -> None:
+    def _refuse(
+        self,
+        delivery: Delivery,
+        request: Opened | None,
+        error: FleetError,
+        by: Served | None = None,
+    ) -> None:
         if not self._counters.errors[error.code] and isinstance(error, ModelError):
             log.error("%s: %s (further model errors are only counted)", self._model, error)
         if not isinstance(error, Split):  # its calls will come again
             self._counters.errors[error.code] += 1
+            version = (by or self._cache.current).version.number
+            self._counters.of(version).note_failure(time.monotonic() - delivery.sent)
         self._counters.requests += 1
         if request:
             id, reply_to = request.id, request.reply_to or request.id

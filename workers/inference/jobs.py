@@ -13,7 +13,7 @@ from broker.wire.errors import ModelError
 from broker.wire.messages import Request
 from broker.wire.selections import Selection
 from broker.wire.signature import Signature
-from broker.wire.tensors import Array
+from broker.wire.tensors import OBJECTS, Array
 from workers.models.model import Model, predict_selected
 from workers.models.runtimes.graph import GraphModel
 from workers.models.runtimes.options import RuntimeOptions
@@ -36,6 +36,9 @@ class Served:
         self.max_batch = (options.max_batch or model.max_batch) if self.batched else 1
         self.takes_any_rows = bool(graph) or not model.batched
         """Whether its inputs may be empty, or differ in their rows."""
+        self.gives_objects = any(s.dtype in OBJECTS for s in self.signature.outputs.values())
+        self.is_offloaded = str(model.device) != "cpu"
+        """Whether the CPU is free for other work while it computes."""
         self.approximate: Served | None = None
         """The same version for `approximate` requests, which so have batches of their own."""
 
@@ -63,6 +66,7 @@ class Job(msgspec.Struct, eq=False, gc=False):
     deadline: on `time.monotonic`'s clock.
     alone: it runs whole, as a batch of its own. rows: its layout's, or 1 if it is alone.
     taken: the rows given to batches so far. pieces: their outputs, if it takes several batches.
+    failed: it has had its error, though a batch may still have some of its rows.
     """
 
     delivery: Delivery
@@ -76,6 +80,7 @@ class Job(msgspec.Struct, eq=False, gc=False):
     rows: int
     taken: int = 0
     pieces: list[Tensors] | None = None
+    failed: bool = False
 
     @property
     def rows_left(self) -> int:

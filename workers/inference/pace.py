@@ -7,6 +7,7 @@ _MOST_LINGER = 0.02
 _PREFETCH_BELOW = 0.05  # slower batches gain little, and other workers may be idle
 _ACCELERATOR = 5 * _ROUND_TRIP  # with this fixed cost or more, one batch is better than two
 _AMPLE = 6 * _ROUND_TRIP  # a batch that takes this long gains little from more rows
+_WORTH_A_THREAD = 0.0005  # a shorter batch hides less than handing work over costs
 _BYTES_A_READ = 32 << 20
 _ENTRIES_A_READ = 1024
 _MEMORY = 0.9  # the weight of the past in each average
@@ -24,6 +25,11 @@ class Pace:
         self._divides = False  # not before a fit: even parts would never allow one
         self._rows = self._rows_variance = self._covariance = 0.0
         self._request_rows, self._request_bytes = 16.0, float(1 << 20)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether an accelerator's batches are worth serving around, on a second thread."""
+        return self.prefetches and self.batch_seconds > _WORTH_A_THREAD
 
     def note_read(self, entries: int, rows: int, size: int) -> None:
         """`rows` leaves out what was refused, so reads grow to get past much of that at once."""

@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from inspect import get_annotations
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from broker.wire.keys import check_namespace
 from workers.games import BUILT_IN, load_game, needs_no_code
 from workers.models.encoding import Encoding
 from workers.models.networks import is_built_in, is_trainable
+from workers.models.runtimes.gpus import VISIBLE, find_gpus
 from workers.models.sources.specs import ModelSpec, may_be_a_saved_model, parse_specs
 from workers.options.roles import NetworkOptions, ServingOptions, TrainingOptions, UpOptions
 from workers.process.cores import available_cores, usual_threads
@@ -63,6 +65,7 @@ class FleetPlan:
         self.gateway_port = (
             choose_port(given.gateway_port, _USUAL_GATEWAY_PORT) if given.gateway else None
         )
+        self.grpc_port = None if given.grpc_port is None else choose_port(given.grpc_port)
 
     def recall(self) -> None:
         """Fill in each model's source and game, where they are left out, from its folder."""
@@ -80,9 +83,20 @@ class FleetPlan:
         fleet = {f"PLYFLEET_{name.upper()}": str(value) for name, value in shared.items()}
         return {**blank, **fleet, "TYPER_USE_RICH": "0"}  # so that a usage error is one line
 
-    def worker(self) -> Program:
+    def workers(self) -> list[Program]:
+        """One for each GPU. By the environment, since `auto` must still allow the CPU."""
+        spreads = self.options.device in ("auto", "gpu") and self.options.runtime != "litert"
+        gpus = find_gpus().names if spreads else []
+        if len(gpus) < 2:
+            return [self.worker()]
+        return [
+            replace(self.worker(len(gpus)), name=f"worker gpu:{n}", environment={VISIBLE: gpu})
+            for n, gpu in enumerate(gpus)
+        ]
+
+    def worker(self, among: int = 1) -> Program:
         usual = self._shares.threads if self.options.selfplay else usual_threads(alone=False)
-        threads = self.options.threads or usual
+        threads = self.options.threads or max(1, usual // among)
         serving = self._handed_on(ServingOptions) | self._networks()
         return _role("worker", "worker", SERVICES, **serving, threads=threads)
 
@@ -91,7 +105,7 @@ class FleetPlan:
         sizes = [in_force(catalog, given).get("max_message_mb") for catalog in (*catalogs, None)]
         limit = {"max_message_mb": max(filter(None, sizes), default=None)}
         own = sorted({s.game for s in self.specs if s.game and not needs_no_code(s.game)})
-        ports = {"port": self.gateway_port, **self._pick("grpc_port")}
+        ports = {"port": self.gateway_port, "grpc_port": self.grpc_port}
         return _role("gateway", "gateway", CLIENTS, game=own, **ports, **limit)
 
     def trainer(self, spec: ModelSpec, catalog: Catalog) -> Program | None:
@@ -121,12 +135,19 @@ class FleetPlan:
             log.info("%s gets no self-play: %s", spec.name, reason)
             return
         stored = in_force(catalog, self.playing)
-        common = {"model": spec.name, "game": spec.game, "simulations": stored.get("simulations")}
+        common = {"model": spec.name, "game": spec.game}
         actors = given.actors or self._shares.actors
         for number in range(1, actors + 1):
             name = self._name(f"actor {number}" if actors > 1 else "actor", spec)
             playing = self._pick("games_at_once", *(("algorithm",) if given.no_trainer else ()))
-            yield _role("selfplay", name, CLIENTS, **common, **playing)
+            yield _role(
+                "selfplay",
+                name,
+                CLIENTS,
+                **common,
+                **playing,
+                simulations=stored.get("simulations"),
+            )
         if not given.no_arena:
             gating = self._pick("gate", "data_dir")
             gating |= {"threshold": stored.get("threshold"), "games": stored.get("gate_games")}

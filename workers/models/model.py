@@ -1,10 +1,12 @@
 """The one interface between the batcher and whatever computes."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 from broker.wire.signature import TensorSpec
 from broker.wire.tensors import Array
+from workers.models.runtimes.gpus import usual_device
 
 Predict = Callable[[dict[str, Array]], Mapping[str, Array]]
 
@@ -22,6 +24,14 @@ class Model:
     """False if a row's answer depends on other rows. `predict` then gets each request whole."""
     runtime: str = "python"
     """What computes it, as logs and `status` name it."""
+
+    @cached_property
+    def device(self) -> Any:
+        """Where to compute, by `--device`: "cpu" or "cuda". A class may set its own.
+
+        Unless it is "cpu", the worker reads and replies while `predict` runs.
+        """
+        return usual_device()
 
     def setup(self) -> None:
         """Load what `predict` needs. Each worker calls this once, before it reads requests."""
@@ -47,5 +57,5 @@ def predict_selected(
     """
     if own := getattr(model, "predict_selected", None):
         return own(batch, places)  # type: ignore[no-any-return]
-    outputs = getattr(model, "predict_batch", model.predict)(batch)
+    outputs = model.predict(batch)
     return {n: out.take(places[n]) if n in places else out for n, out in outputs.items()}

@@ -15,6 +15,7 @@ from workers.models.model import Predict
 from workers.models.resnet import residual
 from workers.models.resnet.residual_keras import build_keras
 from workers.models.resnet.residual_numpy import forward
+from workers.models.runtimes.backend import load_tensorflow
 from workers.models.runtimes.converter import CONVERTER
 from workers.models.runtimes.litert import LiteRTModel, Tuning
 from workers.models.runtimes.options import RuntimeOptions
@@ -164,6 +165,7 @@ class UserGraph(KerasNetwork):
     def as_onnx(self) -> tuple[bytes, Predict]:
         from workers.models.formats.keras_onnx import convert_to_onnx
 
+        load_tensorflow(device="cpu")  # a GPU rounds too coarsely to be the reference
         model, signature = self.keras_model(), self.manifest.signature
         reference = TracedGraph(model, signature).with_weights(self.weights)
         return convert_to_onnx(model, signature), reference.predict

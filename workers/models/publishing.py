@@ -17,6 +17,7 @@ from workers.models.failures import blaming
 from workers.models.formats.files import describe_arrays, read_model_file
 from workers.models.formats.weights import by_position, unpack
 from workers.models.networks import OnnxNetwork, is_class_weights, needs_graph_file, network_of
+from workers.models.runtimes.torch_tensors import from_torch, is_torch
 from workers.models.sources.source import adopt
 
 Published = Mapping[str, Any] | str | os.PathLike[str]
@@ -70,10 +71,7 @@ def _as_arrays(published: object) -> dict[str, Array]:
 
 
 def _as_array(value: Any) -> Array:
-    if hasattr(value, "detach"):  # PyTorch converts no tensor with a gradient, nor one on a GPU
-        value = value.detach().cpu()
-        value = value.float() if "bfloat16" in str(value.dtype) else value
-    array = np.asarray(value)
+    array = from_torch(value) if is_torch(value) else np.asarray(value)
     if array.dtype.name == "bfloat16":
         return array.astype(np.float32)
     if array.dtype.name not in NUMERIC:
@@ -88,7 +86,7 @@ def _check_shapes(manifest: Manifest, weights: bytes, catalog: Catalog, registry
         shapes = {name: array.shape for name, array in unpack(registry.weights(model)).items()}
         with blaming(
             f"a run's weights keep the names and shapes of version {model.number}, so another "
-            "network needs another name or `plyfleet up --fresh`",
+            "network needs another name or `up --fresh`",
             BadRequest,
         ):
             unpack(weights, shapes)

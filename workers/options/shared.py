@@ -48,7 +48,7 @@ VersionName = Annotated[
 Runtime = Annotated[
     Literal["auto", "tensorflow", "litert"], option("--runtime", "What runs Keras models.")
 ]
-Device = Annotated[Literal["auto", "cpu", "gpu"], option("--device", "Where models run.")]
+Device = Annotated[str, option("--device", "Where models run.", metavar="auto|cpu|gpu|gpu:N")]
 Threads = Annotated[int | None, option("--threads", "Threads for each model.", min=1)]
 Seed = Annotated[int | None, option("--seed", "For openings and the anchors' choices.", min=0)]
 AsJson = Annotated[bool, option("--json", "Print JSON.")]

@@ -20,6 +20,7 @@ from workers.process.pulse import excused
 from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor
 from workers.training.optimizer import WeightAverage
 from workers.training.probe import Probe
+from workers.training.replicas import Gradients, Replicas
 from workers.training.residual_step import fastest_precision, training_pass
 
 _ILLEGAL_LOGIT = -1e9
@@ -38,6 +39,8 @@ class Learner:
         self._algorithm = algorithm
         self._blame = f"algorithm {algorithm.name!r} failed"
         self._traced: Any = None
+        self.losses: dict[str, float] = {}
+        """Of the last step, finite or not."""
         with blaming(self._blame):
             self._optimizer = algorithm.optimizer(learning_rate)
             self._optimizer.build(network.trainable_variables)
@@ -58,7 +61,13 @@ class Learner:
             if self._traced is None:
                 self._traced = self._trace(batch)
             losses, finite = self._traced(batch)
-            return {name: float(loss) for name, loss in losses.items()} if finite else None
+            self.losses = {name: float(loss) for name, loss in losses.items()}
+            return self.losses if finite else None
+
+    @property
+    def learning_rate(self) -> float:
+        """That of the next step, which may follow a schedule."""
+        return float(self._optimizer.learning_rate)
 
     def loss_of(self, network: Any, batch: Batch) -> float:
         """The algorithm's loss for any network of this signature, as that would be served."""
@@ -92,23 +101,31 @@ class Learner:
             name: tf.TensorSpec((len(batch.moves), None), getattr(batch, name).dtype)
             for name in ("moves", "legal", "played", "policies")
         }
-        return tf.function(self._learn, [specs._replace(**by_move)], autograph=False)
+        learn = partial(self._learn, Replicas(len(batch.moves)))
+        return tf.function(learn, [specs._replace(**by_move)], autograph=False)
 
-    def _learn(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+    def _learn(self, replicas: Replicas, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
         tf, variables = self._tf, self.network.trainable_variables
-        with tf.GradientTape() as tape:
-            losses = self._losses(batch)
-            total = tf.add_n(list(losses.values()))
-        pairs = zip(tape.gradient(total, variables), variables, strict=True)
-        reached = [(tf.convert_to_tensor(g), v) for g, v in pairs if g is not None]
-        if not reached:
-            raise ModelError("its loss does not depend on the network's weights")
+        losses, gradients = replicas.mean(self._gradients, batch)
+        total = tf.add_n(list(losses.values()))
+        reached = [(gradient, variables[place]) for place, gradient in gradients.items()]
         # What the screen cannot foresee, as in a user's own loss, then costs one step.
         finite = tf.math.is_finite(total + tf.linalg.global_norm([g for g, _ in reached]))
         self._optimizer.apply_gradients([(tf.where(finite, g, 0.0), v) for g, v in reached])
         if self._average:
             self._average.update()
         return losses, finite
+
+    def _gradients(self, batch: Batch) -> Gradients:
+        tf = self._tf
+        with tf.GradientTape() as tape:
+            losses = self._losses(batch)
+            total = tf.add_n(list(losses.values()))
+        gradients = enumerate(tape.gradient(total, self.network.trainable_variables))
+        reached = {place: tf.convert_to_tensor(g) for place, g in gradients if g is not None}
+        if not reached:
+            raise ModelError("its loss does not depend on the network's weights")
+        return losses, reached
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         tf = self._tf

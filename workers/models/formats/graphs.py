@@ -46,6 +46,9 @@ def load_graph(source: GraphSource) -> Any:
                 "caller to the next; build it with stateful=False, and to carry a state, make it "
                 "an input and an output with initial_state and return_state"
             )
+        # cuDNN's LSTM and GRU refuse most masks and XLA, and hide that their rows are independent.
+        if hasattr(layer, "use_cudnn"):
+            layer.use_cudnn = False
         if hasattr(layer, "lookup_table") and not layer.lookup_table.size():
             raise ModelError(
                 f"its layer {layer.name!r} has no vocabulary, which Keras may omit from a folder "

@@ -1,7 +1,7 @@
-"""Answers for `approximate` requests: in int8, while that is both faster and faithful.
+"""Answers for `approximate` requests: in int8 or float16, while that is both faster and faithful.
 
-Each version answers in float32 until a thread has calibrated it on some rows of recent requests,
-and has compared the two on others. It compares again now and then, since the rows change.
+Each version answers in float32 until a thread has compared the two on rows of recent requests; int8
+is calibrated on others. It compares again now and then, since the rows change.
 """
 
 import logging
@@ -10,30 +10,32 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from timeit import timeit
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from broker.wire.signature import Signature
 from broker.wire.tensors import Array
-from workers.models.model import Model
+from workers.models.model import Model, Predict, predict_selected
+from workers.models.runtimes.faithfulness import unfaithfulness
 from workers.models.runtimes.finite import WhileFinite
 from workers.models.runtimes.litert import LiteRTModel, Program, Runner, Tuning
-from workers.models.softmax import as_logits, ends_in_softmax
+from workers.models.runtimes.padding import pad
+from workers.models.runtimes.traced import TensorFlowModel
 
 log = logging.getLogger(__name__)
 
-MOST_DIVERGENCE = 0.01
-"""Of the policy from float32's, in nats: the mean Kullback-Leibler, over the moves asked for."""
-MOST_ERROR = 0.1
-"""Of any other output: the root mean square, each entry's as a share of how much it varies."""
 _WORTH_IT = 0.85  # of float32's time
 _ROWS_AT_ONCE = 16
 _MOST_ROWS, _MOST_BYTES = 24 * _ROWS_AT_ONCE, 16 << 20
 _CHECK_SECONDS, _CHECK_SHARE = 30.0, 0.02  # at most so often, and so much of the time
 _TIMINGS = 5
 _BATCH_SECONDS, _LARGEST_BATCH = 0.025, 512  # in float32
+
+Exact = TypeVar("Exact", bound=Model)
 
 
 class Approximator:
@@ -48,11 +50,16 @@ class Approximator:
         if isinstance(model, WhileFinite):
             fast = self.of(model.fast, graph)
             return fast and WhileFinite(fast, model.exact)
-        if not isinstance(model, LiteRTModel):
-            return None
+        if isinstance(model, LiteRTModel):
+            return Int8Model(model, self._calibration(graph, model.program.signature))
+        if isinstance(model, TensorFlowModel) and model.is_padded and model.in_float16:
+            return Float16Model(model, self._calibration(graph, model.signature))
+        return None
+
+    def _calibration(self, graph: str, signature: Signature) -> "Calibration":
         if graph not in self._calibrations:
-            self._calibrations[graph] = Calibration(self._name, model.program.signature)
-        return ApproximateModel(model, self._calibrations[graph])
+            self._calibrations[graph] = Calibration(self._name, signature)
+        return self._calibrations[graph]
 
 
 class Row(NamedTuple):
@@ -74,7 +81,7 @@ class Calibration:
         self.turn = threading.Lock()
         self.span: int | None = None
         self.plan: Tuning | None = None
-        self.hopeless, self.said = False, ""
+        self.is_timed, self.hopeless, self.said = False, False, ""
 
     def note(self, batch: Mapping[str, Array], places: Mapping[str, Array]) -> None:
         """One row of each batch, whose rows are often much alike."""
@@ -86,12 +93,14 @@ class Calibration:
         self.rows.append(Row({name: array[at].copy() for name, array in batch.items()}, moves))
 
 
-class ApproximateModel(Model):
-    def __init__(self, exact: LiteRTModel, calibration: Calibration) -> None:
+class ApproximateModel(Model, Generic[Exact]):
+    """A subclass has a `precision`, and `_choose`."""
+
+    precision: str
+
+    def __init__(self, exact: Exact, calibration: Calibration) -> None:
         self.inputs, self.outputs = exact.inputs, exact.outputs
-        # Cheap rows come in larger batches, whose own cost would else be as much as theirs.
-        fitting = int(_BATCH_SECONDS / exact.plan.row_seconds)
-        self.max_batch = max(exact.max_batch, min(fitting, _LARGEST_BATCH))
+        self.max_batch, self.device = exact.max_batch, exact.device
         self._exact, self._calibration = exact, calibration
         self._answering, self.runtime = exact, exact.runtime
         self._next_check = 0.0
@@ -110,29 +119,86 @@ class ApproximateModel(Model):
                 self._next_check, rows = math.inf, list(calibration.rows)
                 # No daemon, since an exit in the midst of a native call would crash.
                 threading.Thread(target=self.check, args=(rows,), daemon=False).start()
-        return self._answering.predict_selected(batch, places)
+        return predict_selected(self._answering, batch, places)
 
     def check(self, rows: Sequence[Row]) -> None:
         """Settle what answers from now on. It uses no interpreter that is serving."""
-        calibration = self._calibration
+        calibration, precision = self._calibration, self.precision
         with calibration.turn, np.errstate(all="ignore"):
             began = time.monotonic()
             try:
                 reason = self._choose(rows)
-            except Exception as error:  # whatever LiteRT makes of this graph, float32 answers
-                calibration.hopeless, reason = True, f"int8 fails: {error}"
+            except Exception as error:  # whatever the runtime makes of this graph, float32 answers
+                calibration.hopeless, reason = True, f"{precision} fails: {error}"
             if reason:
                 self._answering = self._exact
-            self.runtime = self._exact.runtime + ("" if reason else "+int8")
-            outcome = reason.partition(":")[0] if reason else "int8"
+            self.runtime = self._exact.runtime + ("" if reason else f"+{precision}")
+            outcome = reason.partition(":")[0] if reason else precision
             if outcome != calibration.said:
-                calibration.said, how = outcome, f"float32; {reason}" if reason else "int8"
+                calibration.said, how = outcome, f"float32; {reason}" if reason else precision
                 log.info("%s: approximate requests run in %s", calibration.name, how)
             spent = time.monotonic() - began
             self._next_check = time.monotonic() + max(_CHECK_SECONDS, spent / _CHECK_SHARE)
 
     def _choose(self, rows: Sequence[Row]) -> str | None:
-        """Take up int8, or say why not."""
+        """Take up the lower precision, or say why not."""
+        raise NotImplementedError
+
+    def _why_too_slow(self, share: float) -> str | None:
+        """share: of float32's time."""
+        if share <= _WORTH_IT:
+            return None
+        self._calibration.hopeless = True
+        return f"{self.precision} is too slow here: it takes {share:.2f} of the time"
+
+
+class Float16Model(ApproximateModel[TensorFlowModel]):
+    """On a GPU. It overflows at 65,504, so a batch that is not finite runs again in float32."""
+
+    precision = "float16"
+    _rough: TensorFlowModel | None = None
+
+    def predict_selected(
+        self, batch: dict[str, Array], places: Mapping[str, Array]
+    ) -> Mapping[str, Array]:
+        outputs = super().predict_selected(batch, places)
+        if self._rough and not all(np.isfinite(out).all() for out in outputs.values()):
+            return self._exact.predict_selected(batch, places)
+        return outputs
+
+    def _choose(self, rows: Sequence[Row]) -> str | None:
+        exact, calibration = self._exact, self._calibration
+        if not (rough := self._rough):
+            assert exact.in_float16
+            (rough := exact.in_float16()).warm(exact.max_batch)
+            self._rough = rough
+        if not calibration.is_timed:
+            full = pad(next(_batches(rows)), exact.max_batch)
+            places = {name: np.zeros(1, np.intp) for name in exact.outputs}
+            calls = [partial(model.predict_selected, full, places) for model in (exact, rough)]
+            usual, seconds = _least([partial(timeit, call, number=1) for call in calls])
+            if reason := self._why_too_slow(seconds / usual):
+                return reason
+            calibration.is_timed = True
+        wanted, got = (_answers(model.predict, rows) for model in (exact, rough))
+        if any((np.isfinite(wanted[name]) > np.isfinite(got[name])).any() for name in wanted):
+            return "float16 overflows"
+        if reason := unfaithfulness(exact.signature, wanted, got, [row.moves for row in rows]):
+            return f"float16 is not faithful: {reason}"
+        self._answering = rough
+        return None
+
+
+class Int8Model(ApproximateModel[LiteRTModel]):
+    precision = "int8"
+
+    def __init__(self, exact: LiteRTModel, calibration: Calibration) -> None:
+        super().__init__(exact, calibration)
+        # Cheap rows come in larger batches, whose own cost would else be as much as theirs.
+        fitting = int(_BATCH_SECONDS / exact.plan.row_seconds)
+        self.max_batch = max(exact.max_batch, min(fitting, _LARGEST_BATCH))
+
+    def _choose(self, rows: Sequence[Row]) -> str | None:
         from workers.models.runtimes.int8 import Quantizer  # other runtimes' workers lack LiteRT
 
         exact, calibration = self._exact.program, self._calibration
@@ -159,9 +225,8 @@ class ApproximateModel(Model):
         if calibration.span is None:
             spans = quantizer.spans()
             usual, *seconds = _seconds([exact, *map(quantized, spans)], next(_batches(rows)))
-            if min(seconds) > _WORTH_IT * usual:
-                calibration.hopeless = True
-                return f"int8 is too slow here: it takes {min(seconds) / usual:.2f} of the time"
+            if reason := self._why_too_slow(min(seconds) / usual):
+                return reason
             calibration.span = spans[seconds.index(min(seconds))]
         if reason := why_unfaithful(program := quantized(calibration.span)):
             return f"int8 is not faithful: {reason}"
@@ -176,44 +241,6 @@ class ApproximateModel(Model):
         return None
 
 
-def unfaithfulness(
-    signature: Signature,
-    exact: Mapping[str, Array],
-    rough: Mapping[str, Array],
-    moves: Sequence[Array | None],
-) -> str | None:
-    """How some rows' outputs are too far from the exact ones, if they are."""
-    for name, wanted in exact.items():
-        wanted, got = (each.reshape(len(each), -1).astype(float) for each in (wanted, rough[name]))
-        softmax = name == signature.policy_output and ends_in_softmax(exact[name])
-        # Any model's only wide output counts as its policy, though it may be an embedding.
-        is_played = name == "policy" or any(some is not None for some in moves)
-        if name == signature.policy_output and wanted.shape[1] > 1 and (softmax or is_played):
-            if softmax:
-                wanted, got = as_logits(wanted), as_logits(got)
-            if not (gap := np.mean([*map(_divergence, wanted, got, moves)])) <= MOST_DIVERGENCE:
-                return f"{name!r} diverges by {gap:.2g} nats"
-        elif not (error := _relative_error(wanted, got)) <= MOST_ERROR:
-            return f"{name!r} is off by {error:.2g} of its standard deviation"
-    return None
-
-
-def _relative_error(wanted: Array, got: Array) -> float:
-    """Entry by entry, or a large one would hide the others. A constant one goes by the rest."""
-    variances = wanted.var(axis=0)
-    variances = np.where(variances > 0, variances, max(variances.mean(), 1e-30))
-    return float(np.mean((got - wanted) ** 2 / variances) ** 0.5)
-
-
-def _divergence(wanted: Array, got: Array, moves: Array | None) -> float:
-    logits = np.array([wanted, got] if moves is None else [wanted[moves], got[moves]])
-    if not logits.size:
-        return 0.0
-    logits -= logits.max(axis=1, keepdims=True)
-    wanted, got = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
-    return float(np.exp(wanted) @ (wanted - got))
-
-
 def _batches(rows: Sequence[Row]) -> Iterator[dict[str, Array]]:
     """All of one size: the last is filled from the first rows."""
     for start in range(0, len(rows), _ROWS_AT_ONCE):
@@ -222,7 +249,11 @@ def _batches(rows: Sequence[Row]) -> Iterator[dict[str, Array]]:
 
 
 def _outputs(program: Program, rows: Sequence[Row]) -> dict[str, Array]:
-    answers = list(map(Runner(program, next(_batches(rows))).run, _batches(rows)))
+    return _answers(Runner(program, next(_batches(rows))).run, rows)
+
+
+def _answers(predict: Predict, rows: Sequence[Row]) -> dict[str, Array]:
+    answers = list(map(predict, _batches(rows)))
     return {name: np.concatenate([a[name] for a in answers])[: len(rows)] for name in answers[0]}
 
 
@@ -232,7 +263,10 @@ def _ranges(observer: Program, rows: Sequence[Row]) -> list[tuple[float, float]]
 
 
 def _seconds(programs: Sequence[Program], batch: dict[str, Array]) -> list[float]:
+    return _least([Runner(program, batch).time for program in programs])
+
+
+def _least(timers: Sequence[Callable[[], float]]) -> list[float]:
     """In turns, so that a change in the machine's load falls on all."""
-    runners = [Runner(program, batch) for program in programs]
-    rounds = [[runner.time() for runner in runners] for _ in range(_TIMINGS)]
+    rounds = [[timer() for timer in timers] for _ in range(_TIMINGS)]
     return list(map(min, zip(*rounds, strict=True)))

@@ -2,20 +2,28 @@
 
 import logging
 import os
+import re
+import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import cache
+from importlib.metadata import distributions
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from broker.wire.errors import BadRequest
+from workers.models.runtimes.gpus import find_gpus, has_amd_gpu, has_nvidia_gpu
 from workers.models.runtimes.noise import without_chatter
 from workers.models.runtimes.options import RuntimeOptions
 
 log = logging.getLogger(__name__)
 
-_GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA, AMD, WSL
+_LISTING = "import tensorflow as tf; tf.config.list_physical_devices('GPU')"
+_TALKATIVE = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
+_COMPLAINT = re.compile(
+    r"^(?:[EW]\d{4} .*?] |I\d{4} .*?] (?=Could not load|Ignoring visible))(.*?)(?:;|\. |$)", re.M
+)
 _importing = threading.Lock()
 _ready = threading.Event()
 
@@ -27,10 +35,8 @@ def load_tensorflow(threads: int | None = None, device: str = "auto") -> Any:
             _start(RuntimeOptions(threads=threads).thread_count, device)
             _ready.set()
     tf = sys.modules["tensorflow"]
-    if device == "gpu" and not tf.config.get_visible_devices("GPU"):
-        raise BadRequest(
-            "--device gpu: TensorFlow finds no GPU; check the driver and install plyfleet[gpu]"
-        )
+    if device.startswith("gpu") and not tf.config.get_visible_devices("GPU"):
+        raise BadRequest(f"--device {device}: TensorFlow finds no GPU: {_why_no_gpu()}")
     return tf
 
 
@@ -53,8 +59,20 @@ def uses_gpu(options: RuntimeOptions) -> bool:
 
 
 def _machine_has_gpu() -> bool:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not hidden and any(Path(file).exists() for file in _GPU_DEVICE_FILES)
+    """An AMD card, as many a laptop has, counts only for the build that could use it."""
+    return has_nvidia_gpu() or (has_amd_gpu() and any(distributions(name="tensorflow-rocm")))
+
+
+def _why_no_gpu() -> str:
+    return find_gpus().trouble or f"install plyfleet[gpu], since it says: {_complaints()}"
+
+
+@cache
+def _complaints() -> str:
+    """From a second start: TensorFlow says them once, at a log level that would flood the log."""
+    command, environment = [sys.executable, "-P", "-c", _LISTING], {**os.environ, **_TALKATIVE}
+    said = subprocess.run(command, env=environment, capture_output=True, errors="replace").stderr
+    return "; ".join(dict.fromkeys(_COMPLAINT.findall(said))) or "nothing"
 
 
 def _start(threads: int, device: str) -> None:
@@ -71,13 +89,13 @@ def _start(threads: int, device: str) -> None:
     with suppress(RuntimeError):
         # Left alone, it sizes its pools by the host's cores and not by the container's quota.
         tf.config.threading.set_intra_op_parallelism_threads(threads)
-        tf.config.threading.set_inter_op_parallelism_threads(1)
+        tf.config.threading.set_inter_op_parallelism_threads(max(1, len(gpus)))
         if device == "cpu":
             tf.config.set_visible_devices([], "GPU")
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)
     if device == "auto" and not gpus and _machine_has_gpu():
         log.warning(
-            "this machine has a GPU that TensorFlow cannot use, so the CPU does the work; "
-            "check the driver and install plyfleet[gpu]"
+            "this machine has a GPU that TensorFlow cannot use, so the CPU does the work: %s",
+            _why_no_gpu(),
         )

@@ -12,6 +12,7 @@ from broker.wire.signature import Signature, TensorSpec
 from broker.wire.tensors import Array
 from workers.models.failures import blaming, one_line
 from workers.models.model import Model
+from workers.models.runtimes.torch_tensors import from_torch, is_torch
 
 
 def declared_signature(model: Model) -> Signature:
@@ -75,6 +76,10 @@ class CheckedModel(Model):
         specs = (*model.inputs.values(), *model.outputs.values())
         self.batched = model.batched and not any(spec.whole for spec in specs)
 
+    @property
+    def device(self) -> Any:
+        return self.inner.device
+
     def setup(self) -> None:
         self.inner.setup()
         self.try_sample()
@@ -85,6 +90,11 @@ class CheckedModel(Model):
                 self.predict(batch)
 
     def predict(self, batch: dict[str, Array]) -> Mapping[str, Array]:
+        return self.predict_selected(batch, {})
+
+    def predict_selected(
+        self, batch: dict[str, Array], places: Mapping[str, Array]
+    ) -> Mapping[str, Array]:
         rows = len(next(iter(batch.values()))) if self.batched else None
         try:
             result = self.inner.predict(batch)
@@ -95,18 +105,26 @@ class CheckedModel(Model):
         if not isinstance(result, Mapping) or result.keys() != self.outputs.keys():
             came = list(result) if isinstance(result, Mapping) else brief(result)
             raise ModelError(f"predict must return a dict with {list(self.outputs)}; got {came}")
-        return {name: self._output(name, result[name], rows) for name in self.outputs}
+        return {n: self._output(n, result[n], rows, places.get(n)) for n in self.outputs}
 
     def close(self) -> None:
         self.inner.close()
 
-    def _output(self, name: str, value: Any, rows: int | None) -> Array:
+    def _output(self, name: str, value: Any, rows: int | None, places: Array | None) -> Array:
         spec, field = self.outputs[name], f"predict's result {name!r}"
-        try:
-            array = as_tensor(value, spec, field)
-        except BadRequest as error:  # the fault is not the caller's
-            raise ModelError(str(error)) from None
+        if type(value) is not np.ndarray and is_torch(value):
+            if places is not None and value.shape == (rows, *spec.shape):  # where it lies
+                return _converted(from_torch(value.reshape(-1)[places]), spec, field)
+            value = from_torch(value)
+        array = _converted(value, spec, field)
         if not spec.describes(array) or (rows is not None and len(array) != rows):
             wanted = spec if rows is None else f"{spec} with {rows} rows"
             raise ModelError(f"{field}: expected {wanted}, got shape {array.shape}")
-        return np.array(array, order="C")
+        return np.array(array, order="C") if places is None else array.take(places)
+
+
+def _converted(value: Any, spec: TensorSpec, field: str) -> Array:
+    try:
+        return as_tensor(value, spec, field)
+    except BadRequest as error:  # the fault is not the caller's
+        raise ModelError(str(error)) from None

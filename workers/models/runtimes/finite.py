@@ -13,7 +13,7 @@ class WhileFinite(Model):
 
     def __init__(self, fast: Model, exact: Callable[[], Model]) -> None:
         self.inputs, self.outputs, self.max_batch = fast.inputs, fast.outputs, fast.max_batch
-        self.fast, self.exact = fast, exact
+        self.fast, self.exact, self.device = fast, exact, fast.device
         self._floats = [name for name, spec in fast.inputs.items() if "float" in spec.dtype]
 
     @property

@@ -1,5 +1,7 @@
 """A user's graph, which must give each request what its runtime gives for that request alone."""
 
+import logging
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -8,14 +10,23 @@ import numpy as np
 from broker.wire.errors import BadRequest, FleetError, ModelError
 from broker.wire.signature import Signature, TensorSpec
 from broker.wire.tensors import NUMERIC, Array
-from workers.models.failures import one_line
+from workers.models.failures import blaming, one_line
 from workers.models.model import Model
 from workers.models.rows.facts import Shape
 from workers.models.rows.nodes import Verdict
-from workers.models.samples import sample_batch
+from workers.models.runtimes.options import RuntimeOptions
+from workers.models.runtimes.padding import Padding, pad, padded_sizes
+from workers.models.samples import is_plain, sample_batch
 
+log = logging.getLogger(__name__)
+
+GPU_MAX_BATCH = 1024
+_LONG_BATCH = 0.25  # seconds: a larger one gains nothing, and costs memory
 _PROBED_ROWS = 3
 _ROUNDING = 1e-2  # of an output's largest number: ample for float16, and far below a mix-up
+
+Selected = tuple[tuple[int, ...], Array]
+"""An output's shape, and all of it or its selected entries."""
 
 
 class Misfit(ModelError):
@@ -37,6 +48,10 @@ def spec_of(name: str, dtype: str, shape: Shape, *, binary: bool = False) -> Ten
 class GraphModel(Model):
     """A subclass has `run`. `one_row` names the inputs whose first axis the file fixes at 1."""
 
+    device = "cpu"
+    patience = 0
+    """As `Padding` has it."""
+
     def __init__(self, signature: Signature, verdict: Verdict, one_row: Sequence[str] = ()) -> None:
         self.signature, self.inputs, self.outputs = signature, signature.inputs, signature.outputs
         self._one_row, (why_alone, self._has_state) = one_row, verdict
@@ -49,10 +64,28 @@ class GraphModel(Model):
         """Why its rows are not known to be independent, unless they are."""
         self.whole_outputs: frozenset[str] = frozenset()
         """Those whose first axis is not the rows, though it may happen to be as long."""
+        self._gpu: RuntimeOptions | None = None
+        self._padding: Padding | None = None
+
+    def use_gpu(self, options: RuntimeOptions) -> None:
+        """Before `setup`, which then pads its batches if that can change no answer."""
+        self.device, self._gpu = "cuda", options
+        self.runtime += "+cuda"
+
+    @property
+    def is_padded(self) -> bool:
+        return self._padding is not None
 
     def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
         """One call of the runtime, with the outputs in the signature's order."""
         raise NotImplementedError
+
+    def run_padded(
+        self, inputs: Mapping[str, Array], places: Mapping[str, Array]
+    ) -> Sequence[Selected]:
+        """`run` for one of a few sizes. A subclass takes `places` before they leave the GPU."""
+        pairs = zip(self.outputs, self.run(inputs), strict=True)
+        return [(out.shape, out.take(places[n]) if n in places else out) for n, out in pairs]
 
     def setup(self) -> None:
         """Warm it on made-up rows, which can refute what the graph seemed to show.
@@ -65,8 +98,40 @@ class GraphModel(Model):
             self.whole_outputs |= {name for name, out in outputs.items() if out.shape[:1] != rows}
             self.why_alone = self.why_alone or self._refute(batch, outputs)
         self.batched = self.why_alone is None
+        specs = (*self.inputs.values(), *self.outputs.values())
+        has_rows = self.batched and not self._one_row and not any(spec.whole for spec in specs)
+        is_regular = has_rows and is_plain(self.inputs) and is_plain(self.outputs)
+        if is_regular and (options := self._gpu) and options.batching != "off":
+            try:
+                self.warm(options.max_batch)
+            except FleetError as error:
+                log.warning("it is not warm, as it fails on made-up rows: %s", error)
+
+    def warm(self, max_batch: int | None) -> None:
+        """Run each size once, which no request should wait for. Some may be too large."""
+        sizes, row = padded_sizes(max_batch or GPU_MAX_BATCH), sample_batch(self.inputs, 1)
+        self._padding, self.max_batch = Padding(sizes, self.patience), sizes[-1]
+        places = {name: np.zeros(1, np.intp) for name in self.outputs}
+        for at, size in enumerate(sizes):
+            try:
+                self._predict_padded(batch := pad(row, size), {})
+                began = time.monotonic()
+                self._predict_padded(batch, places)
+            except FleetError as error:
+                if not at:
+                    raise
+                log.warning("batches stop at %d rows, as %d fail: %s", sizes[at - 1], size, error)
+                break
+            self.max_batch = size
+            if not max_batch and time.monotonic() - began > _LONG_BATCH:
+                break
+        self._padding = Padding([size for size in sizes if size <= self.max_batch], self.patience)
 
     def predict(self, batch: dict[str, Array]) -> Mapping[str, Array]:
+        if self._padding:
+            with suppress(Misfit):
+                if outputs := self._predict_padded(batch, {}):
+                    return outputs
         try:
             several = any(len(batch[name]) > 1 for name in self._one_row)
             by_row = several and self.signature.rows_in(batch)
@@ -80,13 +145,37 @@ class GraphModel(Model):
     def predict_batch(self, batch: dict[str, Array]) -> Mapping[str, Array]:
         """For results that will be shared out by rows. No runtime holds a file to its word."""
         outputs, rows = self.predict(batch), self.signature.rows_in(batch)
-        if misfit := self._misfit(outputs, rows):
+        if misfit := self._misfit([output.shape for output in outputs.values()], rows):
             raise Misfit(f"{misfit}; serve it with --batching off")
         return outputs
 
-    def _misfit(self, outputs: Mapping[str, Array], rows: int) -> str | None:
-        for name, spec in self.outputs.items():
-            if (shape := outputs[name].shape)[:1] != (rows,) or not spec.fits(shape[1:]):
+    def predict_selected(
+        self, batch: dict[str, Array], places: Mapping[str, Array]
+    ) -> Mapping[str, Array]:
+        if outputs := self._predict_padded(batch, places):
+            return outputs
+        whole = self.predict_batch(batch)
+        return {n: out.take(places[n]) if n in places else out for n, out in whole.items()}
+
+    def _predict_padded(
+        self, batch: dict[str, Array], places: Mapping[str, Array]
+    ) -> dict[str, Array] | None:
+        """None for a batch that cannot be padded."""
+        if not (padding := self._padding) or batch.keys() != self.inputs.keys():
+            return None
+        if not 0 < (rows := self.signature.rows_in(batch)) <= padding.sizes[-1]:
+            return None
+        size = padding.size_for(rows)
+        with blaming(f"{self.runtime} failed"):
+            results = self.run_padded(pad(batch, size), places)
+        if misfit := self._misfit([shape for shape, _ in results], size):
+            raise Misfit(f"{misfit}; serve it with --batching off")
+        pairs = zip(self.outputs, results, strict=True)
+        return {name: out if name in places else out[:rows] for name, (_, out) in pairs}
+
+    def _misfit(self, shapes: Sequence[tuple[int, ...]], rows: int) -> str | None:
+        for (name, spec), shape in zip(self.outputs.items(), shapes, strict=True):
+            if shape[:1] != (rows,) or not spec.fits(shape[1:]):
                 return f"{name!r} is declared as {spec}, and {rows} rows gave shape {shape}"
         return None
 
@@ -118,7 +207,7 @@ class GraphModel(Model):
 
     def _refute(self, batch: dict[str, Array], outputs: Mapping[str, Array]) -> str | None:
         rows = self.signature.rows_in(batch)
-        if misfit := self._misfit(outputs, rows):
+        if misfit := self._misfit([output.shape for output in outputs.values()], rows):
             return misfit
         for row in range(1, rows):
             try:

@@ -78,7 +78,7 @@ class LiteRTModel(Model):
     `pairs` have been cut from the file already.
     """
 
-    runtime = "litert"
+    runtime, device = "litert", "cpu"
 
     def __init__(
         self,

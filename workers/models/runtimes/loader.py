@@ -69,14 +69,11 @@ class TensorFlow:
     def load(self, network: KerasNetwork, options: RuntimeOptions) -> Model:
         load_tensorflow(options.threads, options.device)
         if network.graph not in self._traced:
-            gpu = uses_gpu(options)
-            self._traced[network.graph] = TracedGraph(
-                network.build(),
-                network.manifest.signature,
-                xla=gpu and options.batching != "off",
-                mixed_precision=gpu and options.mixed_precision,
-            )
-        return self._traced[network.graph].with_weights(network.weights, options.max_batch)
+            self._traced[network.graph] = TracedGraph(network.build(), network.manifest.signature)
+        model = self._traced[network.graph].with_weights(network.weights, options.max_batch)
+        if uses_gpu(options):
+            model.use_gpu(options)
+        return model
 
 
 RUNTIMES: tuple[Callable[[], Runtime], ...] = (OnnxRuntime, LiteRT, TensorFlow)

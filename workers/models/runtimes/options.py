@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from broker.wire.errors import BadRequest, brief
+from workers.models.runtimes.gpus import check_device
 from workers.process.cores import usual_threads
 
 RUNTIMES = ("auto", "tensorflow", "litert")
-DEVICES = ("auto", "cpu", "gpu")
 BATCHING = ("auto", "on", "off")
 
 
@@ -22,9 +22,9 @@ class RuntimeOptions:
     batching: str = "auto"
 
     def __post_init__(self) -> None:
+        check_device(self.device)
         for flag, value, known in (
             ("--runtime", self.runtime, RUNTIMES),
-            ("--device", self.device, DEVICES),
             ("--batching", self.batching, BATCHING),
         ):
             if value not in known:
@@ -32,8 +32,12 @@ class RuntimeOptions:
         for flag, count in (("--threads", self.threads), ("--max-batch", self.max_batch)):
             if count is not None and count < 1:
                 raise BadRequest(f"{flag}: expected 1 or more, got {count}")
-        if self.runtime == "litert" and self.device == "gpu":
+        if self.runtime == "litert" and self.needs_gpu:
             raise BadRequest("--runtime litert runs on the CPU; --device gpu needs tensorflow")
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.device.startswith("gpu")
 
     @property
     def thread_count(self) -> int:

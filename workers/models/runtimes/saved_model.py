@@ -10,7 +10,7 @@ from workers.models.rows.tensorflow_graph import analyse, shape_of
 from workers.models.runtimes.backend import load_tensorflow, uses_gpu
 from workers.models.runtimes.graph import spec_of
 from workers.models.runtimes.options import RuntimeOptions
-from workers.models.runtimes.traced import TensorFlowModel, can_compile
+from workers.models.runtimes.traced import Compilable, TensorFlowModel
 from workers.models.sources.specs import name_outputs
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -32,7 +32,7 @@ class SavedModel:
         return Signature(_specs(self._inputs), specs)
 
     def model(self, signature: Signature) -> TensorFlowModel:
-        tf, options = self._tf, self._options
+        options = self._options
 
         def call(*inputs: Any) -> list[Any]:
             results = self._function(**dict(zip(self._inputs, inputs, strict=True)))
@@ -40,17 +40,12 @@ class SavedModel:
 
         verdict = analyse(self._function, len(self._inputs), sorted(self._outputs))
         one_row = [name for name, x in self._inputs.items() if (shape_of(x) or [])[:1] == [1]]
-        pads = not (verdict.why_alone or one_row) and options.batching != "off"
-        xla = pads and uses_gpu(options) and can_compile(signature)
-        return TensorFlowModel(
-            tf.function(call, jit_compile=True, autograph=False) if xla else call,
-            [spec.dtype for spec in self._inputs.values()],
-            signature,
-            verdict,
-            options.max_batch,
-            xla=xla,
-            one_row=one_row,
-        )
+        specs = [self._tf.TensorSpec(x.shape, x.dtype) for x in self._inputs.values()]
+        function = Compilable(call, specs)
+        model = TensorFlowModel(function, (), signature, verdict, options.max_batch, one_row)
+        if uses_gpu(options):
+            model.use_gpu(options)
+        return model
 
 
 def _choose(functions: Mapping[str, Any], name: str | None) -> Any:

@@ -1,25 +1,48 @@
-"""Running on TensorFlow: a traced function on a CPU, and XLA with padded batches on a GPU."""
+"""Running on TensorFlow: a traced function, which on a GPU is compiled by XLA if it can be."""
 
-from bisect import bisect_left
+import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from broker.wire.errors import ModelError
 from broker.wire.signature import Signature
 from broker.wire.tensors import Array
+from workers.models.failures import blaming
 from workers.models.formats import graphs
 from workers.models.formats.weights import shapes_of, unpack, variables_of
 from workers.models.rows.nodes import Verdict
 from workers.models.rows.tensorflow_graph import analyse
 from workers.models.runtimes.backend import load_keras, load_tensorflow
-from workers.models.runtimes.graph import GraphModel
-from workers.models.samples import is_plain, sample_batch
+from workers.models.runtimes.graph import GraphModel, Selected
+from workers.models.samples import is_plain
 
-GPU_MAX_BATCH = 1024
-_SIZE_RATIO = 4  # each size costs a compilation, and a GPU is barely slower for the padding
+log = logging.getLogger(__name__)
 
 Function = Callable[..., Sequence[Any]]
+
+
+class Compilable:
+    """A function of tensors of `specs`, which all the versions of a graph share."""
+
+    def __init__(self, plain: Function, specs: Sequence[Any]) -> None:
+        self.plain, self.specs = plain, specs
+        self.compiles = True
+        """Until XLA has refused it. Only trying tells: it lacks many operations."""
+
+    @cached_property
+    def compiled(self) -> Function:
+        plain, tf = self.plain, load_tensorflow()
+        function = tf.function(lambda *tensors: plain(*tensors), jit_compile=True, autograph=False)
+        return _flat(function.get_concrete_function(*self.specs))
+
+
+def _flat(concrete: Any) -> Function:
+    """The public call binds and checks every argument again, which costs more than a small net."""
+    call, captured = concrete._call_flat, concrete.captured_inputs
+    return lambda *tensors: call([*tensors], captured)
 
 
 class TracedGraph:
@@ -28,15 +51,41 @@ class TracedGraph:
     So a new version needs no tracing and no XLA compilation, and cannot disturb one that serves.
     """
 
-    def __init__(
-        self, model: Any, signature: Signature, *, xla: bool = False, mixed_precision: bool = False
-    ) -> None:
-        tf, keras = load_tensorflow(), load_keras()
-        self.signature, self._shapes = signature, shapes_of(model)
-        if mixed_precision:
-            for layer in model._flatten_layers():
+    def __init__(self, model: Any, signature: Signature) -> None:
+        tf = load_tensorflow()
+        self.signature, self._model, self._shapes = signature, model, shapes_of(model)
+        self._weights = [tf.TensorSpec(v.shape, v.dtype) for v in variables_of(model).values()]
+        self._specs = [*graphs.tensor_specs(signature.inputs), *self._weights]
+        traced = self._trace()
+        self.verdict = analyse(traced, len(signature.inputs), list(signature.outputs))
+        self._function = Compilable(_flat(traced), self._specs)
+
+    def with_weights(self, weights: bytes, max_batch: int | None = None) -> "TensorFlowModel":
+        tf, arrays = load_tensorflow(), unpack(weights, self._shapes)
+        tensors = [
+            tf.identity(tf.constant(arrays[name], spec.dtype))  # identity moves it to the GPU
+            for name, spec in zip(self._shapes, self._weights, strict=True)
+        ]
+        signature = self.signature.allowing({"binary": True})
+
+        def model_of(function: Compilable) -> TensorFlowModel:
+            return TensorFlowModel(function, tensors, signature, self.verdict, max_batch)
+
+        model = model_of(self._function)
+        model.in_float16 = lambda: model_of(self._in_float16)
+        return model
+
+    @cached_property
+    def _in_float16(self) -> Compilable:
+        """What has been traced already stays in float32."""
+        for layer in self._model._flatten_layers():
+            if layer.dtype_policy.name == "float32":
                 layer.dtype_policy = "mixed_float16"
-        variables, count = list(variables_of(model).values()), len(signature.inputs)
+        return Compilable(_flat(self._trace()), self._specs)
+
+    def _trace(self) -> Any:
+        tf, keras, model = load_tensorflow(), load_keras(), self._model
+        variables, count = list(variables_of(model).values()), len(self.signature.inputs)
         seeds = [v for v in model.variables if not any(v is weight for weight in variables)]
 
         def forward(*tensors: Any) -> list[Any]:
@@ -45,85 +94,81 @@ class TracedGraph:
             for seed in seeds:  # or dropout that is always on would draw the same numbers for ever
                 if (advanced := scope.get_current_value(seed)) is not None:
                     seed.assign(advanced)
-            wanted = graphs.tensor_specs(signature.outputs)
+            wanted = graphs.tensor_specs(self.signature.outputs)
             return [tf.cast(out, spec.dtype) for out, spec in zip(outputs, wanted, strict=True)]
 
-        def trace(jit_compile: bool) -> Any:
-            traced = tf.function(forward, jit_compile=jit_compile, autograph=False)
-            return traced.get_concrete_function(*self._inputs, *self._specs)
-
-        self._inputs = graphs.tensor_specs(signature.inputs)
-        self._specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in variables]
-        self._function = trace(jit_compile=False)
-        self.verdict = analyse(self._function, count, list(signature.outputs))
-        self._xla = xla and can_compile(signature) and not self.verdict.why_alone
-        if self._xla:
-            self._function = trace(jit_compile=True)
-
-    def with_weights(self, weights: bytes, max_batch: int | None = None) -> "TensorFlowModel":
-        tf, arrays = load_tensorflow(), unpack(weights, self._shapes)
-        tensors = [
-            tf.identity(tf.constant(arrays[name], spec.dtype))  # identity moves it to the GPU
-            for name, spec in zip(self._shapes, self._specs, strict=True)
-        ]
-        # The public call binds and checks every argument again, which costs more than a small net.
-        call, captured = self._function._call_flat, self._function.captured_inputs
-        return TensorFlowModel(
-            lambda *inputs: call([*inputs, *tensors], captured),
-            [spec.dtype for spec in self._inputs],
-            self.signature.allowing({"binary": True}),
-            self.verdict,
-            max_batch,
-            xla=self._xla,
-        )
+        return tf.function(forward, autograph=False).get_concrete_function(*self._specs)
 
 
 def can_compile(signature: Signature) -> bool:
-    """XLA has no strings, and would compile anew for every length of a varying axis."""
+    """Whether it has only numbers, of fixed shapes."""
     return is_plain(signature.inputs) and is_plain(signature.outputs)
 
 
 class TensorFlowModel(GraphModel):
-    """`function` takes tensors of `dtypes` and gives tensors, both in the order of `signature`."""
+    """`function` takes the inputs and then `weights`, and gives the outputs, as in `signature`."""
+
+    runtime = "tensorflow"
 
     def __init__(
         self,
-        function: Function,
-        dtypes: Sequence[Any],
+        function: Compilable,
+        weights: Sequence[Any],
         signature: Signature,
         verdict: Verdict,
         max_batch: int | None,
-        *,
-        xla: bool = False,
         one_row: Sequence[str] = (),
     ) -> None:
         super().__init__(signature, verdict, one_row)
-        self.runtime = "tensorflow+xla" if xla else "tensorflow"
-        self.max_batch = max_batch or (GPU_MAX_BATCH if xla else self.max_batch)
-        self._function, self._dtypes, self._tensor = function, dtypes, load_tensorflow().constant
-        self._sizes = padded_sizes(self.max_batch) if xla else []
+        self.max_batch = max_batch or self.max_batch
+        self.in_float16: Callable[[], TensorFlowModel] | None = None
+        """Makes the same version in mixed precision, if its graph can be traced again."""
+        self._function, self._weights, self._tf = function, weights, load_tensorflow()
+        self._dtypes = [spec.dtype for spec in function.specs[: len(self.inputs)]]
+        self._padded = function.plain
 
-    def setup(self) -> None:
-        """XLA compiles on the first call of each size, which no request should wait for."""
-        for rows in self._sizes:
-            self.predict(sample_batch(self.inputs, rows))
-        super().setup()
+    def warm(self, max_batch: int | None) -> None:
+        if self._function.compiles:
+            try:
+                with blaming("tracing failed"):
+                    self._padded = self._function.compiled
+                super().warm(max_batch)
+            except ModelError as error:
+                log.warning("XLA cannot compile this graph, so it runs without: %s", error)
+                self._function.compiles, self._padded = False, self._function.plain
+            else:
+                self.runtime += "+xla"
+                return
+        super().warm(max_batch)
 
     def run(self, inputs: Mapping[str, Array]) -> Sequence[Array]:
-        arrays = [inputs[name] for name in self.inputs]
-        rows = self.signature.rows_in(inputs) if self._sizes else 0
-        padded = 0 < rows <= self.max_batch
-        if padded and (extra := self._sizes[bisect_left(self._sizes, rows)] - rows):
-            arrays = [np.concatenate([a, np.zeros((extra, *a.shape[1:]), a.dtype)]) for a in arrays]
-        results = self._function(*map(self._tensor, arrays, self._dtypes))
-        outputs = []
+        results, outputs = self._call(self._function.plain, inputs), []
         for spec, result in zip(self.outputs.values(), results, strict=True):
-            value = result.numpy()[:rows] if padded else result.numpy()
             if spec.dtype == "str":
-                outputs.append(np.asarray(_decode(np.asarray(value, object)), object))
+                outputs.append(np.asarray(_decode(np.asarray(result.numpy(), object)), object))
             else:
-                outputs.append(np.asarray(value, spec.dtype))
+                outputs.append(np.asarray(result.numpy(), spec.dtype))
         return outputs
+
+    def run_padded(
+        self, inputs: Mapping[str, Array], places: Mapping[str, Array]
+    ) -> Sequence[Selected]:
+        """The gather is outside the graph, or XLA would compile it for every count of places."""
+        ops, results = self._tf.raw_ops, self._call(self._padded, inputs)
+        wanted = [
+            ops.GatherV2(params=ops.Reshape(tensor=out, shape=[-1]), indices=places[name], axis=0)
+            if name in places
+            else out
+            for name, out in zip(self.outputs, results, strict=True)
+        ]
+        return [
+            (tuple(result.shape), np.asarray(entries.numpy(), spec.dtype))
+            for spec, result, entries in zip(self.outputs.values(), results, wanted, strict=True)
+        ]
+
+    def _call(self, function: Function, inputs: Mapping[str, Array]) -> Sequence[Any]:
+        tensors = map(self._tf.constant, map(inputs.__getitem__, self.inputs), self._dtypes)
+        return function(*tensors, *self._weights)
 
 
 def _text_or_bytes(string: bytes) -> str | bytes:
@@ -135,10 +180,3 @@ def _text_or_bytes(string: bytes) -> str | bytes:
 
 
 _decode = np.frompyfunc(_text_or_bytes, 1, 1)
-
-
-def padded_sizes(max_batch: int) -> list[int]:
-    sizes = [max_batch]
-    while sizes[0] > _SIZE_RATIO:
-        sizes.insert(0, -(-sizes[0] // _SIZE_RATIO))
-    return sizes

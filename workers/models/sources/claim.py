@@ -159,7 +159,7 @@ class Claim:
 
     def _cure(self, offer: _Offer, catalog: Catalog) -> str:
         name, source = self._spec.name, str(self._spec.source)
-        afresh = "set the run aside with `plyfleet up --fresh`"
+        afresh = "set the run aside with `up --fresh`"
         if offer.outgrows(catalog.line[0]):
             return "wait while a trainer with that option grows the network"
         if offer.seed and (catalog.trained or not any(map(offer.is_met_by, catalog.line))):

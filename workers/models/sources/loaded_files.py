@@ -134,14 +134,19 @@ class _Mapping(Model):
     def __init__(self, model: CheckedModel, files: set[Path]) -> None:
         self.inputs, self.outputs, self.sample = model.inputs, model.outputs, model.sample
         self.max_batch, self.runtime, self.batched = model.max_batch, model.runtime, model.batched
-        self._model = model
+        self._model, self.device = model, model.device
         # By descriptor: a file that is renamed over it leaves the mapping as it was.
         self._files = {path: os.open(path, os.O_RDONLY) for path in files}
         self._stamps = self._stamp()
 
     def predict(self, batch: dict[str, Array]) -> Mapping[str, Array]:
+        return self.predict_selected(batch, {})
+
+    def predict_selected(
+        self, batch: dict[str, Array], places: Mapping[str, Array]
+    ) -> Mapping[str, Array]:
         self._check()
-        outputs = self._model.predict(batch)
+        outputs = self._model.predict_selected(batch, places)
         self._check()
         return outputs
 

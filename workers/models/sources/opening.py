@@ -15,6 +15,7 @@ from workers.models.formats.keras_file import UNZIPPED, zip_folder
 from workers.models.formats.keras_function import is_plainly_a_function
 from workers.models.model import Model
 from workers.models.runtimes.backend import load_tensorflow
+from workers.models.runtimes.gpus import require_gpu
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.classes import ClassSource
 from workers.models.sources.code import SavedModelSource, SplitOnnxSource
@@ -64,6 +65,7 @@ def _open_code(spec: ModelSpec, options: RuntimeOptions, reference: str) -> Sour
         return FunctionSource(spec, options, reference)
     if inspect.isclass(found) and any(c.__module__.startswith("keras.") for c in found.__mro__):
         raise BadRequest(f"{reference} is Keras's; name a function that returns the model")
+    require_gpu(options.device)
     return ClassSource(spec, options, reference, files)
 
 
@@ -111,7 +113,7 @@ def _saved_model_in(path: Path) -> Path | None:
 
 
 def _require_device(options: RuntimeOptions) -> None:
-    if options.device == "gpu":
+    if options.needs_gpu:
         load_tensorflow(options.threads, options.device)
 
 
