@@ -5,7 +5,7 @@ import time
 
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory, ModelInfo
-from broker.registry.presence import not_served
+from broker.registry.presence import check_disk, not_served, why_slow
 from broker.wire.errors import Disconnected, FleetError, Timeout, UnknownModel
 
 _DIAGNOSIS_SECONDS = 0.2  # the caller's deadline has passed already
@@ -48,11 +48,13 @@ class Lookup:
         self.forget(model)
         try:
             info = Directory(self.transport, _DIAGNOSIS_SECONDS).info(model)
+            if not info.workers:
+                check_disk(self.transport, model, _DIAGNOSIS_SECONDS)
         except FleetError as error:
             return error
         if info.workers:
             return Timeout(
                 f"{model!r} did not answer in time; it has {len(info.workers)} worker(s) and "
-                f"{info.backlog:,} request(s) waiting; allow more time, or add workers"
+                f"{info.backlog:,} request(s) waiting; {why_slow(info.workers)}"
             )
         return not_served(model, info.members)

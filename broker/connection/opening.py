@@ -8,6 +8,7 @@ import redis
 
 from broker.connection.addresses import Options
 from broker.connection.refusals import failure_of, refusal
+from broker.connection.restarting import how_to_start
 from broker.wire.errors import AccessDenied, BadRequest
 
 
@@ -58,6 +59,8 @@ def _open(options: Options, where: str, timeout: float) -> socket.socket:
         raise BadRequest(f"the URL of {where} has a host name that cannot be one") from None
     except (redis.RedisError, OSError) as error:
         cause = str(error).rstrip(".")
+        if "refused" in cause.lower() or "no such file" in cause.lower():
+            cause += f"; {how_to_start(options, where)}"
         raise failure_of(error)(f"cannot reach Redis at {where}: {cause}") from None
     opened: socket.socket = connection._sock
     connection._sock = None  # or redis-py would shut it down along with `connection`

@@ -59,6 +59,8 @@ class Keys:
         self.members = f"{root}:info:members"
         # A hash of JSON documents that roles post for `status`.
         self.reports = f"{root}:info:reports"
+        # A capped stream: a sample of self-play's games, drawn for the dashboard.
+        self.games = f"{root}:info:games"
         # A channel, told of each change to the catalog.
         self.bump = f"{root}:bump"
         # A JSON string: versions, manifests and labels.

@@ -22,13 +22,14 @@ spec:
       containers:
         - name: plyfleet
           image: plyfleet
-          args: [gateway, --host=0.0.0.0, --port=8000]
+          args: [gateway, --host=0.0.0.0, --port=8000, --grpc-port=8001]
           env:
             - name: PLYFLEET_TOKEN
               valueFrom:
                 secretKeyRef: {name: plyfleet, key: token}
           ports:
             - {name: http, containerPort: 8000}
+            - {name: grpc, containerPort: 8001}
           lifecycle:
             # Go on accepting until the Service has stopped sending.
             preStop:
@@ -48,6 +49,7 @@ spec:
   selector: {app.kubernetes.io/name: plyfleet, app.kubernetes.io/component: gateway}
   ports:
     - {name: http, port: 8000, targetPort: http}
+    - {name: grpc, port: 8001, targetPort: grpc, appProtocol: kubernetes.io/h2c}
 ---
 # One at a time. A minimum instead would block a node's drain whenever there is one replica.
 apiVersion: policy/v1

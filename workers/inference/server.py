@@ -27,7 +27,7 @@ from workers.models.networks import graph_of
 from workers.models.sources.source import Source
 from workers.process.pulse import Pulse
 from workers.runs.folder import ModelFolder
-from workers.runs.recalling import remember_source
+from workers.runs.recalling import note_start, remember_source
 from workers.runs.settings import Given, in_force, limits_to_inherit, limits_under, store
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,7 @@ class ModelServer:
         self._started_with = settings, source.options
         self._stored_in: str | None = None
         self._posted: object = None
+        self._noted = False
         self._unaware = ModelFolder(settings.data_dir, self.name) if settings.data_dir else None
         self._pulse = Pulse(f"the serving of {self.name}")
         self._heartbeat = Heartbeat(transport, self.name, "worker", self.stats)
@@ -92,6 +93,7 @@ class ModelServer:
             self.counters.stats(),
             state="hung" if hung else self.state,
             hung=hung,
+            silent_seconds=self._pulse.silence,
             error=str(self.failure) if self.failure else self._cache.trouble,
             swaps=self._cache.swaps,
             origin=self._source.claim.origin,
@@ -184,6 +186,10 @@ class ModelServer:
         self._posted = facts, limits
 
     def _remember(self) -> None:
+        if not self._noted:
+            spec, version = self._source.spec, self._cache.current.version
+            note_start(self._registry, "worker", spec, version, self._settings.data_dir)
+            self._noted = True
         if self._unaware and remember_source(self._source.spec, self._unaware, self._cache.catalog):
             self._unaware = None
 
@@ -204,6 +210,7 @@ class ModelServer:
                     self._transport, self.name, limits.max_backlog, lease, self.counters.errors
                 ) as queue:
                     cache.changed.set()  # what broke the last connection may have been a wipe
+                    self._noted = False
                     dispatcher = Dispatcher(self.name, cache, limits, self.counters)
                     loop = Loop(queue, dispatcher, cache, settings.max_wait)
                     while not stop.is_set() and settings is self._settings:
@@ -218,10 +225,15 @@ class ModelServer:
     def _keep_up(self) -> threading.Event:
         """Start following the catalog, until the returned event is set."""
         done = threading.Event()
-        bumps = (self._transport, self.name, self._cache.changed.set, done)
+        bumps = (self._transport, self.name, self._on_bump, done)
         threading.Thread(target=listen_for_bumps, args=bumps, name="bumps", daemon=True).start()
         threading.Thread(target=self._follow, args=(done,), name="versions", daemon=True).start()
         return done
+
+    def _on_bump(self) -> None:
+        """The gateway sends one too, when it wants figures that are up to date."""
+        self._cache.changed.set()
+        self._heartbeat.beat()
 
     def _follow(self, done: threading.Event) -> None:
         cache, reported = self._cache, None
