@@ -64,6 +64,6 @@ bench: $(INSTALLED) peers
 
 constraints: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra dev pyproject.toml -o constraints.txt
+		--extra dev --extra gpu --extra onnxruntime-gpu pyproject.toml -o constraints.txt
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		-c constraints.txt benchmarks/peers/requirements.in -o benchmarks/peers/requirements.txt

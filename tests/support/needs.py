@@ -28,6 +28,7 @@ _OTHER_CURES = {
     _DATA: "set PLYFLEET_REFERENCE_DATA",
     "PyTorch and Gymnasium": "pip install torch gymnasium",
     "a git checkout": None,
+    "perf_analyzer": "pip install 'perf-analyzer>=2.58' (it needs glibc 2.38)",
     "Linux": None,
     "user namespaces": None,
 }
