@@ -178,6 +178,7 @@ def test_messages_that_cannot_be_taken(send):
     for data, compression, code in [
         (b"\xff", None, StatusCode.INVALID_ARGUMENT),
         (b"\x0a\x01\xff", None, StatusCode.INVALID_ARGUMENT),
+        (b"\x2a\x00" * 140_000, None, StatusCode.RESOURCE_EXHAUSTED),  # so many empty inputs
         (bytes(8 << 20), None, StatusCode.RESOURCE_EXHAUSTED),
         (bytes(8 << 20), grpc.Compression.Gzip, StatusCode.RESOURCE_EXHAUSTED),
     ]:

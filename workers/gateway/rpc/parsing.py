@@ -1,18 +1,19 @@
 """A stranger's message, parsed in bounded memory."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from broker.wire.errors import BadRequest
+from broker.wire.errors import BadRequest, TooLarge
+from broker.wire.messages import MAX_ITEMS
 from workers.gateway.bodies import VALUES_PER_LIST, count_values
 
 _HARMLESS = 1 << 10  # bytes
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type
-_COUNTED_AT_ONCE = 1 << 14
 
 
 def parse(kind: Any, data: bytes) -> Any:
@@ -26,36 +27,34 @@ def parse(kind: Any, data: bytes) -> Any:
 
 
 def _count(descriptor: Any, data: memoryview) -> None:
-    counted = more = 0
-    for values in _values(descriptor, data):
-        if (more := more + values) > _COUNTED_AT_ONCE:
-            count_values(more, counted)
-            counted, more = counted + more, 0
-    count_values(more, counted)
+    """A field counts as a JSON list does."""
+    fields = list(islice(_fields(descriptor, data), MAX_ITEMS + 1))
+    if len(fields) > MAX_ITEMS:
+        raise TooLarge(f"the request has over {MAX_ITEMS:,} fields; send fewer rows at a time")
+    count_values(VALUES_PER_LIST * len(fields) + sum(fields))
 
 
-def _values(descriptor: Any, data: memoryview) -> Iterator[int]:
-    """Each field counts as a JSON list does, and each number that is packed in one as a value."""
+def _fields(descriptor: Any, data: memoryview) -> Iterator[int]:
+    """For each field, at any depth, how many numbers are packed in it."""
     at = 0
     while at < len(data):
-        yield VALUES_PER_LIST
         tag, at = _varint(data, at)
-        if tag & 7 == _VARINT:
-            _, at = _varint(data, at)
-        elif tag & 7 != _DELIMITED:
-            at += _FIXED_BYTES[tag & 7]
-        else:
-            size, at = _varint(data, at)
-            content, at = data[at : at + size], at + size
-            field = descriptor.fields_by_number.get(tag >> 3)
-            if field is None or field.type in (field.TYPE_BYTES, field.TYPE_STRING):
-                continue
-            if field.message_type:
-                yield from _values(field.message_type, content)
-            elif field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
-                yield size // (4 if field.type == field.TYPE_FLOAT else 8)
-            else:  # the last byte of each varint
-                yield int(np.count_nonzero(np.frombuffer(content, np.uint8) < 0x80))
+        if (wire_type := tag & 7) != _DELIMITED:
+            at = _varint(data, at)[1] if wire_type == _VARINT else at + _FIXED_BYTES[wire_type]
+            yield 0
+            continue
+        size, at = _varint(data, at)
+        content, at = data[at : at + size], at + size
+        field = descriptor.fields_by_number.get(tag >> 3)
+        if field is None or field.type in (field.TYPE_BYTES, field.TYPE_STRING):
+            yield 0
+        elif field.message_type:
+            yield 0
+            yield from _fields(field.message_type, content)
+        elif field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
+            yield len(content) // (4 if field.type == field.TYPE_FLOAT else 8)
+        else:  # the last byte of each varint
+            yield int(np.count_nonzero(np.frombuffer(content, np.uint8) < 0x80))
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
