@@ -179,8 +179,8 @@ class Catalog:
         if signature != self.signature:
             raise BadRequest(
                 f"a model's signature never changes: {model!r} is [{self.signature}], and this is "
-                f"[{signature}]; use another name, or set the run aside with `plyfleet up --fresh` "
-                f"or `plyfleet remove --model {model}`"
+                f"[{signature}]; use another name, or set the run aside with `up --fresh` "
+                "or `remove`"
             )
 
     def adding(self, version: Version) -> "Catalog":

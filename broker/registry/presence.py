@@ -96,15 +96,15 @@ def starting(members: Iterable[Member]) -> set[str]:
     return {role for up in stats_of(members, UpStats).values() for role in up.starting}
 
 
-def why_not_served(model: str, members: Collection[Member], start: str | None = None) -> str:
-    """The cause, when none of `members` is a worker that serves. start: for when there is none."""
+def why_not_served(model: str, members: Collection[Member]) -> str:
+    """The cause or the cure, when none of `members` is a worker that serves."""
     workers = [member for member in members if member.role == "worker"]
     causes = [fault for worker in workers for fault in worker.faults()][:1]
     if loading := [worker.status.seconds for worker in workers if worker.status.state == "loading"]:
         causes.append(f"one is still loading it, after {max(loading):,.0f} s")
     elif "worker" in starting(members):
         causes.append("`up` is starting one")
-    return "; ".join(causes) or start or f"`plyfleet status --model {model}` says how to start one"
+    return "; ".join(causes) or f"`plyfleet status --model {model}` says how to start one"
 
 
 def why_slow(workers: Iterable[Member]) -> str:

@@ -95,6 +95,7 @@ class TrainerStats(RoleStats, frozen=True, kw_only=True):
     """
     settled: whether it has had its say on the game and the algorithm, or stands by.
     began: the version from which it has made all since. idle_seconds: since its last round.
+    skipped: why its last round left out some steps.
     """
 
     role: ClassVar[str] = "trainer"
@@ -110,6 +111,7 @@ class TrainerStats(RoleStats, frozen=True, kw_only=True):
     untrained: _Amount = 0
     episodes_per_round: _Amount = 0
     losses: dict[str, float] = {}
+    skipped: str | None = None
     set_aside: _Amount = 0
     set_aside_reason: str | None = None
     growth: str | None = None

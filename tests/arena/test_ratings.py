@@ -1,18 +1,24 @@
 import json
 import math
+import threading
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from broker import FleetError
+from broker.registry.store import Registry
+from tests.report.test_learning_verdict import Lines
 from workers.arena import ledger as ledger_module
 from workers.arena import schedule
 from workers.arena.elo import Pairing, expected_score, fit
 from workers.arena.ledger import Entrant, Ledger
+from workers.arena.loop import Arena, ArenaSettings
 from workers.arena.schedule import Allowance
 from workers.arena.score import Gate, Results, Score
 from workers.games import load_game
+from workers.report.observer import Observer
+from workers.report.text import facts
 
 GAME = load_game("tictactoe")
 
@@ -36,7 +42,7 @@ def ledger(tmp_path):
 
 
 def test_two_players_get_the_textbook_rating():
-    ratings = fit(["a", "b"], {("b", "a"): Pairing(7499.5, 9999)})
+    ratings = fit(["a", "b"], {("b", "a"): Pairing(7499.5, 9999)}, {"a": 0})
     assert ratings["a"] == (0, 0, 0)
     assert ratings["b"].elo == pytest.approx(400 * math.log10(3), abs=0.01)
     error = 400 / math.log(10) / math.sqrt(10_000 * 0.75 * 0.25)
@@ -45,7 +51,8 @@ def test_two_players_get_the_textbook_rating():
 
 def test_a_long_chain_of_perfect_scores_stays_finite_and_in_order():
     names = [str(n) for n in range(20)]
-    ratings = fit([*names, "apart"], {(b, a): Pairing(200, 200) for a, b in pairwise(names)})
+    pairings = {(b, a): Pairing(200, 200) for a, b in pairwise(names)}
+    ratings = fit([*names, "apart"], pairings, {"0": 0})
     assert all(500 < ratings[b].elo - ratings[a].elo < 1100 for a, b in pairwise(names))
     assert np.isfinite(list(ratings.values())).all()
 
@@ -57,7 +64,7 @@ def test_intervals_hold_the_true_ratings():
             (x, y): Pairing(rng.binomial(32, expected_score(truth[x] - truth[y])), 32)
             for x, y in ("ab", "bc", "ca", "dc", "bd")
         }
-        rating = fit(list(truth), pairings)["d"]
+        rating = fit(list(truth), pairings, {"a": 0})["d"]
         held.append(rating.low < truth["d"] < rating.high)
     assert 0.9 < np.mean(held) < 1
 
@@ -67,9 +74,9 @@ def test_ratings_follow_a_learner_far_past_the_anchors_in_bounded_space(ledger, 
     rng, kept = np.random.default_rng(0), []
     truth = {anchor: 150 * n for n, anchor in enumerate(schedule.ANCHORS)}
 
-    def play(player, opponent, games):
+    def play(player, opponent, games, record=ledger.record):
         wins = int(rng.binomial(games, expected_score(truth[player.key] - truth[opponent.key])))
-        ledger.record(player, opponent, won(wins, games - wins))
+        record(player, opponent, won(wins, games - wins))
 
     for number in range(60):
         kept = [*kept[-7:], version(number)]
@@ -78,7 +85,7 @@ def test_ratings_follow_a_learner_far_past_the_anchors_in_bounded_space(ledger, 
         assert subject.version == number
         for _ in range(2):
             if anchors := schedule.next_anchor(ledger, subject):
-                play(*anchors)
+                play(*anchors, ledger.fix)
             play(subject, schedule.next_opponent(ledger, subject, kept), 16)
         ledger.thin({entrant.digest for entrant in kept})
     last = ledger.ratings[subject.key]
@@ -86,6 +93,38 @@ def test_ratings_follow_a_learner_far_past_the_anchors_in_bounded_space(ledger, 
     assert last.high - last.low < 1000
     assert len(ledger.versions()) == 20
     assert set(schedule.ANCHORS) < set(ledger.ratings)
+
+
+def test_versions_never_move_an_anchor_and_an_older_file_s_anchors_are_fixed_first(ledger):
+    random, anchor = Entrant("random"), Entrant("alphabeta:1")
+    ledger.record(anchor, random, won(20, 0))
+    ledger.record(version(1), random, won(1, 15))
+    assert schedule.next_anchor(ledger, version(1))[0].key == anchor.key
+    ledger.fix(anchor, random, won(149, 49))
+    ledger.record(version(1), anchor, won(16, 0))
+    ledger.save(ledger.report(32, ()))
+    again = Ledger(GAME, ledger._path)
+    assert again.ratings[anchor.key] == pytest.approx([400 * math.log10(149.5 / 49.5)] * 3)
+
+
+def test_runs_share_a_scale_and_a_curve_restarts_only_with_a_word(
+    serve, fleet, transport, tmp_path, caplog
+):
+    def rated(folder, **settings):
+        chosen, stop = ArenaSettings(share=100, **settings), threading.Event()
+        Arena(fleet, transport, "ttt", GAME, tmp_path / folder, chosen, stop).step()
+        return Observer(transport, 0).look("ttt")
+
+    serve("ttt", lambda _: Lines(b"5"), game="tictactoe")
+    one, other = (rated(f"run{seed}", seed=seed, simulations=2).snapshot for seed in (1, 2))
+    assert [r.player for r in one.ratings[:2]] == ["random", "alphabeta:1"]
+    assert one.ratings[1].elo == other.ratings[1].elo
+
+    Registry(transport, "ttt").set(lambda _: {"simulations": 7})
+    assert rated("run1").snapshot.rated_at == 2
+    assert "kept apart" not in caplog.text
+    assert "1 rated at 2 are kept apart" in dict(facts(rated("run1", simulations=1)))["rated at"]
+    assert "kept apart" in caplog.text
 
 
 def test_with_nothing_new_the_arena_fills_in_and_then_rests(ledger):

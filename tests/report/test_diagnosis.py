@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from broker.registry.presence import Member
+from broker.registry.presence import Member, why_not_served
 from tests.report.fleets import actor, rating, report, snapshot, trainer, worker
 from workers.process.histogram import SECONDS, Histogram
 from workers.report.observer import Report
-from workers.report.screens import draw
+from workers.report.screens import PlainScreen, draw
 from workers.report.text import one_line
 
 
@@ -33,6 +33,8 @@ def test_a_sound_fleet_has_no_problems():
         (report(worker(state="failed", error="no file")), "failed to load it: no file"),
         (report(worker(error="4 is corrupt")), "stays on version 3: 4 is corrupt"),
         (report(worker(), trainer(hung="it is stuck")), "t has hung: it is stuck"),
+        (report(worker(silent_seconds=7)), "w has been in one batch for 7 s"),
+        (report(worker(), trainer(skipped="2 steps overflowed")), "last round, 2 steps"),
         (report(worker(errors=25)), "2.5 requests a second get an error"),
         (report(worker(), worker("x", version=2)), "1 on version 3, 1 on version 2"),
         (report(worker(version=2), unlike_current=[2]), "`plyfleet promote --model go 2`"),
@@ -120,19 +122,37 @@ def test_the_bottleneck(processes, role):
     assert (bottleneck and bottleneck.role) == role
 
 
-@pytest.mark.parametrize(
-    ("elos", "verdict"),
-    [
-        ([0], "not measured"),
-        ([0, 60], "too early to tell: version 1 is 60 Elo above version 0"),
-        ([0, 200, 400], "yes: version 2 is 400 Elo above version 0"),
-        ([0, 400, 420], "with no clear gain since version 1"),
-        ([0, 400, 200], "falling back: version 2 is 200 Elo below version 1"),
-    ],
-)
-def test_learning_is_claimed_only_beyond_the_intervals(elos, verdict):
-    ratings = [rating(version, elo) for version, elo in enumerate(elos)]
-    assert verdict in report(worker(), trainer(), ratings=ratings).learning
+def test_roles_that_up_is_starting_are_not_missed():
+    up = Member("u", "up", {"starting": ["worker", "trainer", "arena"]})
+    seen = report(up, episode_backlog=9, backlog=2, mode="gated")
+    assert (seen.problems, drawn(seen).count("starting")) == ([], 4)
+    assert why_not_served("go", [up]) == "`up` is starting one"
+
+
+def test_a_long_batch_is_work_and_a_problem_only_if_it_is_long_for_the_model():
+    earlier = snapshot(worker(batches=1, busy_seconds=5))
+    slow = Report.between(
+        earlier, snapshot(worker(batches=1, busy_seconds=5, seconds=20, silent_seconds=10))
+    )
+    assert (slow.problems, slow.rates.busy["worker"]) == ([], 1)
+    beside = [worker(state="hung", hung="a batch"), worker("x", state="loading")]
+    assert why_not_served("go", beside).startswith("w has hung: a batch; restart it; one is still")
+
+
+def test_piped_lines_tell_each_thing_once(capsys):
+    screen = PlainScreen(interval=60)
+    for waiting in (9, 1200):
+        screen.show([report(worker(), episode_backlog=waiting, ratings=[rating(0, 0)])])
+    screen.show([Report.unseen("go", "Redis is away")])
+    for level in ("INFO", "WARNING"):
+        screen.relay("worker", f"12:00:00 {level} news")
+    printed = capsys.readouterr()
+    assert [line.split(" ", 1)[1][:32] for line in printed.out.splitlines()] == [
+        "go: learning: not now: no traine",
+        "problem: go: 9 episodes wait, an",
+        "problem: go: Redis is away",
+    ]
+    assert printed.err == "[worker] 12:00:00 WARNING news\n"
 
 
 def test_the_line_and_the_page_tell_the_whole_story():
@@ -172,7 +192,7 @@ NAMES = st.sampled_from(
     [
         *("state", "version", "seconds", "rows", "batches", "busy_seconds", "cpu_seconds", "games"),
         *("results", "first", "losses", "sides", "waiting", "untrained", "episodes_per_round"),
-        *("hung", "queue_wait", "sum", "counts", "payoffs"),
+        *("hung", "queue_wait", "sum", "counts", "payoffs", "silent_seconds", "trouble", "began"),
     ]
 )
 PLAIN = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)

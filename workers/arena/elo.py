@@ -31,8 +31,16 @@ def expected_score(lead: float) -> float:
     return (1 + math.tanh(lead / _ELO_PER_LOGIT / 2)) / 2
 
 
-def fit(players: Sequence[str], pairings: Mapping[tuple[str, str], Pairing]) -> dict[str, Rating]:
-    """Each player's rating, with the first fixed at 0.
+def lead_of(pairing: Pairing) -> float:
+    """In Elo, from these games alone, with the prior of `fit`."""
+    won, lost = pairing.points, pairing.games - pairing.points
+    return _ELO_PER_LOGIT * math.log((won + 0.5) / (lost + 0.5))
+
+
+def fit(
+    players: Sequence[str], pairings: Mapping[tuple[str, str], Pairing], fixed: Mapping[str, float]
+) -> dict[str, Rating]:
+    """Each player's rating, on the scale that the ratings of the `fixed` ones define.
 
     The prior is one extra draw in each pairing, which keeps a perfect score finite.
     """
@@ -44,20 +52,23 @@ def fit(players: Sequence[str], pairings: Mapping[tuple[str, str], Pairing]) -> 
         points[i, j] += pairing.points + 0.5
     won, games = (points + (games - points).T).sum(axis=1), games + games.T
 
-    strengths = np.zeros(len(players))
+    strengths = np.array([fixed.get(player, 0.0) for player in players]) / _ELO_PER_LOGIT
+    free = [index[player] for player in players if player not in fixed]
+    step, variances = np.zeros((2, len(players)))
     for _ in range(200):  # Newton's method, in short steps so that it cannot overshoot
         chances = (1 + np.tanh((strengths[:, None] - strengths) / 2)) / 2
         slope = won - (games * chances).sum(axis=1) - _STIFFNESS * strengths
         weights = games * chances * (1 - chances)
-        covariance = np.linalg.inv((np.diag(weights.sum(axis=1) + _STIFFNESS) - weights)[1:, 1:])
-        step = np.append(0, covariance @ slope[1:])
+        curvature = np.diag(weights.sum(axis=1) + _STIFFNESS) - weights
+        covariance = np.linalg.inv(curvature[free][:, free])
+        step[free], variances[free] = covariance @ slope[free], np.diag(covariance)
         longest = np.abs(step[:, None] - step)[games > 0].max(initial=0)
         strengths += step / max(1, longest)
         if np.abs(step).max() < 1e-6:
             break
 
     elos = (strengths * _ELO_PER_LOGIT).tolist()
-    margins = (np.append(0, np.sqrt(np.diag(covariance))) * _ELO_PER_LOGIT * Z_95).tolist()
+    margins = (np.sqrt(variances) * _ELO_PER_LOGIT * Z_95).tolist()
     return {
         player: Rating(elo, elo - margin, elo + margin)
         for player, elo, margin in zip(players, elos, margins, strict=True)

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -14,9 +15,17 @@ from broker.registry.presence import stats_of
 from broker.registry.stats import WorkerStats
 from workers.arena.ledger import Entrant
 from workers.arena.match import Match
+from workers.arena.openings import any_openings
+from workers.arena.schedule import Allowance
 from workers.games import Game
 from workers.players.alphabeta import is_affordable
-from workers.players.players import AlphaBetaPlayer, NetworkPlayer, Strategy, find_anchor
+from workers.players.players import (
+    AlphaBetaPlayer,
+    NetworkPlayer,
+    PolicySampler,
+    Strategy,
+    find_anchor,
+)
 from workers.players.remote import RemoteEvaluation, RemoteNetwork
 from workers.process.pulse import beat
 from workers.search.evaluation import Leaves
@@ -43,7 +52,8 @@ class FleetMatches:
         self._fleet, self._model, self._game, self._stop = fleet, model, game, stop
         self._rng = np.random.default_rng(seed)
         self._benched: dict[str, float] = {}
-        self._worker_seconds = 0.0
+        self._payers: Sequence[Allowance] = ()
+        self._worker_seconds, self._own_seconds = 0.0, time.process_time()
         self._loaded: set[str] = set()
         self._is_affordable = cache(partial(is_affordable, game))
 
@@ -56,31 +66,56 @@ class FleetMatches:
         self._benched = {key: until for key, until in self._benched.items() if until > now}
         return entrant.key not in self._benched
 
-    def match(self, player: Entrant, opponent: Entrant) -> Match:
+    def match(self, player: Entrant, opponent: Entrant, seed: int | None = None) -> Match:
         """A match of no games yet, for `play`."""
-        info, seed = self._fleet.info(self._model), int(self._rng.integers(2**63))
+        info, seed = self._fleet.info(self._model), self._seed() if seed is None else seed
         return Match(self._game, self._seat(player, info), self._seat(opponent, info), 0, seed)
 
-    def play(self, match: Match, games: int) -> None:
+    def sampled_match(self, player: Entrant, opponent: Entrant) -> Match:
+        """The same, between samples of two versions' policies, with independent openings."""
+        info = self._fleet.info(self._model)
+        first, second = (self._seat(entrant, info, sampled=True) for entrant in (player, opponent))
+        return Match(self._game, first, second, 0, self._seed(), draw=any_openings)
+
+    def play(
+        self, match: Match, games: int, meanwhile: Callable[[], object] = lambda: None
+    ) -> None:
+        """meanwhile: is called between moves, for what cannot wait for the end of a long match."""
         match.games += games
         while match.advance():
             beat()
             if self._stop.is_set():
                 raise Interrupted
+            meanwhile()
 
-    def take_worker_seconds(self) -> float:
-        """What the matches since the last call are reckoned to have cost the workers."""
-        seconds, self._worker_seconds, self._loaded = self._worker_seconds, 0.0, set()
-        return seconds
+    @contextmanager
+    def charging(self, *payers: Allowance) -> Iterator[None]:
+        """Each pays for this process's time, and for what the workers' is reckoned to be."""
+        self._settle()
+        outer, self._payers, self._loaded = (self._payers, self._loaded), payers, set()
+        try:
+            yield
+        finally:
+            self._settle()
+            self._payers, self._loaded = outer
 
-    def _seat(self, entrant: Entrant, info: ModelInfo) -> Strategy:
+    def _settle(self) -> None:
+        now = time.process_time()
+        for payer in self._payers:
+            payer.spend(now - self._own_seconds + self._worker_seconds)
+        self._worker_seconds, self._own_seconds = 0.0, now
+
+    def _seed(self) -> int:
+        return int(self._rng.integers(2**63))
+
+    def _seat(self, entrant: Entrant, info: ModelInfo, sampled: bool = False) -> Strategy:
         if anchor := find_anchor(entrant.key):
             return anchor
         workers = stats_of(info.members, WorkerStats).values()
         busy, rows = sum(w.busy_seconds for w in workers), sum(w.rows for w in workers)
         if entrant.key not in self._loaded:
             self._loaded.add(entrant.key)
-            self._worker_seconds += _LOAD_SECONDS * len(workers)
+            self._worker_seconds += _LOAD_SECONDS * sum(w.digest != entrant.digest for w in workers)
         network = RemoteNetwork(
             self._fleet, info, self._game, version=entrant.version, priority="low"
         )
@@ -93,6 +128,8 @@ class FleetMatches:
         def bench() -> None:
             self._benched[entrant.key] = time.monotonic() + _BENCH_SECONDS
 
+        if sampled:
+            return _Watched(PolicySampler(entrant.name, evaluate), bench)
         return _Watched(NetworkPlayer(entrant.name, evaluate, entrant.simulations or 0), bench)
 
 

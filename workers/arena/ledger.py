@@ -1,5 +1,6 @@
 """All results of one model's arena, the ratings that follow from them, and their file."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,12 +10,14 @@ import msgspec
 
 from broker import BadRequest, Unavailable
 from broker.registry.catalog import Version, check_format
-from workers.arena.elo import Pairing, Rating, fit
+from workers.arena.elo import Pairing, Rating, fit, lead_of
+from workers.arena.evidence import Evidence
 from workers.arena.score import Results, Score
 from workers.arena.seatings import seating_names
 from workers.games import Game
 from workers.process.durable import using_disk, write_atomically
 from workers.report.ratings import SideResults
+from workers.report.trend import Trend
 
 FORMAT = 1
 MAX_VERSIONS = 120
@@ -65,19 +68,37 @@ class _Heading(msgspec.Struct):
     game: str | None = None
 
 
+class _Reported(msgspec.Struct):
+    """What is taken up again from the report."""
+
+    simulations: int | None = None
+    trend: Trend | None = None
+
+
 class _Stored(msgspec.Struct):
     """What the file holds beside the report. pairings: two keys, the first's points, games."""
 
     entrants: list[_StoredEntrant]
     pairings: list[tuple[str, str, float, int]]
     verdicts: list[_Verdict]
+    anchors: dict[str, float] = {}
+    evidence: tuple[Evidence, Evidence] = Evidence(), Evidence()
 
 
 class Ledger:
+    """
+    anchors: their fixed ratings. An older file's have none until they have played for one.
+    simulations: as last reported. evidence: for a gain and for a loss, in `trend`.
+    """
+
     def __init__(self, game: Game[Any], path: Path, same_rules: bool = False) -> None:
         """Continue from the file at `path`, if there is one: of `same_rules`, or the same name."""
         self._game, self._path, self._same_rules = game, path, same_rules
         self.entrants = {"random": Entrant("random")}
+        self.anchors = {"random": 0.0}
+        self.simulations: int | None = None
+        self.trend: Trend | None = None
+        self.evidence = Evidence(), Evidence()
         self.verdicts: list[_Verdict] = []
         self._pairings: dict[tuple[str, str], Pairing] = {}
         try:
@@ -108,6 +129,17 @@ class Ledger:
                 known.version, known.created = entrant.version, entrant.created
         self._add(player.key, opponent.key, Pairing(score.total.points, score.total.games))
         self.ratings = self._fit()
+
+    def fix(self, anchor: Entrant, below: Entrant, score: Score) -> None:
+        """Rate an anchor for good, by this one match, so that no run's versions move the scale."""
+        lead = lead_of(Pairing(score.total.points, score.total.games))
+        self.anchors[anchor.key] = self.anchors[below.key] + lead
+        self.record(anchor, below, score)
+
+    def apart(self, simulations: int) -> dict[str, int]:
+        """How many versions were rated at each other number of simulations."""
+        others = (e.simulations for e in self.versions() if e.simulations != simulations)
+        return dict(Counter(map(str, others)))
 
     def note_verdict(
         self, candidate: Entrant, current: Entrant, results: Results, passed: bool
@@ -150,6 +182,8 @@ class Ledger:
             "sides": list(self._game.sides),
             "simulations": simulations,
             "ratings": [self._row(entrant) for entrant in anchors + shown],
+            "apart": self.apart(simulations),
+            "trend": msgspec.to_builtins(self.trend),
             "verdicts": self.verdicts,
         }
 
@@ -164,10 +198,10 @@ class Ledger:
             for e in self.entrants.values()
         ]
         pairings = [(*pair, *pairing) for pair, pairing in self._pairings.items()]
-        stored = msgspec.to_builtins(_Stored(entrants, pairings, self.verdicts))
+        stored = _Stored(entrants, pairings, self.verdicts, self.anchors, self.evidence)
         with using_disk(self._path.parent):
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path, msgspec.json.encode(report | stored))
+            write_atomically(self._path, msgspec.json.encode(report | msgspec.to_builtins(stored)))
 
     def _restore(self, text: bytes) -> None:
         heading = msgspec.json.decode(text, type=_Heading)
@@ -185,10 +219,13 @@ class Ledger:
             )
         for key, other, points, games in stored.pairings:
             self._add(key, other, Pairing(points, games))
-        self.verdicts = stored.verdicts
+        self.verdicts, self.evidence = stored.verdicts, stored.evidence
+        self.anchors |= stored.anchors
+        reported = msgspec.json.decode(text, type=_Reported)
+        self.simulations, self.trend = reported.simulations, reported.trend
 
     def _fit(self) -> dict[str, Rating]:
-        return fit(list(self.entrants), self._pairings)
+        return fit(list(self.entrants), self._pairings, self.anchors)
 
     def _add(self, key: str, other: str, more: Pairing) -> None:
         if key > other:

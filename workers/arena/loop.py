@@ -14,20 +14,21 @@ from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
 from broker.registry.pins import Pin
-from broker.registry.presence import Heartbeat
-from broker.registry.stats import ArenaStats
+from broker.registry.presence import Heartbeat, stats_of
+from broker.registry.stats import ArenaStats, TrainerStats
 from broker.registry.store import Registry
 from broker.wire.errors import AccessDenied
 from workers.arena import schedule
 from workers.arena.fleet_matches import FleetMatches, Interrupted, warm_up
 from workers.arena.ledger import Entrant, Ledger
 from workers.arena.score import Gate, Score
+from workers.arena.trend_watch import TrendWatch
 from workers.games import Game
 from workers.games.fingerprint import fingerprint
 from workers.options.roles import ArenaOptions
 from workers.players.joining import join_run
 from workers.process.cores import available_cores
-from workers.process.durable import using_disk
+from workers.process.durable import DiskTrouble, find_disk_trouble, using_disk
 from workers.process.monitor import Monitor
 from workers.process.pulse import Pulse, beat, find_hang
 from workers.report import metrics
@@ -40,13 +41,15 @@ log = logging.getLogger(__name__)
 _GATE_ROUND = 20  # games between two looks at a candidate's score
 _POLL_SECONDS = 0.5
 _SIMULATIONS = 32
+_TREND_PART = 0.4  # of the share, at most
 
 
 @dataclass(frozen=True)
 class ArenaSettings:
     """
     gated: the mode to store at the start; None leaves it as it is.
-    simulations: by default 32, or 0 for a REINFORCE model.
+    simulations: by default 0 for a REINFORCE model; else ratings go on as they were, or at 32,
+        and the gate plays as self-play does.
     share: of the machine's cores, for all but gate matches.
     """
 
@@ -78,14 +81,19 @@ class Arena:
             self._game, self._ledger = game, Ledger(game, folder.ratings, same_rules)
             folder.bind(folder.ratings, self._rules)
         self._matches = FleetMatches(fleet, model, game, settings.seed, stop)
-        self._allowance = schedule.Allowance(settings.share * available_cores())
-        self._mode_to_store, self._simulations = settings.gated, settings.simulations or 0
+        self._trend, self._next_trend = TrendWatch(self._matches, self._ledger), 0.0
+        cores = settings.share * available_cores()
+        self._allowance = schedule.Allowance(cores)
+        self._trend_allowance = schedule.Allowance(cores, part=_TREND_PART)
+        self._mode_to_store = settings.gated
+        self._simulations = self._ledger.simulations or 0
         self._state, self._games = "waiting", 0
         self.newest: RatedPlayer | None = None
         """Of the newest version that has a rating."""
 
     def stats(self) -> ArenaStats:
-        return ArenaStats(state=self._state, games=self._games, hung=find_hang())
+        hung, trouble = find_hang(), find_disk_trouble()
+        return ArenaStats(state=self._state, games=self._games, hung=hung, trouble=trouble)
 
     def run(self) -> None:
         backoff = UntilStopped(self._stop)
@@ -111,20 +119,18 @@ class Arena:
         catalog = self._registry.catalog()
         if (rules := catalog.settings.get("rules", self._rules)) != self._rules:
             raise OtherRules(self._model, rules, self._game.name, self._rules)
-        if self._settings.simulations is None:
-            bare = self._directory.info(self._model).search is False
-            self._simulations = 0 if bare else _SIMULATIONS
+        gating = self._choose_simulations(catalog)
         self._post(catalog)
         if self._awaits_restoring(catalog):
             self._state = "waiting"
             return False
         if self._mode_to_store is not None:
             catalog, self._mode_to_store = self._registry.set_gated(self._mode_to_store), None
-        everyone = [Entrant.of(v, self._simulations) for v in catalog.versions.values()]
-        kept = sorted(filter(self._matches.can_play, everyone), key=lambda e: e.version or 0)
-        if pair := self._gate_pair(catalog, kept):
+        self._watch_trend()
+        kept = self._entrants(catalog, self._simulations)
+        if pair := self._gate_pair(catalog, self._entrants(catalog, gating)):
             self._judge(*pair)
-            self._rate(pair[0], kept)
+            self._rate(Entrant.of(catalog.resolve(pair[0].version), self._simulations), kept)
             return True
         subject = schedule.next_subject(self._ledger, kept, self._settings.gate.games)
         if subject is None or not self._allowance.permits(not self._ledger.games(subject.key)):
@@ -132,6 +138,44 @@ class Arena:
             return False
         self._rate(subject, kept)
         return True
+
+    def _choose_simulations(self, catalog: Catalog) -> int:
+        """Set those for ratings, and return the gate's."""
+        if (given := self._settings.simulations) is not None:
+            rating = gating = given
+        elif self._directory.info(self._model).search is False:
+            rating = gating = 0
+        else:
+            rating = self._ledger.simulations or _SIMULATIONS
+            gating = catalog.settings.get("simulations", rating)
+        was, self._simulations = self._simulations, rating
+        if count := self._ledger.apart(rating).get(str(was)):
+            log.warning(
+                "ratings are now at %d simulations; those of %d versions at %d are kept apart",
+                *(rating, count, was),
+            )
+        return gating
+
+    def _entrants(self, catalog: Catalog, simulations: int) -> list[Entrant]:
+        everyone = (Entrant.of(catalog.versions[n], simulations) for n in sorted(catalog.versions))
+        return list(filter(self._matches.can_play, everyone))
+
+    def _watch_trend(self) -> None:
+        """It has the first call on the share, and ratings rest until its matches are paid for."""
+        if time.monotonic() < self._next_trend or not self._trend_allowance.permits(urgent=True):
+            return
+        self._next_trend = time.monotonic() + _POLL_SECONDS
+        trainers = stats_of(self._directory.members(self._model), TrainerStats).values()
+        began = next((t.began for t in trainers if t.state != "standby"), None)
+        if began is None:
+            return
+        try:
+            with self._matches.charging(self._trend_allowance, self._allowance):
+                has_played = self._trend.step(self._registry.catalog(), began)
+            if has_played:
+                self._save()
+        except (ModelError, UnknownVersion, DiskTrouble) as error:  # the match in hand goes on
+            log.warning("%s", error)
 
     def _awaits_restoring(self, catalog: Catalog) -> bool:
         """Whether Redis holds only a fresh seed, which would outrank the lost history if edited."""
@@ -150,16 +194,14 @@ class Arena:
 
     def _judge(self, candidate: Entrant, current: Entrant) -> None:
         self._state, gate, number = "gating", self._settings.gate, candidate.version or 0
-        try:
-            with Pin(self._transport, self._model, number):
-                match = self._matches.match(candidate, current)
-                while (passed := gate.verdict(match.score.total, self._game.graded)) is None:
-                    self._matches.play(match, min(_GATE_ROUND, gate.games - match.games))
-                self._record(candidate, current, match.score)
-                if passed:
-                    self._registry.promote_gated(number)
-        finally:
-            self._matches.take_worker_seconds()  # the gate is not held to the share
+        with Pin(self._transport, self._model, number), self._matches.charging():  # it is free
+            match = self._matches.match(candidate, current)
+            while (passed := gate.verdict(match.score.total, self._game.graded)) is None:
+                games = min(_GATE_ROUND, gate.games - match.games)
+                self._matches.play(match, games, self._watch_trend)
+            self._record(candidate, current, match.score)
+            if passed:
+                self._registry.promote_gated(number)
         self._ledger.note_verdict(candidate, current, match.score.total, passed)
         self._save()
         outcome = "passes" if passed else "fails"
@@ -173,25 +215,30 @@ class Arena:
 
     def _rate(self, subject: Entrant, kept: list[Entrant]) -> None:
         """Two matches in a row, while the workers have the subject loaded."""
-        self._state, started = "rating", time.process_time()
-        try:
+        self._state = "rating"
+        with self._matches.charging(self._allowance):
             for _ in range(2):
                 anchors = schedule.next_anchor(self._ledger, subject)
                 if anchors and self._matches.can_play(anchors[0]):
-                    self._play(*anchors)
+                    self._fix(*anchors)
                 opponent = schedule.next_opponent(self._ledger, subject, kept)
                 self._play(subject, opponent, schedule.MATCH_GAMES)
-        finally:
-            own = time.process_time() - started
-            self._allowance.spend(own + self._matches.take_worker_seconds())
         log.info(
             "version %s: Elo %.0f (%.0f to %.0f)", subject.name, *self._ledger.ratings[subject.key]
         )
 
     def _play(self, player: Entrant, opponent: Entrant, games: int) -> None:
         match = self._matches.match(player, opponent)
-        self._matches.play(match, games)
+        self._matches.play(match, games, self._watch_trend)
         self._record(player, opponent, match.score)
+        self._save()
+
+    def _fix(self, anchor: Entrant, below: Entrant, games: int) -> None:
+        """Every run of a game plays these same games, and so has the same scale."""
+        match = self._matches.match(anchor, below, schedule.ANCHOR_SEED)
+        self._matches.play(match, games, self._watch_trend)
+        self._ledger.fix(anchor, below, match.score)
+        self._games += games
         self._save()
 
     def _record(self, player: Entrant, opponent: Entrant, score: Score) -> None:
@@ -199,7 +246,8 @@ class Arena:
         for entrant in (player, opponent):
             if any(v.number == entrant.version and v.digest != entrant.digest for v in versions):
                 raise UnknownVersion(f"version {entrant.name} was replaced during its match")
-        self._ledger.record(player, opponent, score)
+        if player.simulations == self._simulations:  # which a gate's may not be
+            self._ledger.record(player, opponent, score)
         self._games += score.total.games
 
     def _save(self) -> None:

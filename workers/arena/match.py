@@ -57,7 +57,7 @@ class Match:
     """Each opening is played twice, with the same dice and the players' places swapped.
 
     `score` is that of `player`. A game that reaches `max_moves`, by default the game's own cap,
-    is a draw. `save` is handed each board as it ends.
+    is a draw. `save` is handed each board as it ends. `draw` gives the openings.
     """
 
     def __init__(
@@ -70,6 +70,7 @@ class Match:
         opening: int | None = None,
         max_moves: int | None = None,
         save: Callable[[Record], object] | None = None,
+        draw: Callable[[Game[Any], int, np.random.Generator], Iterator[Opening]] = openings,
     ) -> None:
         self._names = seating_names(game.sides)
         self.score = Score((Results(),) * len(self._names))
@@ -82,7 +83,7 @@ class Match:
             raise BadRequest(f"an opening of {opening} moves leaves nothing to play of {max_moves}")
         # Apart, so that one seed gives the same openings and dice whoever plays them.
         for_openings, self._rng, for_dice = np.random.default_rng(seed).spawn(3)
-        starts = openings(game, opening, for_openings)
+        starts = draw(game, opening, for_openings)
         self._waiting = self._fixtures(starts, max_moves - opening, for_dice)
         self._playing: list[_Fixture] = []
         self._by_opening: defaultdict[int, Results] = defaultdict(Results)
@@ -110,6 +111,12 @@ class Match:
         while self.advance():
             pass
         return self.score
+
+    def decided_openings(self) -> tuple[int, int]:
+        """In how many `player` did better than its opponent, and in how many worse."""
+        pairs, graded = self._by_opening.values(), self._game.graded
+        leads = [round(pair.leads, 9) if graded else pair.wins - pair.losses for pair in pairs]
+        return sum(lead > 0 for lead in leads), sum(lead < 0 for lead in leads)
 
     def report(self) -> dict[str, Any]:
         total, (low, high) = self.score.total, interval(list(self._by_opening.values()))

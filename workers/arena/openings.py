@@ -60,6 +60,12 @@ def openings(game: Game[Any], length: int, rng: np.random.Generator) -> Iterator
         yield Opening(line, tried[line])
 
 
+def any_openings(game: Game[Any], length: int, rng: np.random.Generator) -> Iterator[Opening]:
+    """The same, but each is drawn on its own, and costs no search."""
+    while True:
+        yield from _random_lines(game, length, rng)
+
+
 def _is_forced(game: Game[Any], state: Any, depth: int, rng: np.random.Generator) -> bool:
     """A puzzle that can be solved is no worse a test for that."""
     try:

@@ -9,7 +9,9 @@ from workers.arena.ledger import Entrant, Ledger
 ANCHORS = ("random", "alphabeta:1", "alphabeta:2", "alphabeta:3")
 MATCH_GAMES = 16
 # To rate each anchor but the first. Every rating leans on these, and shallow games are cheap.
+# A change to either gives new runs another scale than stored ones have.
 _ANCHOR_GAMES = (256, 96, 48)
+ANCHOR_SEED = 0
 _NEWEST = 4
 _ANCHOR_BONUS = 2  # an anchor costs the workers nothing, and keeps the scale from drifting
 _MOST_SAVED = 10.0  # also the opening balance, so that the first ratings come at once
@@ -40,9 +42,10 @@ def next_opponent(ledger: Ledger, subject: Entrant, kept: Sequence[Entrant]) -> 
 
 def next_anchor(ledger: Ledger, subject: Entrant) -> tuple[Entrant, Entrant, int] | None:
     """Once `subject` has caught up with the strongest anchor: the next, that one, and games."""
-    count = sum(anchor in ledger.ratings for anchor in ANCHORS)
-    strongest = ANCHORS[count - 1]
-    if count == len(ANCHORS) or _estimate(ledger, subject) < ledger.ratings[strongest].elo:
+    if (count := len(ledger.anchors)) >= len(ANCHORS):
+        return None
+    strongest, is_in_use = ANCHORS[count - 1], ANCHORS[count] in ledger.ratings
+    if not is_in_use and _estimate(ledger, subject) < ledger.anchors[strongest]:
         return None
     return Entrant(ANCHORS[count]), Entrant(strongest), _ANCHOR_GAMES[count - 1]
 
@@ -63,18 +66,21 @@ class Allowance:
     """Keeps to a share of the machine: work in bursts, and rest until each is paid for.
 
     Its balance is seconds of one core's time, which accrue at `cores` a second.
+    part: of that and of the savings, for an allowance within another.
     """
 
-    def __init__(self, cores: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._cores, self._clock = cores, clock
-        self._balance, self._updated = _MOST_SAVED, clock()
+    def __init__(
+        self, cores: float, clock: Callable[[], float] = time.monotonic, part: float = 1.0
+    ) -> None:
+        self._cores, self._most, self._clock = part * cores, part * _MOST_SAVED, clock
+        self._balance, self._updated = self._most, clock()
 
     def permits(self, urgent: bool) -> bool:
         """Urgent work needs only that nothing is owed. Other work leaves the savings to it."""
         self.spend(0)
-        return self._balance > 0 if urgent else self._balance >= _MOST_SAVED
+        return self._balance > 0 if urgent else self._balance >= self._most
 
     def spend(self, seconds: float) -> None:
         now = self._clock()
         earned = (now - self._updated) * self._cores
-        self._balance, self._updated = min(self._balance + earned, _MOST_SAVED) - seconds, now
+        self._balance, self._updated = min(self._balance + earned, self._most) - seconds, now

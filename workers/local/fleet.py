@@ -2,21 +2,25 @@
 
 import logging
 import threading
-from contextlib import ExitStack
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
 from broker.connection.addresses import forget_address, record_address
 from broker.connection.backoff import UntilStopped
 from broker.connection.transport import Transport
-from broker.registry.presence import Stats, stats_of
-from broker.registry.stats import TrainerStats, WorkerStats
+from broker.registry.directory import Directory
+from broker.registry.presence import Member, Stats, starting, stats_of
+from broker.registry.stats import BY_ROLE, TrainerStats, WorkerStats
 from broker.wire.errors import FleetError
 from workers.local.joining import how_to_join
+from workers.local.parting import parting_words
 from workers.local.plan import SERVICES, FleetPlan
+from workers.local.starting import StartingRoles
 from workers.models.sources.specs import ModelSpec
 from workers.options.roles import UpOptions
-from workers.process.durable import lock_folder
+from workers.process.durable import DiskTrouble, lock_folder, using_disk
 from workers.process.monitor import Monitor
 from workers.process.probes import Family
 from workers.process.server import PrivateServer, choose_port
@@ -46,26 +50,28 @@ class LocalFleet:
     ) -> None:
         self._plan, self._data_dir = plan, plan.options.data_dir
         self._monitor, self._family = monitor, Family()
-        self._supervisor = supervisor
+        self._supervisor, self._transport = supervisor, transport
         self._screen = screen
         self._environment = plan.environment(transport.url)
-        self._observer = Observer(transport, _RATE_SECONDS)
+        self._observer = Observer(transport, _RATE_SECONDS, self._data_dir)
         self._keeper = Keeper(transport, self._data_dir, not plan.options.redis)
         self._served: set[str] = set()
         self._trained: set[str] = set()
         self._settling: dict[str, Child] = {}  # the trainers that the players wait for
         self._failures: dict[str, str] = {}
+        self._followers: dict[str, list[tuple[str, Child]]] = {}  # with their roles
+        self._starting = {model: StartingRoles(transport, model) for model in self._models}
         self._reports: dict[str, Report] = {}
-        self._trouble = ""
         self._steps = 0
 
-    def run(self) -> None:
+    def run(self) -> list[Report]:
+        """Returns the last reports from before the stop."""
         monitor, stop = self._monitor, self._monitor.stop
         monitor.hang, monitor.awaited = self._family.hang, self._awaited
         monitor.exports.append(self._family.export)
         UntilStopped(stop).retry(self._restore)
         if stop.is_set():
-            return
+            return []
         try:
             self._start_services()
             while not stop.wait(_STEP_SECONDS):
@@ -73,8 +79,9 @@ class LocalFleet:
             self._screen.show(list(self._reports.values()), last=True)
         finally:
             log.info("stopping")
-            self._supervisor.stop(down_to=SERVICES)
+            self._stop_roles()
             self._keeper.save(self._models)
+        return list(self._reports.values())
 
     def step(self) -> None:
         self._supervisor.step()
@@ -85,17 +92,10 @@ class LocalFleet:
         is_steady = self._served and not self._settling
         if not self._models or (is_steady and self._steps % _STEPS_IN_A_LOOK):
             return
-        try:
-            for spec in self._plan.specs:
-                self._tend(spec)
-        except (FleetError, OSError) as error:  # the roles outlive it, and so must `up`
-            if str(error) != self._trouble:
-                log.warning("%s", error)
-            self._trouble = str(error)
-            return
+        for spec in self._plan.specs:
+            self._look_after(spec)
         if not self._served and len(self._failures) == len(self._plan.specs):
             raise CannotStart(f"worker cannot start: {'; '.join(self._failures.values())}")
-        self._trouble = ""
         self._screen.show(list(self._reports.values()))
 
     @property
@@ -106,11 +106,37 @@ class LocalFleet:
         has_all_roles = len(self._served) == len(self._plan.specs) and not self._settling
         return self._family.awaited() or (None if has_all_roles else "starting")
 
-    def _tend(self, spec: ModelSpec) -> None:
-        model, report = spec.name, self._observer.look(spec.name)
-        ours = _stats_of(self._worker, report, WorkerStats)
-        if ours or model in self._reports:  # before its first heartbeat, "no worker" is no news
-            self._reports[model] = report
+    def _look_after(self, spec: ModelSpec) -> None:
+        """The roles outlive trouble with Redis or the disk, and so must `up`."""
+        report = None
+        try:
+            report = self._observer.look(spec.name)
+            if self._tell_starting(spec.name, report.snapshot.processes):
+                report = self._observer.look(spec.name)
+            with using_disk(self._data_dir / spec.name):
+                self._tend(spec, report)
+        except FleetError as error:
+            if report is None:
+                report = Report.unseen(spec.name, error)
+            elif not (isinstance(error, DiskTrouble) and _is_held_up(report)):
+                report = replace(report, problems=[str(error), *report.problems])
+        self._reports[spec.name] = report
+
+    def _tell_starting(self, model: str, members: Collection[Member]) -> bool:
+        """Whether that is news to `members`."""
+        options = self._plan.options
+        children = [("worker", self._worker), *self._followers.get(model, ())]
+        roles = self._starting[model].unheard(children, members)
+        if model not in self._failures:
+            if model not in self._served and not options.no_trainer:
+                roles.add("trainer")
+            if options.selfplay and (model not in self._served or model in self._settling):
+                roles |= {"selfplay"} if options.no_arena else {"selfplay", "arena"}
+        self._starting[model].tell(roles)
+        return not roles <= starting(members)
+
+    def _tend(self, spec: ModelSpec, report: Report) -> None:
+        model, ours = spec.name, _stats_of(self._worker, report, WorkerStats)
         if ours and model not in self._served:
             if ours.state == "serving":
                 self._start_followers(spec)
@@ -136,7 +162,7 @@ class LocalFleet:
         trainer = self._plan.trainer(spec, store(registry, self._plan.playing))
         remember(spec, folder, has_trainer=trainer is not None)
         if trainer:  # it has the say on the game and the algorithm
-            self._settling[spec.name] = self._start(trainer)
+            self._settling[spec.name] = self._follow(spec, trainer)
             self._trained.add(spec.name)
         else:
             self._start_players(spec)
@@ -151,11 +177,31 @@ class LocalFleet:
     def _start_players(self, spec: ModelSpec) -> None:
         _, registry = self._keeper.run(spec.name)
         for program in self._plan.players(spec, registry.catalog()):
-            self._start(program)
+            self._follow(spec, program)
         self._settling.pop(spec.name, None)
+
+    def _follow(self, spec: ModelSpec, program: Program) -> Child:
+        child = self._start(program)
+        role = next(word for word in program.command if word in BY_ROLE)
+        self._followers.setdefault(spec.name, []).append((role, child))
+        return child
+
+    def _stop_roles(self) -> None:
+        for roles in self._starting.values():
+            roles.tell(())
+        self._supervisor.stop(down_to=SERVICES)
+        directory = Directory(self._transport, timeout=1.0)
+        with suppress(FleetError):
+            for model in set(self._models) - self._served:
+                if not (directory.find(model) or directory.members(model)):
+                    directory.delist(model)
 
     def _start_services(self) -> None:
         self._worker = self._start(self._plan.worker())
+        for model in self._models:
+            self._tell_starting(model, ())
+            with suppress(FleetError):  # so that `status` finds it before the worker has
+                Directory(self._transport).enlist(model)
         if self._plan.gateway_port:
             catalogs = (self._keeper.run(model)[0].catalog() for model in self._models)
             self._start(self._plan.gateway(catalogs))
@@ -164,7 +210,7 @@ class LocalFleet:
         """One worker serves all the models, so the others' roles start again."""
         if is_ours := model in self._models:
             log.info("stopping the roles, to remove %s", model)
-            self._supervisor.stop(down_to=SERVICES)
+            self._stop_roles()
         try:
             self._keeper.remove(model)
             self._plan.specs = [spec for spec in self._plan.specs if spec.name != model]
@@ -177,6 +223,7 @@ class LocalFleet:
             self._trained,
             self._settling,
             self._failures,
+            self._followers,
             self._reports,
             self._family.ports,
         ):
@@ -196,7 +243,7 @@ class LocalFleet:
 
     def _unpromised_port(self) -> int:
         """A role's port stays free until the role has started, so the system may offer it again."""
-        promised = {self._plan.gateway_port, *self._family.ports.values()}
+        promised = {self._plan.gateway_port, self._plan.grpc_port, *self._family.ports.values()}
         while (port := choose_port(0)) in promised:
             pass
         return port
@@ -206,6 +253,10 @@ class LocalFleet:
         for request in removal_requests(self._data_dir).values():  # of a `remove` that was killed
             request.unlink(missing_ok=True)
         self._keeper.restore(self._models, self._plan.options.fresh)
+
+
+def _is_held_up(report: Report) -> bool:
+    return any(process.status.trouble for process in report.snapshot.processes)
 
 
 def _stats_of(child: Child, report: Report, kind: type[Stats]) -> Stats | None:
@@ -227,14 +278,20 @@ def run(options: UpOptions, monitor: Monitor) -> None:
         supervisor = stack.enter_context(Supervisor(holding=[lock]))
         if not url:
             memory = options.redis_memory_mb and options.redis_memory_mb << 20
-            server = PrivateServer(data_dir / SERVER_FOLDER, options.port, memory, plan.access)
+            with using_disk(data_dir):
+                server = PrivateServer(data_dir / SERVER_FOLDER, options.port, memory, plan.access)
             server.start(supervisor, monitor.stop)
             url = server.url
         transport = stack.enter_context(Transport(url, options.namespace))
         transport.check_login()
-        record_address(data_dir, url, options.namespace)
+        with using_disk(data_dir):
+            record_address(data_dir, url, options.namespace)
         stack.callback(forget_address, data_dir)
         screen.announce(f"Redis: {transport.where}")
         if plan.gateway_port:
             screen.announce(f"dashboard and gateway: http://127.0.0.1:{plan.gateway_port}")
-        LocalFleet(plan, transport, supervisor, screen, monitor).run()
+        if plan.grpc_port:
+            screen.announce(f"gRPC: 127.0.0.1:{plan.grpc_port}")
+        reports = LocalFleet(plan, transport, supervisor, screen, monitor).run()
+    for line in parting_words(options, transport.where, reports):
+        screen.announce(line)

@@ -200,7 +200,7 @@ class UpOptions(ServingOptions, TrainingOptions):
     ] = None
     interval: Annotated[
         float, option("--interval", "Seconds between lines of progress, when piped.", min=0)
-    ] = 10
+    ] = 30
     gateway: Annotated[bool, option("--gateway", "Serve the dashboard and HTTP too.")] = False
     gateway_port: Annotated[
         int | None,
@@ -219,7 +219,7 @@ class UpOptions(ServingOptions, TrainingOptions):
         option("--actors", "For each model. By default, from the cores.", min=1, max=256),
     ] = None
     simulations: Annotated[
-        int | None, option("--simulations", "For each move, in the arena too.", min=1)
+        int | None, option("--simulations", "For each move of self-play and the gate.", min=1)
     ] = None
     games_at_once: Annotated[int | None, _GAMES_AT_ONCE] = None
     no_arena: Annotated[bool, option("--no-arena", "Rate no versions.")] = False
@@ -304,7 +304,12 @@ class ArenaOptions(PlayingOptions):
     ] = 200
     simulations: Annotated[
         int | None,
-        option("--simulations", "For each move (32; 0 for REINFORCE).", min=0, max=MAX_SIMULATIONS),
+        option(
+            "--simulations",
+            "For each move. By default as rated so far, or 32; 0 for REINFORCE.",
+            min=0,
+            max=MAX_SIMULATIONS,
+        ),
     ] = None
     share: Annotated[
         float, option("--share", "Of the machine, for all but gate matches.", min=0, max=1)

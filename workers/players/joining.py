@@ -1,6 +1,8 @@
 """Which game an actor or an arena plays for a run."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from broker import ModelInfo, Overloaded, Unavailable, UnknownModel
@@ -15,6 +17,9 @@ from workers.players.remote import built_in_game
 from workers.process.monitor import Monitor, exiting_at_once
 from workers.runs.folder import ModelFolder
 from workers.runs.rules import join_game
+
+_ABSENT = (Overloaded, Unavailable, UnknownModel)
+_GLANCE_SECONDS = 1.0
 
 
 def stored_game(folder: ModelFolder, name: str | None) -> Game[Any]:
@@ -31,17 +36,28 @@ def join_run(
 ) -> tuple[ModelInfo, Game[Any]] | None:
     """The model once it is there and has agreed to --game, or to its own; None if stopped first."""
     model, stop, directory = options.model, monitor.stop, Directory(transport)
+
+    @cache
+    def game_called(name: str | None) -> Game[Any]:
+        return stored_game(ModelFolder(options.data_dir, model), name)
+
+    def game_of(info: ModelInfo) -> Game[Any]:
+        game = given or game_called(info.game)
+        Encoding(game, model, info.signature, info.planes).value_outputs()
+        return game
+
     with exiting_at_once(stop):
         given = load_game(options.game) if options.game else None
         transport.check_login(model)
-        warm_up(given or load_game("tictactoe"))  # the built-in games share their kernels
+        known = given
+        with suppress(*_ABSENT):  # a mistake must not wait for the kernels
+            known = game_of(Directory(transport, _GLANCE_SECONDS).info(model))
+        warm_up(known or load_game("tictactoe"))  # the built-in games share their kernels
     monitor.set_ready()
-    absent = (Overloaded, Unavailable, UnknownModel)
-    info = UntilStopped(stop).retry(lambda: directory.info(model), absent)
+    info = UntilStopped(stop).retry(lambda: directory.info(model), _ABSENT)
     if info is None or stop.is_set():
         return None
-    game = given or stored_game(ModelFolder(options.data_dir, model), info.game)
-    Encoding(game, model, info.signature, info.planes).value_outputs()
+    game = game_of(info)
 
     def join() -> tuple[ModelInfo, Game[Any]]:
         join_game(Registry(transport, model), game)

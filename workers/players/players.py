@@ -14,6 +14,7 @@ from workers.players.alphabeta import MAX_DEPTH, best_move
 from workers.players.evaluators import Evaluator
 from workers.players.player import Player
 from workers.search.evaluation import Evaluate
+from workers.search.search import SearchSettings, search
 
 
 class Strategy(Protocol):
@@ -94,6 +95,24 @@ class NetworkPlayer:
     ) -> list[int]:
         player, simulations = self.player(game), self.simulations
         return player.moves(states, simulations=simulations, moves_left=moves_left, rng=rng)
+
+
+@dataclass(frozen=True)
+class PolicySampler:
+    """Plays each legal move as often as the policy says."""
+
+    name: str
+    evaluate: Evaluate
+
+    def moves(
+        self,
+        game: Game[Any],
+        states: Sequence[Any],
+        rng: np.random.Generator,
+        moves_left: Sequence[int] | None = None,
+    ) -> list[int]:
+        choices = search(game, states, self.evaluate, SearchSettings(0), rng, moves_left)
+        return [choice.action for choice in choices]
 
 
 def find_anchor(name: str) -> Strategy | None:

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import logging
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from broker.wire.errors import BadRequest, Overloaded
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 20  # longer than the watchdog gives the children of an `up` that was killed
+_TROUBLE_LASTS = 5.0  # seconds; a role that waits for the disk tries again sooner
+_trouble = "", -math.inf
 
 
 class DiskTrouble(Overloaded):
@@ -24,12 +27,20 @@ class DiskTrouble(Overloaded):
 
 @contextmanager
 def using_disk(folder: Path) -> Iterator[None]:
+    global _trouble
     try:
         yield
     except OSError as error:
         if error.errno not in (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
             raise BadRequest(f"cannot use {folder} as the model's folder: {error}") from error
-        raise DiskTrouble(f"cannot write to {folder} (is the disk full?): {error}") from error
+        _trouble = f"cannot write to {folder} (is the disk full?): {error}", time.monotonic()
+        raise DiskTrouble(_trouble[0]) from error
+
+
+def find_disk_trouble() -> str | None:
+    """What any thread of this process has just failed to write, for its heartbeat."""
+    message, when = _trouble
+    return message if time.monotonic() - when < _TROUBLE_LASTS else None
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -77,8 +88,9 @@ def lock_folder(folder: Path) -> Iterator[int]:
     with file:
         if not _lock(file):
             _outwait_orphans(file, folder)
-        file.truncate(0)
-        print(os.getpid(), file=file, flush=True)
+        with using_disk(folder):
+            file.truncate(0)
+            os.write(file.fileno(), b"%d\n" % os.getpid())
         yield file.fileno()
 
 

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from broker.registry.catalog import OWN_LOOP
-from broker.registry.presence import why_not_served
 from broker.registry.stats import ArenaStats, SelfPlayStats, TrainerStats, WorkerStats
 from workers.report.rates import Rates
-from workers.report.ratings import judge_learning
 from workers.report.snapshot import Snapshot, is_behind
 
 _BUSY, _SATURATED = 0.5, 0.8  # shares of the time
 _REASONS_SHOWN = 3
+_IDLE_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,10 @@ def find_problems(earlier: Snapshot, now: Snapshot, rates: Rates) -> list[str]:
 
 
 def _serving_problems(now: Snapshot, rates: Rates) -> Iterator[str]:
-    if not now.running(WorkerStats):
+    if now.lacks(WorkerStats):
         waiting = f", and {now.backlog:,} requests wait" if now.backlog else ""
-        yield f"no worker is serving it{waiting}; {why_not_served(now.model, now.processes)}"
+        start = now.remedies.start("worker", now.model)
+        yield f"no worker is serving it{waiting}; start one with {start}"
     if rates.errors:
         yield f"{rates.errors:,.1f} requests a second get an error; the callers are told why"
 
@@ -68,13 +68,13 @@ def _unserved_current(earlier: Snapshot, now: Snapshot) -> Iterator[str]:
         yield (
             f"no worker serves current, version {now.labels.get('current')}, which has other code "
             f"or another graph; start one with that, or keep version {max(lasting)} with "
-            f"`plyfleet promote --model {now.model} {max(lasting)}`"
+            + now.remedies.command("promote", now.model, max(lasting))
         )
 
 
 def _training_problems(now: Snapshot) -> Iterator[str]:
-    if now.trainer is None and now.episode_backlog:
-        command = f"`plyfleet trainer --model {now.model}`"
+    if now.lacks(TrainerStats) and now.episode_backlog:
+        command = now.remedies.start("trainer", now.model)
         start = "your training loop" if now.algorithm == OWN_LOOP else command
         yield f"{now.episode_backlog:,} episodes wait, and no trainer is running; start {start}"
     # Actors hold back by themselves, so with them a full queue is a bottleneck and no fault.
@@ -84,33 +84,55 @@ def _training_problems(now: Snapshot) -> Iterator[str]:
         reasons = Counter(now.dead_reasons).most_common(_REASONS_SHOWN)
         listed = "; ".join(f"{reason} ({count})" for reason, count in reasons)
         yield f"the trainer refused {now.dead_letters:,} episodes (dead letters): {listed}"
+    if now.trainer and now.trainer.skipped:
+        yield f"in the trainer's last round, {now.trainer.skipped}"
     if now.trainer and (count := now.trainer.set_aside):
         reason = now.trainer.set_aside_reason
         yield f"the trainer set aside {count:,.0f} episodes; the last is {reason}"
-    if now.mode == "gated" and now.trainer and not now.running(ArenaStats):
-        yield f"current is gated, and no arena runs; start `plyfleet arena --model {now.model}`"
+    if now.mode == "gated" and now.trainer and now.lacks(ArenaStats):
+        yield f"current is gated, and no arena runs; start {now.remedies.start('arena', now.model)}"
     if now.mode == "pinned" and now.trainer:
         yield (
             f"current is pinned to version {now.labels.get('current')}, so new versions are not "
-            f"served; `plyfleet promote --model {now.model} --release` ends that"
+            f"served; {now.remedies.command('promote', now.model, '--release')} ends that"
         )
 
 
 def describe_learning(now: Snapshot) -> str | None:
-    """None for a model that nothing trains or rates."""
-    if verdict := judge_learning(now.ratings):
-        return verdict
-    if now.running(ArenaStats):
-        return "too early to tell: the arena has not rated two versions yet"
-    if now.trainer:
-        how = f"; `plyfleet arena --model {now.model}` rates versions" if now.game else ""
-        return f"not measured{how}"
+    """Its words up to the colon are the answer. None for a model that nothing trains or rates."""
+    trainer, trend = now.trainer, now.trend
+    if trainer is None and now.is_starting("trainer"):
+        return "too early to tell: the trainer is starting"
+    if trainer is None and not (now.ratings or now.running(ArenaStats)):
+        return None
+    if reason := _why_not_learning(trainer):
+        return reason + (trend.so_far if trend else "")
+    if now.lacks(ArenaStats):
+        start = now.remedies.start("arena", now.model)
+        return f"not measured: {start} would tell" if now.game else "not measured"
+    if trainer and trend and trend.began == trainer.began:
+        return trend.verdict()
+    return "too early to tell: no new version has played yet"
+
+
+def _why_not_learning(trainer: TrainerStats | None) -> str | None:
+    """What no earlier match can outweigh."""
+    if trainer is None:
+        return "not now: no trainer is running"
+    if trainer.hung or trainer.trouble:
+        return "no: the trainer is held up"
+    if trainer.learning_rate == 0:
+        return "no: the learning rate is 0"
+    if trainer.idle_seconds > _IDLE_SECONDS:
+        return f"not now: the trainer has had no round for {trainer.idle_seconds / 60:.0f} min"
     return None
 
 
 def find_bottleneck(now: Snapshot, rates: Rates) -> Bottleneck | None:
     """The role that most needs more capacity; None if the fleet keeps up with its clients."""
     actors, busy = now.running(SelfPlayStats), rates.busy
+    if any(worker.is_stuck for worker in now.running(WorkerStats).values()):
+        return Bottleneck("worker", "it is held by one batch")
     if any(actor.waiting for actor in actors.values()):
         return Bottleneck("trainer", "actors wait for it")
     if _trainer_is_behind(now):

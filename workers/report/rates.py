@@ -78,7 +78,7 @@ def measure(earlier: Snapshot, now: Snapshot) -> Rates:
         return [span.rate(counter) for span in spans if span.growth("seconds")]
 
     busy = {
-        "worker": each(workers, "busy_seconds"),
+        "worker": each(workers, "working_seconds"),
         "trainer": each(trainers, "busy_seconds"),
         "selfplay": each(playing, "cpu_seconds"),
     }
@@ -119,7 +119,7 @@ def _spans(then: Snapshot, now: Snapshot, kind: type[Stats]) -> dict[str, _Span[
 def _worker_rates(span: _Span[WorkerStats]) -> WorkerRates:
     return WorkerRates(
         **{counter: span.rate(counter) for counter in _SERVED},
-        busy=min(1.0, span.rate("busy_seconds")),
+        busy=min(1.0, span.rate("working_seconds")),
         queue_wait=_latency([span], "queue_wait"),
         model_time=_latency([span], "model_time"),
     )

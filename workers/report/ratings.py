@@ -1,10 +1,12 @@
-"""The arena's ratings, and what they say about learning."""
+"""The arena's report, as others read it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 import msgspec
+
+from workers.report.trend import Trend
 
 
 class SideResults(TypedDict):
@@ -26,37 +28,26 @@ class RatedPlayer:
     by_side: Mapping[str, SideResults]
 
 
-class _RatingsReport(TypedDict):
-    ratings: list[RatedPlayer]
+@dataclass(frozen=True)
+class _RatingsReport:
+    ratings: list[RatedPlayer] = field(default_factory=list)
+    simulations: int | None = None
+    apart: dict[str, int] = field(default_factory=dict)
+    trend: Trend | None = None
 
 
 def parse_ratings(report: Any) -> list[RatedPlayer]:
     """Anchors from the weakest up, then versions from the oldest. Raises ValueError."""
-    ratings = msgspec.convert(report, _RatingsReport)["ratings"] if report else []
+    ratings = msgspec.convert(report or {}, _RatingsReport).ratings
     return sorted(ratings, key=lambda r: (-1 if r.version is None else r.version, r.elo))
+
+
+def parse_report(report: Any) -> dict[str, Any]:
+    """As a snapshot's fields. Raises ValueError."""
+    read = msgspec.convert(report or {}, _RatingsReport)
+    scale = {"rated_at": read.simulations, "rated_apart": read.apart}
+    return {"ratings": parse_ratings(report), "trend": read.trend, **scale}
 
 
 def rated_versions(ratings: Sequence[RatedPlayer]) -> list[RatedPlayer]:
     return [rating for rating in ratings if rating.version is not None]
-
-
-def judge_learning(ratings: Sequence[RatedPlayer]) -> str | None:
-    """A verdict on the newest rated version. A difference counts when intervals do not overlap."""
-    versions = rated_versions(ratings)
-    if len(versions) < 2:
-        return None
-    first, halfway, newest = versions[0], versions[(len(versions) - 1) // 2], versions[-1]
-    surest = max(versions, key=lambda rating: rating.low)
-    if newest.high < surest.low:
-        return f"falling back: {_compare(newest, surest)}"
-    if surest.low <= first.high:
-        return f"too early to tell: {_compare(newest, first)}, which chance could explain"
-    if newest.low > halfway.high:
-        return f"yes: {_compare(newest, first)}"
-    return f"yes: {_compare(newest, first)}, with no clear gain since version {halfway.version}"
-
-
-def _compare(new: RatedPlayer, old: RatedPlayer) -> str:
-    gain = new.elo - old.elo
-    side = "above" if gain >= 0 else "below"
-    return f"version {new.version} is {abs(gain):.0f} Elo {side} version {old.version}"

@@ -17,7 +17,7 @@ import msgspec
 from broker.connection.addresses import DEFAULT_DATA_DIR, recorded_url, resolve_url
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
-from broker.wire.errors import AccessDenied, Overloaded
+from broker.wire.errors import FleetError, Unavailable
 from broker.wire.keys import DEFAULT_NAMESPACE
 from workers.games import BUILT_IN
 
@@ -38,14 +38,14 @@ class Start:
 def post_start(transport: Transport, model: str, role: str, start: Start) -> None:
     """Paths become absolute, since the reader may be in any folder."""
     whole = {name: _absolute(getattr(start, name)) for name in ("source", "game", "data_dir")}
-    with suppress(AccessDenied, Overloaded):
+    with suppress(FleetError):
         Directory(transport).post(model, f"start:{role}", asdict(replace(start, **whole)))
 
 
 def read_starts(transport: Transport, model: str) -> dict[str, Start]:
     starts = {}
     for role in _WITNESSES:
-        with suppress(ValueError, AccessDenied):
+        with suppress(ValueError, Unavailable):
             start = msgspec.convert(Directory(transport).report(model, f"start:{role}"), Start)
             text = "".join(filter(None, asdict(start).values()))
             if text.isprintable() and "`" not in text:  # which would end the command early
@@ -65,18 +65,25 @@ def folder_option(data_dir: Path) -> list[str]:
     return [] if data_dir == DEFAULT_DATA_DIR else ["--data-dir", str(data_dir)]
 
 
-def server_options(transport: Transport) -> list[str]:
-    """A password is never shown, so one from the environment is left to come from there again."""
+def first_worker(transport: Transport) -> str:
+    """For a Redis with no model."""
+    return Remedies(server_options(transport), program=program()).command("worker", "tictactoe")
+
+
+def server_options(transport: Transport, named: bool = False) -> list[str]:
+    """A password is never shown, so one from the environment is left to come from there again.
+
+    named: for a command that would act on the data folder, unless it names Redis.
+    """
     is_implied = transport.url != transport.where and transport.url == resolve_url(None)
     own = ["--namespace", transport.namespace] if transport.namespace != DEFAULT_NAMESPACE else []
-    return own if is_implied else ["--redis", transport.where, *own]
+    return own if is_implied and not named else ["--redis", transport.where, *own]
 
 
 @dataclass(frozen=True)
 class Remedies:
     """place: the options by which a command finds the fleet. starts: by role."""
 
-    model: str
     place: Sequence[str] = ()
     starts: Mapping[str, Start] = field(default_factory=dict)
     program: str = "plyfleet"
@@ -88,13 +95,13 @@ class Remedies:
         noted = (Path(start.data_dir) for start in starts.values() if start.data_dir)
         for folder in filter(None, (data_dir, *noted)):
             if recorded_url(folder) == transport.url:  # an `up` there gives all the rest
-                return cls(model, folder_option(folder), starts, program())
-        return cls(model, place, starts, program())
+                return cls(folder_option(folder), starts, program())
+        return cls(place, starts, program())
 
-    def command(self, name: str, *words: object) -> str:
-        return self._typed(name, "--model", self.model, *map(str, words))
+    def command(self, name: str, model: str, *words: object) -> str:
+        return self._typed(name, "--model", model, *map(str, words))
 
-    def start(self, role: str) -> str:
+    def start(self, role: str, model: str) -> str:
         """With what the last process of that role was told, or else another role."""
         told = [self.starts[r] for r in (role, *_WITNESSES) if r in self.starts]
         network = next((start for start in told if start.source), Start())
@@ -103,10 +110,10 @@ class Remedies:
         if role not in ("worker", "trainer"):
             network = Start()
         options = {
-            "--model": f"{self.model}={network.source}" if network.source else self.model,
+            "--model": f"{model}={network.source}" if network.source else model,
             "--outputs": network.outputs,
             "--signature": network.signature if role == "worker" else None,
-            "--game": None if game == self.model and game in BUILT_IN else game,
+            "--game": None if game == model and game in BUILT_IN else game,
             "--data-dir": None if "--data-dir" in self.place or _is_default(folder) else folder,
         }
         return self._typed(role, *(word for pair in options.items() if pair[1] for word in pair))

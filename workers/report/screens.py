@@ -2,13 +2,14 @@
 
 import json
 import logging
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
@@ -23,24 +24,36 @@ log = logging.getLogger(__name__)
 _VERSIONS_SHOWN = 3
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 48
+_LABEL_WIDTH = 12
+_NO_NEWS = ("", "too early to tell", "not measured")
 
 
-def draw(report: Report, versions_shown: int) -> Group:
-    """`versions_shown`: how many of the newest rated versions get a row."""
+def draw(report: Report, versions_shown: int, whole_commands: bool = False) -> Group:
+    """versions_shown: how many of the newest rated versions get a row.
+
+    whole_commands: a line with one is left for the terminal to wrap, so that it can be pasted.
+    """
+
+    def row(label: str, content: RenderableType, style: str = "cyan") -> RenderableType:
+        heading = Text.assemble((label, style), " " * (_LABEL_WIDTH - len(label)))
+        if whole_commands and isinstance(content, Text) and "`" in content.plain:
+            return Text.assemble(heading, content, no_wrap=True, overflow="ignore")
+        grid = Table.grid()
+        grid.add_column(no_wrap=True, width=_LABEL_WIDTH)
+        grid.add_column(overflow="fold")
+        grid.add_row(heading, content)
+        return grid
+
     now = report.snapshot
-    page = Table.grid(padding=(0, 2))
-    page.add_column(style="cyan", no_wrap=True, min_width=10)
-    page.add_column(overflow="fold")
-    for problem in report.problems:  # first, since a short terminal loses the last lines
-        page.add_row(Text("problem", "bold red"), Text(printable(problem), "red"))
-    for label, text in facts(report):
-        page.add_row(label, Text(text))
+    # Problems go first, since a short terminal loses the last lines.
+    rows = [row("problem", Text(printable(p), "red"), "bold red") for p in report.problems]
+    rows += [row(label, Text(text)) for label, text in facts(report)]
     if len(versions := rated_versions(now.ratings)) > 1:
-        page.add_row("Elo curve", _curve(versions))
+        rows.append(row("Elo curve", _curve(versions)))
     if versions:
-        page.add_row("ratings", _ratings(versions[-versions_shown:]))
+        rows.append(row("ratings", _ratings(versions[-versions_shown:])))
     game = f" (plays {now.game})" if now.game not in (None, now.model) else ""
-    return Group(Text(printable(now.model + game), "bold"), page)
+    return Group(Text(printable(now.model + game), "bold"), *rows)
 
 
 def _curve(versions: Sequence[RatedPlayer]) -> Text:
@@ -64,12 +77,16 @@ def _ratings(ratings: Sequence[RatedPlayer]) -> Table:
 
 
 class PlainScreen:
-    """Plain lines: reports on standard output every `interval` seconds, logs on standard error."""
+    """Plain lines: reports on standard output every `interval` seconds, logs on standard error.
+
+    A problem, or another answer to whether a model learns, is told as it comes.
+    """
 
     def __init__(self, interval: float) -> None:
         self._interval = interval
         self._started = self._shown = time.monotonic()
         self._problems: set[str] = set()
+        self._answers: dict[str, str] = {}
 
     def announce(self, line: str) -> None:
         print(line, flush=True)
@@ -80,16 +97,29 @@ class PlainScreen:
             sys.stderr.write(f"{printable(line)}\n")
 
     def relay(self, role: str, line: str) -> None:
-        self.log(f"[{role}] {line}")
+        """The reports tell the routine news."""
+        if line.split()[1:2] != ["INFO"] or log.isEnabledFor(logging.DEBUG):
+            self.log(f"[{role}] {line}")
 
     def show(self, reports: Sequence[Report], last: bool = False) -> None:
-        if time.monotonic() - self._shown < self._interval and not last:
-            return
-        self._shown = time.monotonic()
-        problems = [f"{r.snapshot.model}: {problem}" for r in reports for problem in r.problems]
-        news = [f"problem: {printable(p)}" for p in problems if p not in self._problems]
-        self._problems = set(problems)
-        self._tell([one_line(report) for report in reports], news)
+        progress = []
+        if not last and time.monotonic() - self._shown >= self._interval:
+            self._shown, progress = time.monotonic(), [one_line(report) for report in reports]
+        self._tell([*progress, *self._new_answers(reports)], self._new_problems(reports))
+
+    def _new_answers(self, reports: Sequence[Report]) -> Iterator[str]:
+        for report in reports:
+            model, answer = report.snapshot.model, (report.learning or "").partition(":")[0]
+            if answer not in (*_NO_NEWS, self._answers.get(model)):
+                self._answers[model] = answer
+                yield printable(f"{model}: learning: {report.learning}")
+
+    def _new_problems(self, reports: Sequence[Report]) -> list[str]:
+        """One whose counts alone have changed is not new."""
+        problems = (f"{r.snapshot.model}: {problem}" for r in reports for problem in r.problems)
+        by_kind = {re.sub(r"(?<= )[\d,.]+(?= )|\(\d+\)", "", p): p for p in problems}
+        known, self._problems = self._problems, set(by_kind)
+        return [f"problem: {printable(p)}" for kind, p in by_kind.items() if kind not in known]
 
     def _tell(self, progress: Sequence[str], problems: Sequence[str]) -> None:
         for line in (*progress, *problems):
@@ -132,11 +162,10 @@ class LiveScreen(PlainScreen):
         with suppress(OSError):
             self._live.console.print(Text(printable(line)))
 
-    def relay(self, role: str, line: str) -> None:
-        if line.split()[1:2] != ["INFO"]:  # the view tells the routine news
-            super().relay(role, line)
-
     def show(self, reports: Sequence[Report], last: bool = False) -> None:
+        for problem in self._new_problems(reports):
+            if "`" in problem:  # the view folds its lines, and a folded command cannot be pasted
+                self.announce(problem)
         pages = [part for report in reports for part in ("", draw(report, _VERSIONS_SHOWN))]
         footer = Text(f"up for {self._elapsed()}" + ("" if last else "; Ctrl-C stops it"), "dim")
         self._live.update(Group(*pages, footer), refresh=True)

@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from broker.connection.transport import Transport
 from broker.queues.episodes import dead_letters
 from broker.registry.directory import Directory
-from broker.registry.presence import Member, Stats, stats_of
-from broker.registry.stats import SelfPlayStats, TrainerStats
+from broker.registry.presence import Member, Stats, check_disk, starting, stats_of
+from broker.registry.stats import SelfPlayStats, TrainerStats, WorkerStats
 from broker.registry.store import Registry
 from broker.wire.errors import Disconnected, Unavailable
-from workers.report.ratings import RatedPlayer, parse_ratings
+from workers.report.ratings import RatedPlayer, parse_report
+from workers.report.remedies import Remedies
+from workers.report.trend import Trend
 
 _DEAD_LETTERS_READ = 10
 _ROUNDS_BEHIND = 2
@@ -28,10 +31,12 @@ class Snapshot:
     """
     unlike_current: the versions whose code or graph is not that of `current`.
     dead_letters: how many episodes were ever refused. dead_reasons: of the newest of them.
+    rated_at: the ratings' simulations. rated_apart: how many versions have ratings at others.
     """
 
     model: str
     processes: Sequence[Member] = ()
+    is_seen: bool = True
     game: str | None = None
     algorithm: str | None = None
     versions: Sequence[int] = ()
@@ -45,12 +50,23 @@ class Snapshot:
     conflicts: Sequence[str] = ()
     warnings: Sequence[str] = ()
     ratings: Sequence[RatedPlayer] = ()
+    rated_at: int | None = None
+    rated_apart: Mapping[str, int] = field(default_factory=dict)
+    trend: Trend | None = None
+    remedies: Remedies = field(default_factory=Remedies)
     run: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     def running(self, kind: type[Stats]) -> dict[str, Stats]:
         """By their ids."""
         return stats_of(self.processes, kind)
+
+    def is_starting(self, role: str) -> bool:
+        return role in starting(self.processes)
+
+    def lacks(self, kind: type[Stats]) -> bool:
+        """Whether no such process runs, or is on its way."""
+        return not (self.running(kind) or self.is_starting(kind.role))
 
     @property
     def trainer(self) -> TrainerStats | None:
@@ -68,10 +84,16 @@ class Snapshot:
         return next(told, ("first", "second"))
 
 
-def take_snapshot(transport: Transport, model: str) -> Snapshot:
-    """A part that is damaged, or closed to this login, becomes a warning."""
+def take_snapshot(transport: Transport, model: str, data_dir: Path | None = None) -> Snapshot:
+    """A part that is damaged, or closed to this login, becomes a warning.
+
+    data_dir: the reader's own, for the remedies.
+    """
     processes, danger = Directory(transport).members(model), transport.memory(model).danger
-    snapshot = Snapshot(model, processes, warnings=[danger] if danger else [])
+    if not stats_of(processes, WorkerStats):
+        check_disk(transport, model)
+    remedies = Remedies.find(transport, model, data_dir)
+    snapshot = Snapshot(model, processes, warnings=[danger] if danger else [], remedies=remedies)
     for name, read in _PARTS.items():
         try:
             snapshot = replace(snapshot, **read(transport, model))
@@ -106,7 +128,7 @@ def _dead_letters(transport: Transport, model: str) -> dict[str, Any]:
 
 
 def _ratings(transport: Transport, model: str) -> dict[str, Any]:
-    return {"ratings": parse_ratings(Directory(transport).report(model, "ratings"))}
+    return parse_report(Directory(transport).report(model, "ratings"))
 
 
 _PARTS = {

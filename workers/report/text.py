@@ -14,6 +14,8 @@ from workers.report.snapshot import Snapshot
 def facts(report: Report) -> Iterator[tuple[str, str]]:
     """(label, text) for each thing that there is to say. Problems are left to the caller."""
     now, bottleneck = report.snapshot, report.bottleneck
+    if not now.is_seen:
+        return iter(())
     anchors = [rating for rating in now.ratings if rating.version is None]
     labelled = {
         "run": _run(now),
@@ -28,12 +30,15 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
         "bottleneck": bottleneck and f"{bottleneck.role}: {bottleneck.reason}",
         "learning": report.learning,
         "anchor Elo": ", ".join(f"{r.player} {r.elo:.0f}" for r in anchors),
+        "rated at": _rated_at(now),
     }
     return ((label, printable(text)) for label, text in labelled.items() if text)
 
 
 def one_line(report: Report) -> str:
     now, rates, rated = report.snapshot, report.rates, rated_versions(report.snapshot.ratings)
+    if not now.is_seen:
+        return f"{now.model} cannot be seen"
     if not any(worker.state == "serving" for worker in now.running(WorkerStats).values()):
         return printable(f"{now.model} is not served | workers: {_workers(report)}")
     traffic = f"{rates.requests:,.0f} requests/s, {rates.rows:,.0f} rows/s"
@@ -52,6 +57,13 @@ def format_elo(rating: RatedPlayer) -> str:
     return f"{rating.elo:.0f} ({rating.low:.0f} to {rating.high:.0f})"
 
 
+def _rated_at(now: Snapshot) -> str | None:
+    if now.rated_at is None or not (now.rated_apart or rated_versions(now.ratings)):
+        return None
+    apart = (f"; {count} rated at {n} are kept apart" for n, count in now.rated_apart.items())
+    return f"{now.rated_at} simulations a move{''.join(apart)}"
+
+
 def _run(now: Snapshot) -> str | None:
     settings = ", ".join(f"{name.replace('_', '-')} {v}" for name, v in now.settings.items())
     return "; ".join(filter(None, (now.run, settings)))
@@ -67,14 +79,13 @@ def _versions(now: Snapshot) -> str:
 def _workers(report: Report) -> str:
     now, rates = report.snapshot, report.rates
     if not (workers := now.running(WorkerStats)):
-        return "none"
+        return "starting" if now.is_starting("worker") else "none"
     parts = [_count([_worker_state(worker) for worker in workers.values()])]
     if rates.batches:
-        parts += [
-            f"{rates.requests:,.0f} requests/s, {rates.rows:,.0f} rows/s",
-            f"mean batch {rates.rows / rates.batches:,.1f}",
-            f"{rates.busy.get('worker', 0):.0%} busy",
-        ]
+        parts.append(f"{rates.requests:,.0f} requests/s, {rates.rows:,.0f} rows/s")
+        parts.append(f"mean batch {rates.rows / rates.batches:,.1f}")
+    if busy := rates.busy.get("worker"):
+        parts.append(f"{busy:.0%} busy")
     return "; ".join([*parts, f"backlog {now.backlog:,}"])
 
 
@@ -95,7 +106,11 @@ def _worker_state(worker: WorkerStats) -> str:
 def _trainer(report: Report) -> str | None:
     now = report.snapshot
     if (trainer := now.trainer) is None:
+        if now.is_starting("trainer"):
+            return "starting"
         return "none" if now.algorithm or now.episode_backlog else None
+    if trainer.settled is False and not trainer.algorithm:
+        return "starting"
     standby = len(now.running(TrainerStats)) - 1
     return (
         f"{trainer.state} ({trainer.algorithm}); "
@@ -115,7 +130,7 @@ def _losses(now: Snapshot) -> str | None:
 def _selfplay(report: Report) -> str | None:
     now = report.snapshot
     if not (actors := now.running(SelfPlayStats).values()):
-        return None
+        return "starting" if now.is_starting("selfplay") else None
     states = _count(["waiting" if actor.waiting else "playing" for actor in actors])
     return (
         f"{states}; {_playing(report)}; {sum(actor.games for actor in actors):,.0f} games; "
@@ -141,7 +156,8 @@ def _results(report: Report) -> str | None:
 
 
 def _arena(now: Snapshot) -> str | None:
-    arenas = now.running(ArenaStats).values()
+    if not (arenas := now.running(ArenaStats).values()):
+        return "starting" if now.is_starting("arena") else None
     return "; ".join(f"{arena.state}; {arena.games:,.0f} games" for arena in arenas)
 
 

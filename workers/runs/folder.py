@@ -14,8 +14,9 @@ from broker.registry.catalog import Catalog, Version
 from broker.registry.restoring import clashes, merging_loses
 from broker.registry.store import Registry
 from broker.wire.errors import BadRequest, ModelError, UnknownVersion
-from broker.wire.keys import DEFAULT_NAMESPACE, check_name, is_name
+from broker.wire.keys import check_name, is_name
 from workers.process.durable import locked, write_atomically
+from workers.report.remedies import Remedies, program, server_options
 from workers.runs.graphs import GraphFolder
 from workers.runs.local import REMOVED, LocalRecord
 from workers.runs.notes import ServerNotes
@@ -30,7 +31,7 @@ def models_in(data_dir: Path) -> list[str]:
 
 class OtherRun(BadRequest):
     def __init__(
-        self, folder: "ModelFolder", ours: Catalog, theirs: Catalog, namespace: str
+        self, folder: "ModelFolder", ours: Catalog, theirs: Catalog, transport: Transport
     ) -> None:
         other = f"another under the name {folder.model!r}: {theirs.describe()}"
         if ours.is_same_run(theirs):
@@ -38,11 +39,11 @@ class OtherRun(BadRequest):
             for n in clashes(ours, theirs)[:1]:
                 here, there = (catalog.versions[n].digest[:12] for catalog in (ours, theirs))
                 other += f", whose version {n} is {there}, not {here}"
-        scope = "" if namespace == DEFAULT_NAMESPACE else f" --namespace {namespace}"
+        remedies = Remedies(server_options(transport, named=True), program=program())
         super().__init__(
             f"{folder.path} holds {ours.describe()}, and Redis holds {other}; neither was changed. "
             "Keep them apart with --namespace, --redis or --data-dir, or delete Redis's with "
-            f"`plyfleet remove --model {folder.model} --redis URL{scope}`"
+            + remedies.command("remove", folder.model)
         )
 
 
@@ -203,7 +204,7 @@ class ModelFolder:
         if stored and not self.holds(stored, transport):
             has_history = known.revision > 0 or self.replay.exists()  # a fresh seed may go
             if known.signature != stored.signature or (has_history and stored.revision > 0):
-                raise OtherRun(self, known, stored, transport.namespace)
+                raise OtherRun(self, known, stored, transport)
         return registry.restore(known, self.weights)
 
     def _note_redis(self, transport: Transport) -> None:

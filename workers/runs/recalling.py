@@ -84,6 +84,6 @@ def load_saved(folder: ModelFolder, version: Version, weights: bytes, threads: i
         if not source.can_load(version):
             raise BadRequest(
                 f"{folder.path} lacks the code or the graph of version {version.number}; start "
-                f"`plyfleet up --model {folder.model}=SOURCE` with that"
+                f"`up` once with --model {folder.model}=SOURCE"
             )
         return source.load(version, weights)

@@ -48,7 +48,7 @@ def join_game(registry: Registry, game: Game[Any]) -> None:
     def choose(catalog: Catalog) -> Given:
         if (stored := stored_rules(catalog)) not in (None, own["rules"]):
             roles = {member.role for member in Directory(registry.transport).members(model)}
-            if catalog.trained or roles - {"worker"}:
+            if catalog.trained or roles - {"worker", "up"}:
                 raise OtherRules(model, str(stored), game.name, own["rules"])
         return {} if catalog.settings.get("rules") == own["rules"] else own
 

@@ -14,7 +14,9 @@ from broker.registry.lease import LeaseLost
 from broker.wire.errors import ModelError, UnknownVersion
 from workers.process.durable import using_disk
 from workers.process.pulse import excused
+from workers.runs.recalling import note_start
 from workers.training.algorithm import Algorithm
+from workers.training.blame import blame
 from workers.training.checkpoint import Checkpoint, Progress
 from workers.training.growth import Growth, grown_weights, larger
 from workers.training.keras_lineage import KerasLineage
@@ -65,6 +67,7 @@ class KerasLoop:
             elif not self._growth and (stopping or self._has_waited()):
                 if session.publish(head, version):
                     self._published_at = time.monotonic()
+                    self._note_start(version)
                 return True
             if session.round_is_due() and not stopping:
                 try:
@@ -73,6 +76,11 @@ class KerasLoop:
                     session.end_round()
                 return True
         return False
+
+    def _note_start(self, version: Version) -> None:
+        """With each version, since Redis may have been wiped."""
+        lineage, data_dir = self._lineage, self._lineage.folder.path.parent
+        note_start(lineage.registry, "trainer", lineage.source.spec, version, data_dir)
 
     def _has_waited(self) -> bool:
         return time.monotonic() - self._published_at >= self.session.settings.publish_seconds
@@ -104,7 +112,9 @@ class KerasLoop:
         sampler.screen = lambda episodes: self._outliers.reasons(episodes, learner.probe)
         session.head = head
         session.take_up(version)
-        log.info(
+        self._note_start(version)
+        log.log(
+            logging.DEBUG if session.trouble else logging.INFO,  # it starts over after each round
             "training %s with %s from version %d, at step %d with %d episodes stored",
             *(self._model, name, version.number, session.progress.steps),
             session.store.totals.episodes,
@@ -147,12 +157,12 @@ class KerasLoop:
         return False
 
     def _train(self, round: Round, learner: Learner, head: Checkpoint, version: Version) -> None:
-        session, settings = self.session, self.session.settings
+        session = self.session
         growth = self._growth if head.optimizer else None  # untrained, it is the old one's equal
         caught_up = growth and growth.has_caught_up(learner, head.weights, round)
-        results = [learner.step(b) for b in round.batches(settings.batch_size, settings.steps)]
+        results, cause = self._take_steps(round, learner)
         after = replace(round.progress, losses=_mean(results))
-        if not results:  # it was stopped, or every episode was set aside
+        if not round.steps:  # it was stopped, or every episode was set aside
             session.note(round.progress)
         elif after.losses and learner.is_finite():
             weights, parent = learner.weights(), (version.number, version.digest)
@@ -161,11 +171,36 @@ class KerasLoop:
             name = self._algorithm.name
             session.advance(Checkpoint(weights, digest, parent, name, state, after, grown))
             self._growth = None if caught_up else self._growth
+            count = f"{round.steps - len(results)} of {round.steps} steps"
+            self._say(skipped=cause and f"{count} overflowed and were skipped: {cause}")
+            session.learning_rate = learner.learning_rate
             self._report(round, after, len(session.sampler(version.manifest).window))
         else:
-            log.warning("a round diverged and is thrown away; try a lower --learning-rate")
+            if cause is None or not learner.is_finite():
+                cause = "the weights are not finite; lower --learning-rate"
+            self._say(trouble=f"a round diverged and is thrown away: {cause}")
             session.note(replace(round.progress, steps=round.before.steps))
             self._learner = None
+
+    def _take_steps(
+        self, round: Round, learner: Learner
+    ) -> tuple[list[dict[str, float]], str | None]:
+        """The losses of the steps that were finite, and why the first of the others was not."""
+        results, cause, settings = [], None, self.session.settings
+        for batch in round.batches(settings.batch_size, settings.steps):
+            if (losses := learner.step(batch)) is not None:
+                results.append(losses)
+            elif cause is None:
+                known = {name for episode in round.glimpse() for name in episode.extras}
+                cause = blame(learner, batch, learner.losses, known)
+        return results, cause
+
+    def _say(self, trouble: str | None = None, skipped: str | None = None) -> None:
+        """Of the last round. A fault that comes in every round is logged once."""
+        session = self.session
+        if (trouble and trouble != session.trouble) or (skipped and not session.skipped):
+            log.warning("%s", trouble or skipped)
+        session.trouble, session.skipped = trouble, skipped
 
     def _report(self, round: Round, after: Progress, window: int) -> None:
         log.info(
@@ -176,9 +211,6 @@ class KerasLoop:
         self.session.chart({})
 
 
-def _mean(results: list[dict[str, float] | None]) -> dict[str, float]:
-    finite = [losses for losses in results if losses is not None]
-    if skipped := len(results) - len(finite):
-        log.warning("%d of %d steps overflowed and were skipped", skipped, len(results))
-    names = finite[0] if finite else {}
-    return {name: round(float(np.mean([losses[name] for losses in finite])), 5) for name in names}
+def _mean(results: list[dict[str, float]]) -> dict[str, float]:
+    names = results[0] if results else {}
+    return {name: round(float(np.mean([each[name] for each in results])), 5) for name in names}

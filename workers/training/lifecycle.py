@@ -13,7 +13,7 @@ from broker.registry.catalog import Catalog
 from broker.registry.presence import Heartbeat
 from broker.registry.stats import TrainerStats
 from broker.registry.store import Registry
-from workers.process.durable import using_disk
+from workers.process.durable import find_disk_trouble, using_disk
 from workers.process.keepalive import kept_alive
 from workers.process.pulse import Pulse, find_hang
 from workers.runs.folder import ModelFolder
@@ -71,7 +71,8 @@ class Lifecycle(ExitStack):
         standby = TrainerStats(state="standby", settled=self.shut_out)
         own = self.session.stats() if self.session else standby
         seconds = time.monotonic() - self._started
-        return msgspec.structs.replace(own, origin=self.origin(), seconds=seconds, hung=find_hang())
+        faults = {"hung": find_hang(), "trouble": find_disk_trouble() or own.trouble}
+        return msgspec.structs.replace(own, origin=self.origin(), seconds=seconds, **faults)
 
     def _claim(self) -> bool:
         with using_disk(self._folder.path), ExitStack() as attempt:

@@ -1,6 +1,7 @@
 """What a user's loop says of a version: plain JSON, in which some numbers are losses."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,6 +35,19 @@ def split_numbers(notes: Mapping[str, Any]) -> tuple[dict[str, float], dict[str,
     named = {name: n for name, n in numbers.items() if "loss" in name.lower()}
     losses = _numbers(notes.get("losses", {})) or named or numbers
     return losses, {name: n for name, n in numbers.items() if name not in losses}
+
+
+def lost_losses(notes: Mapping[str, Any] | None, plain: Mapping[str, Any]) -> list[str]:
+    """The names of those that were NaN or infinite, before `plain_notes` made them None."""
+
+    def marked(given: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+        lost = (name for name, n in own.items() if n is None and given.get(name) is not None)
+        return {**own, **dict.fromkeys(lost, math.nan)}
+
+    given = dict(notes or {})
+    inner = marked(given.get("losses", {}), plain.get("losses", {}))
+    losses, _ = split_numbers(marked(given, plain) | {"losses": inner})
+    return [name for name, loss in losses.items() if math.isnan(loss)]
 
 
 def _numbers(notes: Mapping[str, Any]) -> dict[str, float]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from workers.training.algorithm import Batch
 from workers.training.checkpoint import Progress
 from workers.training.replay import ReplayStore
 from workers.training.sampler import Sampler
+
+_GLIMPSED = 32
 
 
 class Round:
@@ -39,9 +42,11 @@ class Round:
     @cached_property
     def episodes(self) -> list[Episode]:
         """The new ones, whole and in the order in which they were stored."""
-        signature = self._sampler.window.signature
-        bodies = self._store.bodies(self.before.positions, self.totals.positions)
-        return [_as_pushed(decode_episode(body, signature, len(body))) for body in bodies]
+        return list(map(_as_pushed, self._decoded()))
+
+    def glimpse(self) -> list[CheckedEpisode]:
+        """The first few of the new episodes."""
+        return list(islice(self._decoded(), _GLIMPSED))
 
     def batches(self, size: int, steps: int | None = None) -> Iterator[Batch]:
         """Random positions of the window: `steps` batches, or else `reuse` for each new one."""
@@ -78,6 +83,11 @@ class Round:
         had = self.before if self._is_cut_short else self.totals
         steps = self.before.steps + self.steps
         return replace(self.before, steps=steps, episodes=had.episodes, positions=had.positions)
+
+    def _decoded(self) -> Iterator[CheckedEpisode]:
+        signature = self._sampler.window.signature
+        for body in self._store.bodies(self.before.positions, self.totals.positions):
+            yield decode_episode(body, signature, len(body))
 
 
 def check_count(name: str, number: object, least: int = 1) -> None:

@@ -3,15 +3,20 @@
 import logging
 import math
 import threading
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from statistics import fmean
 
 from broker.registry.catalog import Manifest, Version
+from broker.registry.directory import Directory
 from broker.registry.stats import TrainerStats
-from broker.wire.episodes import decode_episode
-from broker.wire.errors import BadRequest
+from broker.wire.episodes import CheckedEpisode, decode_episode
+from broker.wire.errors import BadRequest, FleetError
 from workers.games import load_game, needs_no_code
+from workers.report.ratings import parse_ratings, rated_versions
 from workers.training.checkpoint import Checkpoint, Progress
 from workers.training.collector import Collector
 from workers.training.lineage import Lineage
@@ -29,7 +34,7 @@ class TrainingSession:
     """The caller holds the folder's lock, and keeps `collector` stepping beside this.
 
     head: the newest weights, published or not. version: the one that they are, or come from.
-    has_network, growth: what the loop says of itself in the heartbeat.
+    has_network, growth, learning_rate, trouble, skipped: what the loop says in the heartbeat.
     """
 
     def __init__(
@@ -52,7 +57,12 @@ class TrainingSession:
         self.round: Round | None = None
         self.has_network, self.joined, self.growth = False, False, ""
         self._sampler: Sampler | None = None
-        self._busy_seconds = 0.0
+        self.learning_rate: float | None = None
+        self.trouble: str | None = None
+        self.skipped: str | None = None
+        self._began: int | None = None
+        self._last_rated = -1
+        self._busy_seconds, self._idle_since = 0.0, time.monotonic()
 
     def newest(self) -> Version | None:
         """The version that leads; None while the model is not registered."""
@@ -77,6 +87,8 @@ class TrainingSession:
                 ) from None
 
     def take_up(self, version: Version) -> None:
+        if self._began is None or not (self.version and self.version.digest == version.digest):
+            self._began = version.number
         self.version, self.has_network = version, True
         steps = max(self.progress.steps, version.notes.get("steps", 0))
         self.progress = replace(self.progress, steps=steps)
@@ -112,6 +124,7 @@ class TrainingSession:
         if round := self.round:
             self.round = None
             self._busy_seconds += round.seconds
+            self._idle_since = time.monotonic()
 
     def note(self, progress: Progress) -> None:
         """Move on with the same weights."""
@@ -139,7 +152,25 @@ class TrainingSession:
         now, window = self.progress, len(self._sampler.window) if self._sampler else 0
         scalars = {f"loss/{name}": loss for name, loss in now.losses.items()} | dict(others)
         counts = {"episodes": now.episodes, "positions": now.positions, "window": window}
-        self._scalars.write(now.steps, scalars | {f"replay/{n}": c for n, c in counts.items()})
+        scalars |= {f"replay/{name}": count for name, count in counts.items()}
+        if self.round and (episodes := self.round.glimpse()):
+            scalars["replay/game_length"] = fmean(map(_length, episodes))
+        if self.learning_rate is not None:
+            scalars["training/learning_rate"] = self.learning_rate
+        self._scalars.write(now.steps, scalars)
+        with suppress(FleetError, ValueError):  # the next point brings what this one misses
+            self._chart_ratings()
+
+    def _chart_ratings(self) -> None:
+        """A rating comes late, and goes at the step of its version."""
+        registry, catalog = self.lineage.registry, self.lineage.catalog
+        report = Directory(registry.transport).report(registry.model, "ratings")
+        for rating in rated_versions(parse_ratings(report)):
+            number = rating.version or 0
+            is_new = number > self._last_rated and number >= (self._began or 0)
+            if is_new and catalog and (version := catalog.versions.get(number)):
+                self._scalars.write(version.notes.get("steps", 0), {"arena/elo": rating.elo})
+                self._last_rated = number
 
     def stats(self) -> TrainerStats:
         totals, standby = self.store.totals, self.collector.leading is False
@@ -154,7 +185,12 @@ class TrainingSession:
             positions=totals.positions,
             steps=max(self.progress.steps, round.progress.steps if round else 0),
             untrained=0 if standby else self._untrained(),
-            losses=self.progress.losses,
+            losses={} if self.trouble else self.progress.losses,  # which are of an earlier round
+            learning_rate=self.learning_rate,
+            trouble=self.trouble,
+            skipped=self.skipped,
+            began=self._began,
+            idle_seconds=0 if round else time.monotonic() - self._idle_since,
             version=self.version.number if self.version else None,
             set_aside=sampler.set_aside if sampler else 0,
             set_aside_reason=sampler.set_aside_reason if sampler else "",
@@ -169,3 +205,8 @@ class TrainingSession:
     def _untrained(self) -> int:
         round = self.round
         return self.store.totals.episodes - (round.totals if round else self.progress).episodes
+
+
+def _length(episode: CheckedEpisode) -> int:
+    """Self-play keeps only some of a game's positions, but all of its moves."""
+    return episode.extras.get("moves", episode.actions).size

@@ -38,7 +38,7 @@ from workers.training.algorithm import Algorithm, usual_window
 from workers.training.checkpoint import Checkpoint, Progress
 from workers.training.lifecycle import Lifecycle
 from workers.training.lineage import Lineage
-from workers.training.notes import plain_notes, split_numbers
+from workers.training.notes import lost_losses, plain_notes, split_numbers
 from workers.training.round import Round, check_count
 from workers.training.session import TrainingSession
 from workers.training.settings import Sampling, TrainerSettings
@@ -186,6 +186,9 @@ class Trainer:
         """Make the next version of `{name: array}` or of a model's file, and give its number."""
         session, noted = self._session, plain_notes(notes)
         losses, others = split_numbers(noted)
+        lost = ", ".join(map(repr, lost_losses(notes, noted)))
+        session.trouble = f"its loop notes that {lost} is not finite" if lost else None
+        session.learning_rate = others.get("learning_rate")
         if isinstance(weights, Mapping):
             self._await_worker()
         self._when_leading(self._newest)  # gives Redis back what the checks compare with
@@ -221,7 +224,7 @@ class Trainer:
         is_meant = self._folder.catalog() or not is_default(data_dir)
         if not url and is_meant and (data_dir / SERVER_FOLDER).is_dir():
             # The default Redis is another fleet's, and would get a copy of this run.
-            what = f"`plyfleet up --data-dir {data_dir}`; give url= to use another Redis"
+            what = f"an `up` with --data-dir {data_dir}; give url= to use another Redis"
             self._wait(lambda: recorded_url(data_dir), what)
         url = resolve_url(url, data_dir)
         return Transport(url, resolve_namespace(self._namespace, url, data_dir))

@@ -5,7 +5,7 @@ import copy
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from starlette.requests import Request
@@ -26,7 +26,7 @@ from workers.gateway.model_cache import Entry
 from workers.process.logs import printable
 from workers.report.losses import read_losses
 from workers.report.observer import Observer, Report
-from workers.report.snapshot import Snapshot
+from workers.report.remedies import first_worker
 from workers.report.text import facts
 
 _FRESH_SECONDS = 1.0
@@ -70,7 +70,8 @@ class Overview:
     def _read(self, names: list[str], away: Mapping[str, Entry]) -> bytes:
         measured = time.monotonic() - self._since >= _TWO_BEATS
         models = [self._try_model(name, away.get(name), measured) for name in names]
-        return encode({"time": time.time(), "measured": measured, "models": models})
+        start = None if models else first_worker(self._context.transport).strip("`")
+        return encode({"time": time.time(), "measured": measured, "models": models, "start": start})
 
     def _try_model(self, name: str, trouble: Entry | None, measured: bool) -> dict[str, Any]:
         """A model whose shard is away shows as that one problem."""
@@ -79,8 +80,7 @@ class Overview:
                 return self._model(self._observer.look(name), measured) | self._history(name)
             except FleetError as error:
                 trouble = error
-        blank = replace(Report.between(Snapshot(name), Snapshot(name)), problems=[str(trouble)])
-        return self._model(blank, True) | _NO_HISTORY
+        return self._model(Report.unseen(name, trouble), True) | _NO_HISTORY
 
     def _model(self, report: Report, measured: bool) -> dict[str, Any]:
         now, said = report.snapshot, dict(facts(report))
@@ -97,6 +97,7 @@ class Overview:
             "roles": {r: said[r] for r in ("trainer", "self-play", "arena") if r in said},
             "sides": [printable(side) for side in now.sides],
             "ratings": now.ratings,
+            "rated_at": said.get("rated at"),
             "mode": now.mode,
             "labels": list(now.labels.items()),
         }

@@ -35,7 +35,7 @@ export function drawElo(model) {
     : `No version is rated.${model.game ? " An arena rates them." : ""}`;
   canvas.parentNode.hidden = !newest;
   fill("#strength .empty", !newest && waiting);
-  fill("#elo-note", newest && "by version, with 95% intervals");
+  fill("#elo-note", newest && `by version, with 95% intervals${model.rated_at ? `, at ${model.rated_at}` : ""}`);
   if (!newest) return;
 
   canvas.ariaLabel = `Version ${newest.version} has Elo ${Math.round(newest.elo)}, ${interval(newest)}`;
