@@ -125,7 +125,10 @@ class LocalFleet:
     def _tell_starting(self, model: str, members: Collection[Member]) -> bool:
         """Whether that is news to `members`."""
         options = self._plan.options
-        children = [("worker", self._worker), *self._followers.get(model, ())]
+        children = [
+            *(("worker", child) for child in self._workers),
+            *self._followers.get(model, ()),
+        ]
         roles = self._starting[model].unheard(children, members)
         if model not in self._failures:
             if model not in self._served and not options.no_trainer:
@@ -136,7 +139,7 @@ class LocalFleet:
         return not roles <= starting(members)
 
     def _tend(self, spec: ModelSpec, report: Report) -> None:
-        model, ours = spec.name, _stats_of(self._worker, report, WorkerStats)
+        model, ours = spec.name, _stats_of(self._workers[0], report, WorkerStats)
         if ours and model not in self._served:
             if ours.state == "serving":
                 self._start_followers(spec)
@@ -197,7 +200,7 @@ class LocalFleet:
                     directory.delist(model)
 
     def _start_services(self) -> None:
-        self._worker = self._start(self._plan.worker())
+        self._workers = [self._start(program) for program in self._plan.workers()]
         for model in self._models:
             self._tell_starting(model, ())
             with suppress(FleetError):  # so that `status` finds it before the worker has
@@ -234,7 +237,7 @@ class LocalFleet:
             self._monitor.stop.set()
 
     def _start(self, program: Program) -> Child:
-        environment = dict(self._environment)
+        environment = {**self._environment, **program.environment}
         if self._plan.options.metrics_port is not None:
             self._family.ports[program.name] = port = self._unpromised_port()
             environment["PLYFLEET_METRICS_PORT"] = str(port)

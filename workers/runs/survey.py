@@ -77,10 +77,8 @@ def survey(options: StatusOptions) -> tuple[str | None, list[Report]]:
 
 
 def _observe(transport: Transport, names: list[str], options: StatusOptions) -> list[Report]:
-    directory, observer = (
-        Directory(transport),
-        Observer(transport, options.window, options.data_dir),
-    )
+    directory = Directory(transport)
+    observer = Observer(transport, options.window, options.data_dir)
     known = directory.names()
     snapshots = [observer.look(name).snapshot for name in names]
     for snapshot in snapshots:
