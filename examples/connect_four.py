@@ -59,6 +59,9 @@ class ConnectFour(Game[Position]):
     def format_move(self, state: Position, action: int) -> str:
         return "abcdefg"[action]
 
+    def explain_move(self, state: Position, action: int) -> str:
+        return "four in a row" if _has_four(self.play(state, action).other) else ""
+
     def render(self, state: Position) -> str:
         red, yellow = self.planes(state)[:: -1 if self.to_move(state) else 1]
         rows = np.where(red, "R", np.where(yellow, "Y", "."))

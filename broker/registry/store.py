@@ -80,7 +80,8 @@ class Registry(Editor):
         weights = [keys.weights(number) for number in (catalog.versions if catalog else ())]
         episodes = () if keep_episodes else (keys.episodes, keys.dead_letters)
         queues = (*keys.requests, keys.readers, keys.trainer, *episodes)
-        self._execute("UNLINK", keys.catalog, keys.info, keys.reports, keys.pins, *queues, *weights)
+        facts = (keys.catalog, keys.info, keys.reports, keys.games, keys.pins)
+        self._execute("UNLINK", *facts, *queues, *weights)
         Directory(self.transport).delist(self.model)
 
     def _restore_weights(self, versions: list[Version], weights: Weights) -> None:

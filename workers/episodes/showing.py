@@ -58,13 +58,14 @@ def _game(
     steps, number = {ply: step for step, ply in enumerate(plies)}, 0
     for ply, (state, action) in enumerate(zip(states, moves, strict=False)):
         move = game.format_move(state, action)
+        why = f"; {words}" if (words := game.explain_move(state, action)) else ""
         if game.chance(state) is not None:
-            yield f"chance: {move}"
+            yield f"chance: {move}{why}"
             continue
         number += 1
         notes = _notes(episode, steps[ply]) if ply in steps else "not trained on"
         yield f"\n{game.render(state)}"
-        yield f"{number}. {game.sides[game.to_move(state)]}: {move} ({notes})"
+        yield f"{number}. {game.sides[game.to_move(state)]}: {move} ({notes}){why}"
     yield f"\n{game.render(states[-1])}"
     if paid := payoffs(game, states[-1]):
         yield "outcome: " + ", ".join(f"{s} {p:g}" for s, p in zip(game.sides, paid, strict=True))

@@ -172,6 +172,9 @@ class CheckedGame(Game[Any]):
     def format_move(self, state: Any, action: int) -> str:
         return self._text("format_move", state, action)
 
+    def explain_move(self, state: Any, action: int) -> str:
+        return self._text("explain_move", state, action)
+
     def parse_move(self, state: Any, text: str) -> int:
         action = self._ask("parse_move", state, text)
         dice = self.chance(state) if self.outcome(state) is None else None

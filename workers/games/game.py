@@ -124,6 +124,11 @@ class Game(ABC, Generic[State]):
         """A move, or an action of chance, as people write it."""
         return str(action)
 
+    def explain_move(self, state: State, action: int) -> str:
+        """What a move or a roll does that people could miss, such as "white has no move and
+        passes", or why it ends the game. Where it says nothing, the dashboard says what it sees."""
+        return ""
+
     def parse_move(self, state: State, text: str) -> int:
         """The move or roll that `text` names. Raises `IllegalMove`, saying why, if none."""
         self._require_unfinished(state)

@@ -11,7 +11,7 @@ from workers.games.compiled import CompiledGame, Position
 from workers.games.notation import IllegalMove, draw_board, parse_square, square_name
 from workers.games.rules import kernels
 from workers.games.rules.cells import EMPTY, OUTCOME
-from workers.games.rules.tablut import BLACK, CAMPS, ROOM, STEPS, THRONE, can_move
+from workers.games.rules.tablut import BLACK, CAMPS, KING, ROOM, STEPS, THRONE, can_move
 from workers.games.states import ONGOING
 from workers.games.symmetry import Indices, Symmetry, square_symmetries
 
@@ -73,6 +73,31 @@ class Tablut(CompiledGame):
     def format_move(self, state: Position, action: int) -> str:
         return f"{square_name(action // 32, 9)}-{square_name(_path(action)[-1], 9)}"
 
+    def explain_move(self, state: Position, action: int) -> str:
+        after, arrival = self.play(state, action), _path(action)[-1]
+        notes = [
+            f"{square_name(square, 9)} is captured {_trap(arrival, square)}"
+            for square in range(81)
+            if state.cells[square] != EMPTY == after.cells[square] and square != action // 32
+        ]
+        if self.outcome(after) is not None:
+            notes.append(self._ending(after, arrival))
+        return "; ".join(notes)
+
+    def _ending(self, state: Position, arrival: int) -> str:
+        king = state.cells.index(KING)
+        if self.outcome(state) == 0:
+            return "the position repeats, which is a draw"
+        if ROOM[king].min() == 0:
+            return "the king escapes to the edge"
+        if self.outcome(state) == 1 or king - arrival not in STEPS:
+            return f"{self.sides[self.to_move(state)]} has no move left"
+        if king == THRONE or king - THRONE in STEPS:
+            return (
+                f"the king is captured, enclosed {'on' if king == THRONE else 'beside'} the throne"
+            )
+        return f"the king is captured {_trap(arrival, king)}"
+
     def parse_move(self, state: Position, text: str) -> int:
         self._require_unfinished(state)
         match = re.fullmatch(r"([a-z]\d+)[- ]*([a-z]\d+)", text.strip().lower())
@@ -113,6 +138,13 @@ def _with_history(state: Position, earlier: bytes) -> Position:
 
 def _ended(state: Position, outcome: int) -> Position:
     return Position(state.cells[:OUTCOME] + outcome.to_bytes(signed=True), state.earlier)
+
+
+def _trap(arrival: int, victim: int) -> str:
+    far = 2 * victim - arrival
+    name = square_name(far, 9)
+    wall = "the throne" if far == THRONE else f"the camp at {name}" if CAMPS[far] else name
+    return f"between {square_name(arrival, 9)} and {wall}"
 
 
 def _path(action: int) -> list[int]:

@@ -19,6 +19,7 @@ from workers.games.outcomes import MOST_ROLLS, endless_chance
 
 _MOST_GAMES = 200
 _TRIES = 8  # random answers may agree by chance
+_FOR_PEOPLE = ("format_move", "explain_move", "parse_move", "render")
 
 
 class Reading(NamedTuple):
@@ -77,7 +78,7 @@ def _play(game: Game[Any], chooser: random.Random, deadline: float) -> Trial:
                 _require_names(game, state, list(dice))
             else:
                 raise endless_chance(game, state)
-            for method in ("format_move", "parse_move", "render"):
+            for method in _FOR_PEOPLE:
                 _use(game, method, state, action)
             states.append(game.play(state, action))
             if (again := read(game, state)) != readings[-1]:
@@ -141,7 +142,7 @@ def _blame(
             )
     # A change that its own state does not show may show in the next.
     places = [(actions, action), *([(actions[:-1], actions[-1])] if actions else [])]
-    suspects = ("play", *first._fields, "format_move", "parse_move", "render")
+    suspects = ("play", *first._fields, *_FOR_PEOPLE)
     for (line, move), suspect, reader in product(places, suspects, readers):
         state = reach(line)
         where, before = quote(state), _answer(game, reader, state)

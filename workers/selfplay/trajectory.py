@@ -13,13 +13,17 @@ from workers.search.search import Choice
 _LAMBDA = 0.85  # a move: the searches of the next seven or so make most of a lambda return
 
 
-class _Turn(NamedTuple):
-    """A chosen move, kept or not. ply: its place among all actions. value, others: its Q."""
+class Turn(NamedTuple):
+    """A chosen move, kept or not. ply: its place among all actions. The rest is `Choice`'s."""
 
     ply: int
     mover: int
     value: float
     others: NDArray[np.float32]
+    legal: NDArray[np.int32]
+    policy: NDArray[np.float32]
+    simulations: int
+    version: int | None
 
 
 class Trajectory:
@@ -35,9 +39,9 @@ class Trajectory:
         self._game, self._rng = game, rng
         self.past_side = past_side
         """The side that a past version plays, if any."""
-        self.state, self._moves = self._rolled(game.initial())  # dice fall at once
+        self.state, self.moves = self._rolled(game.initial())  # dice fall at once
         self.moves_left = game.max_moves
-        self._turns: list[_Turn] = []
+        self.turns: list[Turn] = []
         self._steps: list[Choice] = []
         self._places: list[int] = []  # of the steps, among the turns
 
@@ -60,21 +64,22 @@ class Trajectory:
             if self._game.outcome(following) is not None:
                 return
             self.state, self.moves_left = following, self.moves_left - 1
-            self._moves += action, *dice
+            self.moves += action, *dice
 
     def play(self, choice: Choice, record: bool) -> None:
         if record:
             self._steps.append(choice)
-            self._places.append(len(self._turns))
+            self._places.append(len(self.turns))
         mover = self._game.to_move(self.state)
-        self._turns.append(_Turn(len(self._moves), mover, choice.value, choice.others))
+        search = (choice.legal, choice.policy, choice.simulations, choice.version)
+        self.turns.append(Turn(len(self.moves), mover, choice.value, choice.others, *search))
         self.state, dice = self._rolled(self._game.play(self.state, choice.action))
-        self._moves += choice.action, *dice
+        self.moves += choice.action, *dice
         self.moves_left -= 1
 
     def forget_steps(self) -> None:
         """Let the moves so far count as an opening."""
-        self._turns, self._steps, self._places = [], [], []
+        self.turns, self._steps, self._places = [], [], []
 
     def episode(self, board_shape: tuple[int, ...], searched: bool) -> Episode | None:
         """The finished game; None if it has no step to train on."""
@@ -88,8 +93,8 @@ class Trajectory:
         policies = np.concatenate([step.policy for step in steps])
         final, order = np.array(self.payoffs, np.float32), self._order()[self._places]
         extras: dict[str, NDArray[Any]] = {
-            "moves": np.array(self._moves, np.int32),
-            "plies": np.array([self._turns[place].ply for place in self._places], np.int32),
+            "moves": np.array(self.moves, np.int32),
+            "plies": np.array([self.turns[place].ply for place in self._places], np.int32),
         }
         if len(final) > 2:
             extras["other_returns"] = final[order[:, 1:]]
@@ -115,14 +120,14 @@ class Trajectory:
     def _order(self) -> NDArray[np.intp]:
         """(turns, sides): the mover, and the sides after it."""
         sides = len(self._game.sides)
-        movers = np.array([turn.mover for turn in self._turns], np.intp)
+        movers = np.array([turn.mover for turn in self.turns], np.intp)
         return (movers[:, None] + np.arange(sides)) % sides
 
     def _lambda_returns(self, final: NDArray[np.float32]) -> NDArray[np.float32]:
         """TD(lambda), (turns, sides): each move's Q, blended with all that came after it."""
-        opinions = np.empty((len(self._turns), len(final)), np.float32)
-        values = np.array([turn.value for turn in self._turns], np.float32)[:, None]
-        others = np.array([turn.others for turn in self._turns]) if len(final) > 2 else -values
+        opinions = np.empty((len(self.turns), len(final)), np.float32)
+        values = np.array([turn.value for turn in self.turns], np.float32)[:, None]
+        others = np.array([turn.others for turn in self.turns]) if len(final) > 2 else -values
         np.put_along_axis(opinions, self._order(), np.hstack([values, others])[:, : len(final)], 1)
         for side, later in enumerate(final.tolist()):
             returns = opinions[:, side].tolist()

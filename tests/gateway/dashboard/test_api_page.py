@@ -5,15 +5,25 @@ import random
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from broker import TensorSpec
+from broker.wire.signature import Signature
+from tests.gateway.conftest import CLASSES
+from workers.episode_json import from_document
+from workers.gateway.api.sample_requests import sample_requests
+from workers.models.sources.opening import open_source
+from workers.models.sources.specs import parse_specs
+
 
 def samples(gateway):
-    """(path, model, body) for each sample that the page shows."""
+    """(path, model, body) for each sample that runs a model under its own name."""
     return [
         (path, model, example["value"])
         for path, methods in gateway.get("/openapi.json").json()["paths"].items()
+        if "{" not in path and "episodes" not in path
         for content in methods.get("post", {}).get("requestBody", {}).get("content", {}).values()
         for model, example in content.get("examples", {}).items()
     ]
@@ -26,6 +36,18 @@ def test_each_model_has_a_sample_for_each_route_and_it_works(gateway):
         response = gateway.post(path, json=body)
         assert response.status_code == 200, response.text
         assert "infer" in path or response.json()[model]["status"] == "success"
+
+
+def test_a_sample_episode_is_offered_where_it_would_be_taken(transport, fleet, serve):
+    specs = [f"{name.lower()}=tests.gateway.models:{name}" for name in CLASSES]
+    serve([open_source(spec) for spec in parse_specs(specs, None, None, None, None)])
+    for name in CLASSES:
+        info = fleet.info(name.lower())
+        document = sample_requests(transport, info, 1 << 20)["episodes"]
+        assert fleet.push_episode(info.name, from_document(document, info.signature))
+    whole = Signature({"x": TensorSpec("float32", (3, 2), whole=True)}, info.outputs)
+    assert "episodes" not in sample_requests(transport, replace(info, signature=whole), 1 << 20)
+    assert sample_requests(transport, info, max_body=8) == {}
 
 
 def test_the_page_loads_nothing_from_other_hosts(gateway):

@@ -47,7 +47,8 @@ def test_the_search_finds_the_win_that_the_policy_misses(games):
 def test_a_move_is_found_on_the_squares(games, model, name, squares):
     move = move_named(board(games, model), name)
     assert [move["from"], move["to"]] == squares
-    assert board(games, model, move["action"])["last"] == squares
+    [played] = board(games, model, move["action"])["played"]
+    assert [played["from"], played["to"]] == squares
 
 
 def test_a_tablut_capture_does_not_hide_where_the_move_began(games):
@@ -56,7 +57,9 @@ def test_a_tablut_capture_does_not_hide_where_the_move_began(games):
         moves.append(move_named(board(games, "tablut", *moves), name)["action"])
     capture = move_named(board(games, "tablut", *moves), "c5-c3")
     after = board(games, "tablut", *moves, capture["action"])
-    assert (after["squares"][21], after["last"]) == ("", [38, 20])
+    played = after["played"][-1]
+    assert (after["squares"][21], played["from"], played["to"]) == ("", 38, 20)
+    assert (played["taken"], played["note"]) == ([21], "d3 is captured between c3 and e3")
     assert [after["ground"][square] for square in (0, 3, 40)] == [0, 1, 2]
     assert after["squares"][3] == ""
 
@@ -97,6 +100,18 @@ def test_one_side_and_three_have_a_value_each(games):
     assert board(games, "darts", 11, 2, 2, 1)["values"] == [0.75]
     assert (board(games, "darts")["values"], board(games, "darts")["squares"]) == ([0.5], None)
     assert board(games, "three", 0)["values"] == [-0.25, 0.5, -0.25]
+
+
+def test_a_game_is_drawn_at_its_move_cap(games):
+    capped = board(games, "pig", *[0, 11] * 14)
+    assert (capped["turn"], capped["values"], capped["legal"]) == (None, [0, 0], [])
+    further = {"moves": [0, 11] * 14, "simulations": 8}
+    assert "over" in games.post("/dashboard/board/pig", json=further).text
+
+
+@pytest.mark.parametrize("path", ["chess", "pig/1-1", "pig/+", "pig/99999999999999999999-0"])
+def test_games_that_are_not_there(games, path):
+    assert games.get(f"/dashboard/games/{path}").status_code == 404
 
 
 def test_a_form_cannot_start_a_search(games):

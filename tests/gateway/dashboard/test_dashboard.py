@@ -1,6 +1,7 @@
 """The dashboard, in headless Chromium."""
 
 import re
+import threading
 import time
 
 import pytest
@@ -10,9 +11,15 @@ from broker import Client, ModelError
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.registry.presence import Heartbeat
+from tests.gateway.players import Countdown
+from tests.selfplay.test_showcase import finished
+from tests.support.games import Pig
 from tests.support.needs import need, with_all_programs
 from tests.support.serving import FactorySource, Scale
 from tests.support.waiting import wait_until
+from workers.selfplay.actor import Actor
+from workers.selfplay.pool import ActorSettings
+from workers.selfplay.showcase import Showcase
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 PATIENCE_MS = 90_000
@@ -64,6 +71,25 @@ def expect_moves(page, moves):
     expect(page.locator("#played")).to_have_text(moves)
 
 
+class HeldAnswers:
+    """The board's answers, each kept from the page until `release`."""
+
+    def __init__(self, page):
+        self._page, self._held = page, []
+        page.route("**/dashboard/board/*", self._hold)
+
+    def _hold(self, route):
+        self._held.append((route, route.fetch()))
+
+    def wait_for(self, count):
+        wait_until(lambda: self._page.evaluate("true") and len(self._held) >= count)
+
+    def release(self, place=0):
+        self.wait_for(1)
+        route, response = self._held.pop(place)
+        route.fulfill(response=response)
+
+
 def rating(version, elo):
     score = {"x": {"wins": 6, "draws": 3, "losses": 1}, "o": {"wins": 2, "draws": 3, "losses": 5}}
     numbers = {"elo": elo, "low": elo - 50, "high": elo + 50, "games": 20}
@@ -112,7 +138,7 @@ def test_a_game_by_clicks_and_keys_against_any_version_with_either_colour(games,
     page.keyboard.press("Enter")
     expect_moves(page, "a1 c3 a2 b3")
     click(page, "a3")
-    expect(page.locator("#turn")).to_have_text("You win.")
+    expect(page.locator("#talk")).to_have_text("You win. You played a3: three in a row.")
     page.click("#undo")
     expect_moves(page, "a1 c3 a2 b3")
     click(page, "b1")
@@ -156,10 +182,10 @@ def test_every_kind_of_game_can_be_played(games, visit):
         ["ann +0.50", "bob \u22120.25", "cy \u22120.25"]
     )
     page.select_option("#side", label="cy")
-    expect(page.locator("#turn")).to_have_text(re.compile(r"Ann played \d. Bob played \d. Your"))
+    expect(page.locator("#talk")).to_have_text(re.compile(r"Your move. Ann played \d. Bob played"))
 
     page.get_by_role("link", name="darts").click()
-    expect(page.locator("#turn")).to_have_text(re.compile(r"Chance played \d+. Your move."))
+    expect(page.locator("#talk")).to_have_text(re.compile(r"Your move. Chance played \d+."))
     for throws in (1, 2, 3):
         page.select_option("#legal", "1")
         page.click("#typed button")
@@ -167,16 +193,137 @@ def test_every_kind_of_game_can_be_played(games, visit):
     expect(page.locator("#turn")).to_contain_text("You score")
 
 
+def test_a_late_answer_never_touches_a_newer_position(games, visit):
+    page = visit(games, "/#tictactoe")
+    page.select_option("#simulations", "0")
+    click(page, "a1")
+    expect_moves(page, "a1 c3")
+    expect(page.locator("#turn")).to_have_text("Your move.")
+    answers = HeldAnswers(page)
+    click(page, "a2")
+    expect(page.locator("[data-square=a2]")).to_have_accessible_name("a2, X")
+    expect(page.locator("#turn")).to_have_text("Thinking…")
+    answers.release()
+    answers.wait_for(1)  # the network's reply
+    page.click("#undo")
+    expect_moves(page, "a1 c3")
+    answers.wait_for(2)
+    answers.release(1)
+    answers.release(0)
+    expect(page.locator("#table")).to_have_attribute("aria-busy", "false")
+    expect_moves(page, "a1 c3")
+
+    click(page, "a2")
+    answers.release()
+    answers.release()
+    click(page, "b1")
+    answers.release()
+    answers.wait_for(1)  # the reply that wins for o
+    page.select_option("#side", label="o")
+    answers.wait_for(2)
+    answers.release(0)
+    expect(page.locator("#talk")).to_have_text("Thinking…")
+    expect_moves(page, "")
+    page.click("#restart")
+    answers.wait_for(2)
+    answers.release(0)
+    answers.release(0)
+    expect(page.locator("#talk")).to_have_text("Your move. X played c3.")
+
+
+def test_a_double_click_is_one_move_and_a_game_outlives_the_page(games, visit):
+    page = visit(games, "/#four", statuses=(503,))
+    page.select_option("#simulations", "0")
+    click(page, "a1")
+    expect(page.locator("#talk")).to_have_text("Your move. You played a. Yellow played g.")
+    page.dispatch_event("[data-square=a1]", "click", {"detail": 2})
+    expect_moves(page, "a g")
+
+    page.get_by_role("link", name="reversi").click()
+    expect(page.locator("#game")).to_have_text("reversi")
+    click(page, "d3")
+    expect(page.locator("#news")).to_contain_text("You played d3: 1 disc turns. White played")
+    expect(page.locator("#counts")).to_have_text("33")
+    page.get_by_role("link", name="four").click()
+    expect_moves(page, "a g")
+    page.reload()
+    expect_moves(page, "a g")
+
+    page.route("**/board/four", lambda route: route.fulfill(status=503, json={"error": "away"}))
+    click(page, "b1")
+    expect(page.locator("#turn")).to_have_text("Away. Trying again.")
+    page.unroute("**/board/four")
+    expect(page.locator("#talk")).to_have_text("Your move. You played b. Yellow played g.")
+
+
+def test_a_phone_holds_the_board_with_its_buttons_and_every_column(games, visit):
+    page = visit(games, "/#tablut")
+    click(page)
+    for width, height in ((320, 568), (390, 664), (568, 320), (844, 340)):
+        page.set_viewport_size({"width": width, "height": height})
+        page.evaluate("document.querySelector('#play').scrollIntoView()")
+        for part in ("#squares", "#version", "#undo", "#restart", "#typed button", "#turn"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=0.99, timeout=5000)
+        assert page.locator("[data-square=a1]").bounding_box()["width"] >= 22
+        cells = page.locator("#versions td:visible")
+        assert cells.count() == page.locator("#versions th").count() >= 6
+        assert page.locator("#versions").evaluate("(e) => e.scrollWidth <= e.clientWidth")
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_a_self_play_game_can_be_watched_stepped_through_and_played_on(games, visit):
+    plan = ActorSettings(seed=0, games=1, simulations=8, opening_moves=0, quick_share=0)
+    with Client(games.redis_url, timeout=60) as fleet:
+        Actor(fleet, fleet.info("pig"), Pig(), plan, threading.Event()).run()
+    [summary] = games.get("/dashboard/games/pig").json()["games"]
+    page = visit(games, "/#pig")
+    turn, total = page.locator("#turn"), summary["moves"]
+    expect(page.locator("#news")).to_contain_text("Chance played")  # it runs by itself
+    page.locator("#ply").fill("0")
+    expect(turn).to_have_text(f"Move 1 of {total}: first will play 0.")
+    page.click("#forward")
+    expect(turn).to_contain_text("Move 2 of")
+    expect(page.locator("#preferences .chosen")).to_contain_text("played")
+    expect(page.locator("#evaluation")).to_contain_text("by version 0")
+    page.reload()
+    expect(turn).to_contain_text("Move 2 of")
+    for _ in range(total):
+        page.keyboard.press("ArrowRight")
+    expect(turn).to_have_text(
+        {1: "First wins.", 0: "A draw.", -1: "Second wins."}[summary["outcomes"][0]]
+    )
+    page.click("#back")
+    moves = page.locator("#played").text_content()
+    page.click("#adopt")
+    expect(turn).to_have_text("Your move.")
+    expect_moves(page, moves)
+
+
+def test_every_sample_on_the_api_page_succeeds(games, visit):
+    page = visit(games, "/docs")
+    expect(page.get_by_role("heading", name="Other routes")).to_be_visible()
+    routes = page.locator("summary code").all_text_contents()
+    assert {"POST /episodes/tablut", "POST /v2/models/{model}/infer"} <= set(routes)
+    page.locator("main form").evaluate_all("(all) => all.forEach((form) => form.requestSubmit())")
+    expect(page.locator(".result")).to_have_text([re.compile(r"^\d{3} ")] * len(routes))
+    for route, result in zip(routes, page.locator(".result").all_text_contents(), strict=True):
+        assert result.startswith("20"), (route, result)
+        assert '"failed"' not in result, (route, result)
+
+
 def test_the_token_hostile_text_and_an_outage(start_gateway, server, transport, serve, visit):
     class Broken(Scale):
         def setup(self):
             raise ModelError(HOSTILE)
 
-    gateway = start_gateway(token="s3cret")
+    gateway = start_gateway(token="s3crét✓")
     assert gateway.get("/dashboard/fleet").status_code == 401
     assert gateway.post("/dashboard/board/scale", json={}).status_code == 401
     page = visit(gateway, statuses=(401, 503))
-    for token, words in (("é", "needs its token"), ("s3cret", "That token is wrong")):
+    for token, words in (
+        ("s3crét\u200b", "needs its token"),
+        ("s3crét✓", "That token is wrong. It has “é” (U+00E9)"),
+    ):
         expect(page.locator("#blank")).to_contain_text(words)
         page.fill("#token", token)
         page.keyboard.press("Enter")
@@ -191,18 +338,24 @@ def test_the_token_hostile_text_and_an_outage(start_gateway, server, transport, 
             expect(page.locator(part)).to_contain_text(HOSTILE)
     page.get_by_role("link", name="broken").click()
     expect(page.locator("#problems")).to_contain_text(HOSTILE)
-    page.click("#retry")
     expect(page.locator("#turn")).to_contain_text(HOSTILE)
     assert page.locator("main img").count() == 0
+    Showcase(transport, "scale", Countdown()).offer(finished(Countdown())[0])
+    page.get_by_role("link", name="scale").click()  # whose rules the gateway lacks
+    expect(page.locator("#rendered")).to_contain_text("<i>left</i>")
 
     server.kill()
     expect(page.locator("#outage")).to_contain_text(re.compile("Redis.*These figures are from"))
     page.reload()
     expect(page.locator("#blank")).to_contain_text("The fleet cannot be reached")
+    api = visit(gateway, "/docs", statuses=(401, 503))
+    api.fill("#token", "s3crét✓")
+    api.keyboard.press("Enter")
+    expect(api.locator("#notice")).to_contain_text(re.compile("Redis.*Trying again"))
     server.start()
     expect(page.locator("#link")).to_have_text("Live")
-    page.get_by_role("link", name="API").click()
-    expect(page.get_by_role("heading", name="Other routes")).to_be_visible()
+    expect(api.get_by_role("heading", name="Other routes")).to_be_visible()
+    expect(api.locator("#notice")).not_to_contain_text("Trying again")
 
 
 def test_only_browsers_get_the_page_and_it_holds_no_data(games):

@@ -1,34 +1,31 @@
 """The OpenAPI document, made from the live signatures, with a request that works for each model."""
 
-import math
 from collections.abc import Mapping
 from importlib import metadata
 from typing import Any
 
-import numpy as np
-
 from broker import ModelInfo, TensorSpec
-from broker.connection.transport import Transport
 from broker.registry.presence import not_served
 from broker.wire.tensors import OBJECTS
 from workers.gateway.api import schemas
 from workers.gateway.api.kserve_tensors import DATATYPES
+from workers.gateway.api.sample_requests import sample_requests
 from workers.gateway.api.schemas import TEXT, Schema, list_of, record
+from workers.gateway.context import Context
 from workers.gateway.model_cache import Entry
-from workers.models.samples import registered_sample
-from workers.values import from_json, to_json
 
 _JSON = "application/json"
 _FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
-_VARYING_LENGTH = 8
-_MAX_VALUES = 1 << 20
-_FILLERS = {"str": "Hello, world", "bytes": "SGVsbG8=", "bool": False}
+
+Samples = Mapping[str, Mapping[str, Any]]
+"""Bodies, by model and route."""
 
 
-def describe_api(transport: Transport, entries: Mapping[str, Entry], secured: bool) -> Schema:
+def describe_api(context: Context, entries: Mapping[str, Entry]) -> Schema:
     models = [entry for entry in entries.values() if isinstance(entry, ModelInfo)]
-    rows = ((info, _sample_row(transport, info)) for info in models)
-    samples = {info.name: _sample_requests(info, row) for info, row in rows if row}
+    transport, settings = context.transport, context.settings
+    samples = {info.name: sample_requests(transport, info, settings.max_body) for info in models}
+    learners = [info.name for info in models if info.game or info.algorithm]
     return {
         "openapi": "3.1.0",
         "info": {"title": "plyfleet", "version": metadata.version("plyfleet")},
@@ -36,10 +33,12 @@ def describe_api(transport: Transport, entries: Mapping[str, Entry], secured: bo
         "paths": {
             **{f"/v2/models/{info.name}/infer": _infer(info, samples) for info in models},
             **_several(models, samples),
-            **_for_any_model([info.name for info in models]),
+            **{f"/episodes/{n}": _episodes({n: samples[n]}, tags=[n]) for n in learners},
+            **_about_the_gateway(),
+            **_for_any_model(models, samples),
         },
         "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
-        "security": [{"token": []}] if secured else [],
+        "security": [{"token": []}] if settings.token else [],
     }
 
 
@@ -60,8 +59,10 @@ def _operation(summary: str, reply: Schema, status: str = "200", **more: Any) ->
     return {"summary": summary, "responses": {status: success, "default": failure}, **more}
 
 
-def _body(schema: Schema, route: str, samples: Mapping[str, Any], **others: Schema) -> Schema:
-    examples = {model: {"value": bodies[route]} for model, bodies in samples.items()}
+def _body(schema: Schema, route: str, samples: Samples, **others: Schema) -> Schema:
+    examples = {
+        name: {"value": bodies[route]} for name, bodies in samples.items() if route in bodies
+    }
     content = {kind: {"schema": other} for kind, other in others.items()}
     return {
         "required": True,
@@ -69,13 +70,13 @@ def _body(schema: Schema, route: str, samples: Mapping[str, Any], **others: Sche
     }
 
 
-def _infer(info: ModelInfo, samples: Mapping[str, Any]) -> Schema:
+def _infer(info: ModelInfo, samples: Samples) -> Schema:
     tensors = [
         schemas.tensor({"const": name}, {"const": DATATYPES[spec.dtype]}, _item(spec))
         for name, spec in info.signature.accepted.items()
     ]
     request = schemas.infer_request({"anyOf": tensors}, {"enum": list(info.outputs)})
-    body = _body(request, "infer", {n: bodies for n, bodies in samples.items() if n == info.name})
+    body = _body(request, "infer", {info.name: samples[info.name]})
     summary = f"Run {info.name}, in the Open Inference Protocol"
     return {"post": _operation(summary, schemas.INFER_REPLY, tags=[info.name], requestBody=body)}
 
@@ -95,7 +96,7 @@ def _row(spec: TensorSpec) -> Schema:
     return schema | {"description": f"{'All' if spec.whole else 'One row'} of {spec}"}
 
 
-def _several(models: list[ModelInfo], samples: Mapping[str, Any]) -> Schema:
+def _several(models: list[ModelInfo], samples: Samples) -> Schema:
     chosen = {"model": TEXT | {"description": "Names with commas between; absent for all"}}
     inputs = {name: _row(s) for info in models for name, s in info.signature.accepted.items()}
     routes = {
@@ -111,16 +112,28 @@ def _several(models: list[ModelInfo], samples: Mapping[str, Any]) -> Schema:
     return paths
 
 
-def _for_any_model(names: list[str]) -> Schema:
-    model = _in_path("model", names[:1])
-    one, versioned = "/v2/models/{model}", "/v2/models/{model}/versions/{version}"
-    paths: Schema = {
+def _episodes(samples: Samples, **more: Any) -> Schema:
+    body = _body(schemas.EPISODE, "episodes", samples, **{"application/msgpack": schemas.EPISODE})
+    summary = "Hand a finished game to the model's trainer"
+    return {"post": _operation(summary, record({"id": TEXT}), "202", requestBody=body, **more)}
+
+
+def _about_the_gateway() -> Schema:
+    return {
         "/": {"get": _operation("The models' names", schemas.HOME)},
         "/v2": {"get": _operation("The server's metadata", schemas.SERVER)},
         "/v2/health/live": {"get": _operation("Whether the gateway runs", {}, security=[])},
         "/v2/health/ready": {"get": _operation("Whether it reaches Redis", {}, security=[])},
     }
-    infer = _body(schemas.infer_request(schemas.tensor(TEXT, TEXT, {}), TEXT), "infer", {})
+
+
+def _for_any_model(models: list[ModelInfo], samples: Samples) -> Schema:
+    """A path's sample and its body's are of one model, which a worker serves if any does."""
+    served = sorted(models, key=lambda info: (not info.workers, not samples[info.name]))
+    chosen = {info.name: samples[info.name] for info in served[:1]}
+    model, paths = _in_path("model", list(chosen)), {}
+    one, versioned = "/v2/models/{model}", "/v2/models/{model}/versions/{version}"
+    infer = _body(schemas.infer_request(schemas.tensor(TEXT, TEXT, {}), TEXT), "infer", chosen)
     for root, parameters in (
         (one, [model]),
         (versioned, [model, _in_path("version", ["current"])]),
@@ -131,49 +144,10 @@ def _for_any_model(names: list[str]) -> Schema:
             ("/infer", "post", _operation("Run a model", schemas.INFER_REPLY, requestBody=infer)),
         ):
             paths[root + suffix] = {method: operation | {"parameters": parameters}}
-    episode = _body(schemas.EPISODE, "", {}, **{"application/msgpack": schemas.EPISODE})
-    push = _operation("Hand a finished game to the model's trainer", record({"id": TEXT}), "202")
-    paths["/episodes/{model}"] = {"post": push | {"parameters": [model], "requestBody": episode}}
-    return paths
+    takers = [name for name in samples if "episodes" in samples[name]][:1]
+    episodes = _episodes({n: samples[n] for n in takers}, parameters=[_in_path("model", takers)])
+    return paths | {"/episodes/{model}": episodes}
 
 
 def _in_path(name: str, examples: list[str]) -> Schema:
     return {"name": name, "in": "path", "required": True, "schema": TEXT | {"examples": examples}}
-
-
-def _sample_row(transport: Transport, info: ModelInfo) -> dict[str, Any] | None:
-    """One row of each input, or all of a whole one, as JSON values; None if too large to show."""
-    if declared := registered_sample(transport, info.name):
-        return {
-            name: to_json(from_json(declared[name], spec.dtype, name), spec.dtype)
-            for name, spec in info.inputs.items()
-        }
-    if sum(math.prod(_shape(spec)) for spec in info.inputs.values()) > _MAX_VALUES:
-        return None
-    return {
-        name: np.full(_shape(spec), _FILLERS.get(spec.dtype, 0)).tolist()
-        for name, spec in info.inputs.items()
-    }
-
-
-def _shape(spec: TensorSpec) -> list[int]:
-    return [_VARYING_LENGTH if size == -1 else size for size in spec.shape]
-
-
-def _sample_requests(info: ModelInfo, row: dict[str, Any]) -> dict[str, Any]:
-    """The row as a body for each of the routes that run a model."""
-    return {
-        "infer": {"inputs": [_tensor(name, spec, row[name]) for name, spec in info.inputs.items()]},
-        "predict": {"model": info.name, **row},
-        "batch_predict": {
-            "model": info.name,
-            "dataset": {"columns": list(row), "data": [list(row.values())]},
-        },
-    }
-
-
-def _tensor(name: str, spec: TensorSpec, value: Any) -> dict[str, Any]:
-    rows = np.array(value if spec.whole else [value], object)
-    tensor = {"name": name, "datatype": DATATYPES[spec.dtype], "shape": rows.shape}
-    coding = {"parameters": {"content_type": "base64"}} if spec.dtype == "bytes" else {}
-    return {**tensor, **coding, "data": rows.ravel().tolist()}

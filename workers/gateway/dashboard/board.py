@@ -18,6 +18,7 @@ from workers.games import Game, load_game, needs_no_code
 from workers.gateway.answers import answer
 from workers.gateway.bodies import as_list, media_type, parse_json, read_body
 from workers.gateway.context import Context
+from workers.gateway.dashboard.games import Games
 from workers.values import as_object
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ _MAX_MOVES = 1_000
 _MAX_SIMULATIONS = 800
 _MAX_BODY = 16 << 10
 _AT_ONCE, _IN_HAND = 2, 16
+_ABANDONED = 499
 
 
 def why_no_board(game: str | None, own_games: Iterable[Game[Any]]) -> str | None:
@@ -43,12 +45,14 @@ class Board:
         transport, settings = context.transport, context.settings
         self._models, self._own_games = context.models, settings.games
         self.fleet = Client(transport.url, transport.namespace, settings.timeout)
+        self._games = Games(context)
         self._analysts: dict[str, Analyst] = {}
         self._loading = threading.Lock()
         self._turns, self._in_hand = asyncio.Semaphore(_AT_ONCE), 0
 
     def routes(self) -> list[Route]:
-        return [Route("/dashboard/board/{model}", self.show, methods=["POST"])]
+        board = Route("/dashboard/board/{model}", self.show, methods=["POST"])
+        return [board, *self._games.routes()]
 
     async def show(self, request: Request) -> Response:
         if media_type(request) != "application/json":  # which no other site's form can send
@@ -65,6 +69,8 @@ class Board:
         self._in_hand += 1
         try:
             async with self._turns:
+                if await request.is_disconnected():  # its visitor has moved on
+                    return Response(status_code=_ABANDONED)
                 return answer(await in_thread(lambda: self._analyst(info).analyse(info, *asked)))
         finally:
             self._in_hand -= 1

@@ -41,9 +41,8 @@ class Pages:
         return [Route("/openapi.json", self.openapi), *(_file(*file) for file in FILES.items())]
 
     async def openapi(self, request: Request) -> Response:
-        context = self._context
-        entries, secured = await context.models.entries(), bool(context.settings.token)
-        return answer(await asyncio.to_thread(describe_api, context.transport, entries, secured))
+        entries = await self._context.models.entries()
+        return answer(await asyncio.to_thread(describe_api, self._context, entries))
 
 
 class BrowsersToDashboard:

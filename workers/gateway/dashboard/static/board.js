@@ -1,137 +1,150 @@
 // A game against the network. The gateway knows the rules; this only keeps the moves.
+//
+// `game` is the truth, and each press changes it at once. An answer counts only if its request is
+// still the newest, and a position is trusted only if it has exactly the game's moves.
 
-import { ask, capital, fill, find, make, percent } from "./page.js";
-import { isServing, labelsOf, perSide, signed, split, tints } from "./panels.js";
-import { drawSquares } from "./squares.js";
+import { ask, capital, find, offer, recall, remember } from "./page.js";
+import { labelsOf, signed } from "./panels.js";
+import { drawPosition, say } from "./position.js";
 
-const FAVOURITES = 4;
-const NEWS = 3;
-let model = null;
-let position = null; // as the gateway last gave it
-let request = null; // the one whose answer is awaited
-let failure = null; // { words, moves }
+const RETRY_MS = 2000;
+let model = null; // null while the board is not in use
+let game = null; // { side, version, moves }, each move { action, side }
+let position = null; // the last that was known
+let known = new Map(); // the visitor's earlier turns in this game, for Undo to show at once
+let request = null; // the AbortController of the one whose answer is awaited
+let failure = null; // { words, time }
 
-const side = () => Number(find("#side").value);
-const actions = () => position?.played.map(({ action }) => action) ?? [];
-const isOwnTurn = () => position?.turn === side();
-const mayMove = () => isOwnTurn() && !request;
+const nameOf = ({ name, game }) => `game ${name} ${game}`;
+const keyOf = (moves) => moves.map(({ action }) => action).join();
+const isCurrent = () => position !== null && keyOf(position.played) === keyOf(game.moves);
+const mayMove = () => isCurrent() && position.turn === game.side && !position.foreseen;
+const lastOwnMove = () => game.moves.findLastIndex(({ side }) => side === game.side);
 
-function offer(selector, choices) {
-  const menu = find(selector);
-  const chosen = menu.value;
-  fill(selector, ...choices.map(([words, value]) => new Option(words, value)));
-  const place = Math.max(0, choices.findIndex(([, value]) => String(value) === chosen));
-  if (menu.selectedIndex !== place) menu.selectedIndex = place;
-}
+export const adoptGame = (shown, moves, side) => remember(nameOf(shown), { version: "current", side, moves: bare(moves) });
+const bare = (moves) => moves.map(({ action, side }) => ({ action, side }));
 
 function offerVersions() {
   const numbers = model.versions.map(({ number }) => number);
   const words = (number) => [number, ...labelsOf(model, number)].join(" · ");
   const choices = numbers.map((number) => [words(number), number]);
-  const chosen = find("#version").value;
-  if (/^\d+$/.test(chosen) && !numbers.includes(Number(chosen))) choices.push([`${chosen} · pruned`, chosen]);
-  offer("#version", [["current", "current"], ...choices]);
+  const { version } = game;
+  if (version !== "current" && !numbers.includes(Number(version))) choices.push([`${version} · pruned`, version]);
+  offer("#version", [["current", "current"], ...choices], version);
 }
 
+/** Called each second while the board is in use. */
 export function offerBoard(shown) {
-  const isNew = ["name", "game", "no_board"].some((key) => shown[key] !== model?.[key]);
-  const isBack = !model?.workers.some(isServing) && shown.workers.some(isServing);
+  const isNew = !model || nameOf(shown) !== nameOf(model);
   model = shown;
-  fill("#game", model.game);
-  fill("#no-board", model.no_board && `${capital(model.no_board)}.`);
-  find("#table").hidden = Boolean(model.no_board);
   if (isNew) {
-    position = request = failure = null;
-    fill("#version");
-    fill("#side");
+    game = recall(nameOf(model)) ?? { side: 0, version: "current", moves: [] };
+    [position, failure, known] = [null, null, new Map()];
+    offer("#side", []);
   }
   if (isNew || document.activeElement !== find("#version")) offerVersions(); // not under an open menu
-  if (isNew && !model.no_board) go([]);
-  else if (isBack && failure) go(failure.moves);
+  if (isNew || (failure && !request && Date.now() - failure.time >= RETRY_MS)) advance();
 }
 
-/** Shows the position after `moves`, and lets the network move for as long as it is its turn. */
-async function go(moves, reply = false) {
-  const simulations = reply ? Number(find("#simulations").value) : null;
-  const own = (request = { moves, simulations, version: find("#version").value });
+export function leaveBoard() {
+  request?.abort();
+  model = request = null;
+  find("#table").ariaBusy = false;
+}
+
+function change(changes) {
+  Object.assign(game, changes);
+  remember(nameOf(model), game);
+  position = known.get(keyOf(game.moves)) ?? position;
   failure = null;
+  advance();
+}
+
+/** Asks for the game's position, and lets the network move for as long as it is its turn. */
+async function advance() {
+  request?.abort();
+  const own = (request = new AbortController());
+  const replies = isCurrent() && !position.foreseen && ![null, game.side].includes(position.turn);
+  const simulations = replies ? Number(find("#simulations").value) : null;
+  const body = { moves: game.moves.map(({ action }) => action), version: game.version, simulations };
   draw();
-  const answer = await ask(`/dashboard/board/${model.name}`, own).catch((error) => error);
+  const answer = await ask(`/dashboard/board/${model.name}`, body, { cancel: own.signal }).catch((error) => error);
   if (own !== request) return;
   request = null;
-  if (answer instanceof Error) {
-    failure = { words: answer.message, moves };
-    return draw();
-  }
-  if (!position) offer("#side", answer.sides.map((name, place) => [name, place]));
+  failure = answer instanceof Error ? { words: answer.message, time: Date.now() } : null;
+  if (failure) return draw();
   position = answer;
-  if (position.turn !== null && !isOwnTurn()) return go(actions(), true);
-  draw();
+  Object.assign(game, { moves: bare(answer.played), side: Math.min(game.side, answer.sides.length - 1) });
+  remember(nameOf(model), game);
+  if (mayMove()) known.set(keyOf(game.moves), answer);
+  if (mayMove() || answer.turn === null) draw();
+  else advance();
 }
 
-const play = (action) => mayMove() && go([...actions(), action]);
-const lastOwnMove = () => position?.played.findLastIndex((move) => move.side === side()) ?? -1;
+/** The move is drawn at once, from what the gateway said that it would change. */
+function play(action) {
+  const move = mayMove() && position.legal.find((each) => each.action === action);
+  if (!move) return;
+  const squares = position.squares?.slice() ?? null;
+  for (const [square, symbol] of move.changes ?? []) squares[square] = symbol;
+  const played = [...position.played, { ...move, side: game.side }];
+  position = { ...position, squares, text: move.text ?? position.text, played, legal: [], foreseen: true };
+  change({ moves: bare(played) });
+}
 
 function describeEnd({ values, graded }) {
-  const [own, others] = [values[side()], values.filter((_, place) => place !== side())];
+  const [own, others] = [values[game.side], values.filter((_, place) => place !== game.side)];
   const best = others.length ? Math.max(...others) : 0;
   const verdict = own > best ? "You win." : own < best ? "You lose." : "It is a draw.";
   return graded ? `${others.length ? `${verdict} ` : ""}You score ${signed(own)}.` : verdict;
 }
 
-/** What happened since the visitor's last move: the dice, and the other sides' moves. */
-function describeNews({ played, sides }) {
-  const who = (place) => (place === null ? "Chance" : sides.length > 2 ? capital(sides[place]) : "It");
-  return played.slice(lastOwnMove() + 1).slice(-NEWS).map((move) => `${who(move.side)} played ${move.name}. `).join("");
-}
-
 function describeTurn() {
-  if (failure) return `${capital(failure.words)}.`;
+  if (failure) return `${capital(failure.words)}. Trying again.`;
   if (!position) return "Loading the rules…";
-  if (position.turn === null) return describeEnd(position);
-  return request ? "Thinking…" : `${describeNews(position)}Your move.`;
-}
-
-function evaluation({ sides, graded, values, version, turn }) {
-  const [when, note] = turn === null ? ["Final", ""] : ["Expected", `by version ${version}`];
-  if (graded || sides.length !== 2) return perSide(`${when} outcome`, note, sides, values);
-  const share = (place) => Math.max(0, Math.min(1, (1 + values[place]) / 2));
-  return split(`${when} score`, note, sides.map((name, place) => [name, share(place), tints(sides)[place]]));
-}
-
-function favourite({ name, share }) {
-  const bar = make("i");
-  bar.style.width = `${100 * share}%`;
-  return make("li", make("b", name), make("span", bar), percent(share));
+  if (isCurrent() && position.turn === null) return describeEnd(position);
+  return mayMove() ? "Your move." : "Thinking…";
 }
 
 function draw() {
-  const hints = find("#hints").checked;
-  fill("#turn", describeTurn());
-  find("#turn").classList.toggle("failed", Boolean(failure));
-  find("#retry").hidden = !failure;
+  say(describeTurn(), Boolean(failure));
   find("#undo").ariaDisabled = lastOwnMove() < 0;
-  find("#board").hidden = find("#extras").hidden = !position;
-  find("#opinion").hidden = !position || !hints;
   find("#table").ariaBusy = Boolean(request);
-  fill("#played", ...(position?.played ?? []).flatMap(({ name }, n) => [n && " ", make("span", name)]));
-  find("#played").scrollTop = find("#played").scrollHeight;
-  if (!position) return;
-  const { legal, sides, turn } = position;
-  const favourites = make("ol", ...legal.slice(0, FAVOURITES).map(favourite));
-  fill("#evaluation", evaluation(position));
-  fill("#preferences", ...(legal.length ? [make("p", `Preferred for ${sides[turn]}`, make("small", "before search")), favourites] : []));
   const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
-  const choices = (isOwnTurn() ? legal.toSorted(byName) : []).map(({ name, action }) => [name, action]);
-  offer("#legal", [["Any move", ""], ...choices]);
-  drawSquares(position, { hints, play: mayMove() && play });
+  const choices = (mayMove() ? position.legal.toSorted(byName) : []).map(({ name, action }) => [name, action]);
+  offer("#legal", [["Any move, by name", ""], ...choices]);
+  if (!position) return drawPosition(null);
+  const { sides, played } = position;
+  offer("#side", sides.map((name, place) => [name, place]), game.side);
+  drawPosition(position, {
+    hints: find("#hints").checked,
+    stale: !isCurrent(),
+    news: isCurrent() ? played.slice(Math.max(0, lastOwnMove())) : [],
+    who: (side) => (side === game.side ? "you" : sides[side]),
+    play: mayMove() && play,
+  });
 }
 
-find("#undo").onclick = () => lastOwnMove() >= 0 && go(actions().slice(0, lastOwnMove()));
-find("#restart").onclick = find("#side").onchange = () => go([]);
-find("#retry").onclick = find("#version").onchange = () => go(failure?.moves ?? request?.moves ?? actions());
-find("#hints").onchange = draw;
+function restart(side) {
+  known = new Map([...known].filter(([key]) => !key));
+  change({ side, moves: [] });
+}
+
+function keepSettings() {
+  remember("board", { simulations: find("#simulations").value, hints: find("#hints").checked });
+  draw();
+}
+
+const settings = recall("board");
+if (settings) [find("#simulations").value, find("#hints").checked] = [settings.simulations, settings.hints];
+find("#simulations").onchange = find("#hints").onchange = keepSettings;
+find("#undo").onclick = () => lastOwnMove() >= 0 && change({ moves: game.moves.slice(0, lastOwnMove()) });
+find("#restart").onclick = () => restart(game.side);
+find("#side").onchange = ({ target }) => restart(Number(target.value));
+find("#version").onchange = ({ target }) => change({ version: target.value });
 find("#typed").onsubmit = (event) => {
   event.preventDefault();
-  play(Number(find("#legal").value));
+  const { value } = find("#legal");
+  event.target.reset();
+  play(Number(value));
 };

@@ -1,13 +1,12 @@
 // Asks for the fleet each second, and shows the model that the address names.
 
-import { offerBoard } from "./board.js";
 import { drawElo, drawLosses } from "./curves.js";
-import { ask, capital, fill, find, keepToken, make, whyRefused } from "./page.js";
+import { POLLING, ask, capital, fill, find, keepToken, make, whyRefused } from "./page.js";
 import { drawResults, drawVerdict, drawVersions, drawWorkers } from "./panels.js";
+import { offerTable } from "./table.js";
 import { drawTraffic, noteTraffic } from "./traffic.js";
 
 const POLL_MS = 1000;
-const PATIENCE_MS = 15000;
 let fleet = null;
 
 function showBlank(title, ...words) {
@@ -47,7 +46,6 @@ function draw() {
   document.title = `${model.name} · plyfleet`;
   find("#blank").hidden = true;
   find("main").hidden = false;
-  find("main").classList.toggle("boardless", Boolean(model.no_board));
   drawVerdict(model, fleet.measured);
   drawTraffic(model, fleet.measured);
   drawElo(model);
@@ -55,7 +53,7 @@ function draw() {
   drawResults(model);
   drawWorkers(model, fleet.measured);
   drawVersions(model, fleet.time);
-  offerBoard(model);
+  offerTable(model);
 }
 
 function showFailure(error) {
@@ -77,7 +75,7 @@ function showFailure(error) {
 async function poll() {
   if (document.hidden) return document.addEventListener("visibilitychange", poll, { once: true });
   try {
-    fleet = await ask("/dashboard/fleet", undefined, PATIENCE_MS);
+    fleet = await ask("/dashboard/fleet", undefined, POLLING);
   } catch (error) {
     if (error.status !== 401) setTimeout(poll, POLL_MS);
     return showFailure(error);
