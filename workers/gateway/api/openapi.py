@@ -122,6 +122,7 @@ def _about_the_gateway() -> Schema:
     return {
         "/": {"get": _operation("The models' names", schemas.HOME)},
         "/v2": {"get": _operation("The server's metadata", schemas.SERVER)},
+        "/v2/models/stats": {"get": _operation("Every model's statistics", schemas.STATISTICS)},
         "/v2/health/live": {"get": _operation("Whether the gateway runs", {}, security=[])},
         "/v2/health/ready": {"get": _operation("Whether it reaches Redis", {}, security=[])},
     }
@@ -141,6 +142,8 @@ def _for_any_model(models: list[ModelInfo], samples: Samples) -> Schema:
         for suffix, method, operation in (
             ("", "get", _operation("A model's signature and versions", schemas.METADATA)),
             ("/ready", "get", _operation("Whether a worker serves the model", {})),
+            ("/config", "get", _operation("A model's configuration", schemas.CONFIGURATION)),
+            ("/stats", "get", _operation("What live workers have done", schemas.STATISTICS)),
             ("/infer", "post", _operation("Run a model", schemas.INFER_REPLY, requestBody=infer)),
         ):
             paths[root + suffix] = {method: operation | {"parameters": parameters}}

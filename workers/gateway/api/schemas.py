@@ -54,6 +54,19 @@ METADATA = record(
     },
     {"labels": {"type": "object", "additionalProperties": TEXT}},
 )
+_TENSORS = list_of(record({"name": TEXT, "data_type": TEXT, "dims": list_of({"type": "integer"})}))
+CONFIGURATION = record(
+    {
+        "name": TEXT,
+        "platform": TEXT,
+        "max_batch_size": _COUNT,
+        "input": _TENSORS,
+        "output": _TENSORS,
+    }
+)
+_COUNTS = dict.fromkeys(("last_inference", "inference_count", "execution_count"), _COUNT)
+_WORK = record({"name": TEXT, "version": TEXT, **_COUNTS, "inference_stats": {"type": "object"}})
+STATISTICS = record({"model_stats": list_of(_WORK)})
 SERVER = record({"name": TEXT, "version": TEXT, "extensions": list_of(TEXT)})
 HOME = record({"message": TEXT, "models": list_of(TEXT)})
 SPLIT = record({"columns": list_of(TEXT), "data": list_of(list_of({}))}, {"index": list_of({})})
