@@ -23,6 +23,7 @@ from workers.report.snapshot import is_behind
 from workers.runs.rules import OtherRules, marked_id
 from workers.selfplay.cache import EvaluationCache
 from workers.selfplay.pool import ActorSettings, GamePool
+from workers.selfplay.showcase import Showcase
 from workers.selfplay.stats import ActorStats
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class Actor:
         self._told = SEARCHES.get(plan.algorithm or "")  # any other algorithm is the run's own
         self._pipeline = Pipeline(fleet, info.name, "low", _LOOK_SECONDS)
         self._pool = GamePool(game, plan, self.totals)
+        self._showcase = Showcase(fleet.lookup.transport, info.name, game)
         self._unsent: deque[tuple[str, Episode]] = deque()  # an id makes a resend count once
         self._next_look, self._next_log = 0.0, time.monotonic() + _LOG_SECONDS
         self._push_seconds = _FIRST_PUSH_SECONDS
@@ -97,6 +99,7 @@ class Actor:
             self._backoff.reset()
             encoding = self._current.network.encoding
             for trajectory in finished:
+                self._showcase.offer(trajectory)
                 if episode := trajectory.episode(self._game.board_shape, self._pool.searching):
                     guessed = self._pool.searching and self._told is None
                     self._unsent.append(

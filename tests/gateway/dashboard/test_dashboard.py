@@ -102,7 +102,7 @@ def test_a_fresh_page_has_its_curves_and_then_live_traffic(games, visit):
             "tictactoe", "ratings", {"ratings": [rating(0, 0), rating(1, 300)]}
         )
     page = visit(games, "/#tictactoe")
-    expect(page.locator("#learning")).to_have_text("YesVersion 1 is 300 Elo above version 0")
+    expect(page.locator("#learning")).to_have_text("Not nowNo trainer is running")
     curves = (
         "Object.values(Chart.instances).map((c) => c.data.datasets.map((d) => d.data.at(-1)?.y))"
     )

@@ -41,7 +41,7 @@ function draw() {
   if (tabbing) [...find("#models").children].find(({ hash }) => hash === focused)?.focus();
   if (!fleet) return;
   if (!model) {
-    return showBlank("No models yet", "Start one with ", make("code", "plyfleet worker --model tictactoe"));
+    return showBlank("No models yet", "Start one with ", make("code", fleet.start));
   }
   document.title = `${model.name} · plyfleet`;
   find("#blank").hidden = true;
