@@ -216,6 +216,12 @@ def test_a_false_symmetry_is_refused(game):
         check_game(game())
 
 
+def test_a_busy_machine_finds_a_false_symmetry_all_the_same(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 4 * time.thread_time())
+    with pytest.raises(BadRequest, match=r"symmetries\(\)\[\d\]"):
+        check_game(variant(sound.Othello, outcome=corner_decides)())
+
+
 @pytest.mark.parametrize("method", ["legal", "play", "outcome", "planes", "render"])
 def test_a_slow_and_endless_game_is_tried_for_about_a_second(method, monkeypatch):
     clock = [0.0]
@@ -224,7 +230,8 @@ def test_a_slow_and_endless_game_is_tried_for_about_a_second(method, monkeypatch
         clock[0] += 0.02
         return getattr(sound.Ring(), method)(state, *arguments)
 
-    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    for name in ("monotonic", "thread_time"):
+        monkeypatch.setattr(time, name, lambda: clock[0])
     check_game(variant(sound.Ring, **{method: slow})())
     assert 0.4 < clock[0] < 1.5
 

@@ -120,7 +120,7 @@ def test_the_built_in_network_learns_as_if_the_bad_episodes_had_never_come(rig, 
     stats = running.session.stats()
     assert (stats.episodes, stats.set_aside) == (62, 2)
     assert "'e1': input board holds 255, where 1 is usual" in caplog.text
-    assert stats.steps == -(-8 * sum(len(e.actions) for e in good) // 64)
+    assert stats.steps == -(-AlphaZero.reuse * sum(len(e.actions) for e in good) // 64)
 
 
 def test_a_round_of_nothing_else_takes_no_step_and_the_next_is_sound(rig, fleet, caplog):

@@ -16,7 +16,7 @@ from workers.games.trials import play_trials
 
 log = logging.getLogger(__name__)
 
-_TRIAL_SECONDS, _SYMMETRY_SECONDS = 0.65, 0.25
+_TRIAL_SECONDS, _SYMMETRY_SECONDS = 0.65, 0.35
 _MOST_SIDES = 127  # the search keeps a side in a byte
 
 

@@ -3,7 +3,6 @@
 Nothing makes a state from turned planes, so a turned position has to be reached by play.
 """
 
-import time
 from collections.abc import Iterator, Sequence
 from itertools import islice, product
 from math import prod
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from broker import BadRequest
+from workers.games.effort import effort
 from workers.games.game import Game
 from workers.games.notation import quote
 from workers.games.symmetry import Symmetry
@@ -28,7 +28,7 @@ Positions = dict[tuple[bytes, int | None], tuple[Any, Reading]]
 
 
 def check_symmetries(game: Game[Any], trials: Sequence[Trial], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
+    deadline = effort() + seconds
     declared, start = _declared(game), read(game, first_position(game))
     moving = {n: s for n, s in declared.items() if _turn(start, s).planes != start.planes}
     fixing = {n: s for n, s in declared.items() if n not in moving} | _products(moving, start)
@@ -42,7 +42,7 @@ def check_symmetries(game: Game[Any], trials: Sequence[Trial], seconds: float) -
         found = list(islice(_mismatches(seen, name, symmetry), _ENOUGH_MISMATCHES))
         if len(found) == _ENOUGH_MISMATCHES:
             raise BadRequest(found[0])
-        if time.monotonic() > deadline:
+        if effort() > deadline:
             return
 
 
@@ -90,7 +90,7 @@ def _play_turned(
         twins = {name: [trial.states[0]] for name in symmetries}
         for moves, reading in enumerate(trial.readings):
             for name, states in list(twins.items()):
-                if time.monotonic() > deadline:
+                if effort() > deadline:
                     return None
                 symmetry = symmetries[name]
                 if moves and trial.readings[moves - 1].chance:
