@@ -1,6 +1,8 @@
 """Fixtures for private servers, workers and commands. No test touches a server of the user's."""
 
+import gc
 import os
+import threading
 
 import pytest
 from hypothesis import settings
@@ -15,6 +17,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks TensorFlow
+
+
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):
     for name in list(os.environ):
@@ -22,6 +28,14 @@ def _own_environment(monkeypatch):
             monkeypatch.delenv(name)
     # A stall on a busy test machine must not turn a Timeout into "Redis does not answer".
     monkeypatch.setattr("broker.client.lookup._DIAGNOSIS_SECONDS", 1.0)
+
+
+@pytest.fixture(autouse=True)
+def _commands_leave_the_process_as_it_was(monkeypatch):
+    """A role that a test runs in this process would keep its signals, and watch the later tests."""
+    monkeypatch.setattr("workers.commands.stop_on_signals", threading.Event)
+    monkeypatch.setattr("workers.commands.watch_pulses", lambda limit, stop: None)
+    monkeypatch.setattr(gc, "freeze", lambda: None)
 
 
 @pytest.fixture

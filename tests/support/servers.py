@@ -4,16 +4,15 @@ A test is then skipped as soon as it uses what only a real server has: arguments
 `REAL_ONLY`. One that needs a real server for a reason that cannot be seen has `@on_a_real_server`.
 """
 
-import hashlib
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import pytest
 import redis
 
+from tests.support.fake_redis import ForkedFake
 from tests.support.needs import find, need, need_that, needs
 from tests.support.waiting import wait_until
 
@@ -50,10 +49,6 @@ class Server:
         self.redis = (_FakeAdmin if self.fake else redis.Redis).from_url(self.url, protocol=2)
 
     def command(self):
-        if self.fake:
-            digest = self.password and hashlib.sha256(self.password.encode()).hexdigest()
-            login = ["--digest", digest] if digest else []
-            return [sys.executable, "-m", "workers.process.fake_server", str(self.port), *login]
         place = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
         login = ["--requirepass", self.password] if self.password else []
         return [server_program(), *place, "--save", "", *login, *self.arguments]
@@ -61,7 +56,10 @@ class Server:
     def start(self):
         self.folder.mkdir(parents=True, exist_ok=True)
         with open(self.folder / "server.log", "a") as log:
-            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log)
+            if self.fake:
+                self.process = ForkedFake(self.port, self.password, log.name)
+            else:
+                self.process = subprocess.Popen(self.command(), stdout=log, stderr=log)
         wait_until(self._listens, what="the server to listen")
         return self
 
