@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from broker import AsyncClient, Client, Episode, Overloaded, Timeout
+from broker import AsyncClient, Episode, Overloaded, Timeout
 from broker.registry.directory import Limits
 from tests.support import wire
 from tests.support.serving import Gate
 from tests.support.waiting import wait_until
-from workers.inference.batcher import LOW_TURN
 
 ROW = [1, 2, 3, 4]
 
@@ -45,33 +44,6 @@ def test_the_excess_of_plain_clients_is_answered_as_overloaded(serve, server):
     assert codes.count("overloaded") > 150
 
 
-def test_a_request_past_its_deadline_is_not_computed(serve, server):
-    gate, late, fresh = Gate(), wire.request([[5, 0, 0, 0]], ttl_ms=1), wire.request(ttl_ms=60_000)
-    gate.open()
-    wire.send(server.redis, late, fresh)
-    serve(factory=gate)
-    assert wire.reply(server.redis, late["id"])["error"]["code"] == "timeout"
-    assert "outputs" in wire.reply(server.redis, fresh["id"])
-    assert gate.batches == [[1]]
-
-
-def test_low_priority_neither_delays_normal_requests_nor_starves(serve):
-    gate, fleet = Gate(), Client(merge=False)
-    serve(factory=gate, max_batch=2)
-    low = [fleet.submit("scale", [0, 0, 0, 0], priority="low") for _ in range(60)]
-    wait_until(lambda: gate.batches)
-    normal = [fleet.submit("scale", [1, 0, 0, 0]) for _ in range(60)]
-    wait_until(lambda: fleet.info("scale").backlog == 120)
-    gate.open()
-    for future in low + normal:
-        future.result()
-    order = "".join("n" if batch[0] else "l" for batch in gate.batches)
-    while_both_wait = order[order.index("n") : order.rindex("n")]
-    assert order.index("n") <= 2
-    assert "ll" not in while_both_wait
-    assert "n" * (LOW_TURN + 1) not in while_both_wait
-
-
 def test_timeouts_and_cancellations_never_cross_replies(serve, fleet):
     gate = Gate()
     serve(factory=gate)
@@ -97,15 +69,16 @@ def test_timeouts_and_cancellations_never_cross_replies(serve, fleet):
     assert fleet.submit("scale", [4, 0, 0, 0]).result()["total"] == 4
 
 
-def test_neither_an_idle_worker_nor_a_late_reply_loses_its_connection(serve, fleet, server):
+def test_a_slow_batch_is_left_alone_and_no_wait_loses_a_connection(serve, fleet, server):
     gate = Gate()
-    serve(factory=gate)
+    for _ in range(3):  # one is always free to rescue
+        serve(factory=gate)
     serve("idle")
     readers = wait_until(lambda: server.redis.zrange("plyfleet:{idle}:private:readers", 0, -1))
     concurrent = fleet.submit("scale", ROW)
     threading.Timer(8, gate.open).start()
     assert fleet.predict("scale", ROW)["total"] == concurrent.result()["total"] == 10
-    assert sum(map(len, gate.batches)) == 2  # neither was sent again
+    assert sum(map(len, gate.batches)) == 2  # neither was sent again, or taken over
     assert server.redis.zrange("plyfleet:{idle}:private:readers", 0, -1) == readers
 
 

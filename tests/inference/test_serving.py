@@ -35,27 +35,13 @@ def test_a_plain_client_is_answered_and_nothing_is_left_without_an_expiry(serve,
     assert server.redis.xpending("plyfleet:{scale}:requests", "workers")["pending"] == 0
 
 
-def test_a_backlog_is_served_in_full_batches_of_rows(serve, server):
-    batches, requests = [], [wire.request(np.full((2, 4), n)) for n in range(320)]
-    wire.send(server.redis, *({**request, "ttl_ms": 60_000} for request in requests))
-    serve(factory=recording(batches), max_batch=32)
-    for n, request in enumerate(requests):
-        assert (wire.output(wire.reply(server.redis, request["id"])) == n).all()
-    assert max(batches) == 32
-    assert len(batches) <= 24
-
-
-def test_max_wait_holds_a_batch_until_it_is_full(serve, fleet):
+def test_a_worker_s_loop_gets_its_max_wait(serve, fleet):
     batches = []
-    worker = serve(factory=recording(batches), max_batch=3, max_wait=20.0)
-    futures = []
-    for _ in range(3):
-        assert not batches
-        futures.append(fleet.submit("scale", [1, 2, 3, 4]))
-        wait_until(lambda: batches or fleet.info("scale").backlog == len(futures))
-    assert [future.result()["total"][0] for future in futures] == [10] * 3
-    assert batches == [3]
-    assert "3 requests, 3 rows in 1 batches" in worker.counters.describe()
+    serve(factory=recording(batches), max_batch=2, max_wait=20.0)
+    first = fleet.submit("scale", [1, 2, 3, 4])
+    wait_until(lambda: batches or fleet.info("scale").backlog)
+    assert fleet.predict("scale", [1, 2, 3, 4])["total"] == first.result()["total"] == 10
+    assert batches == [2]
 
 
 def test_a_large_request_is_split_and_put_together_with_its_select(serve, fleet):

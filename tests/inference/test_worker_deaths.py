@@ -53,12 +53,6 @@ def test_a_rescue_takes_under_three_seconds(start_workers, fleet, tmp_path, blow
     assert time.monotonic() - struck < 3
 
 
-def test_a_slow_but_live_batch_is_left_alone(start_workers, fleet, tmp_path):
-    start_workers(2)
-    assert fleet.predict("fragile", [7, 4])["echo"] == 7
-    assert [path.read_text() for path in tmp_path.glob("ran-*")] == ["1\n"]
-
-
 def test_a_request_that_kills_workers_is_set_aside_and_its_mates_served(start_workers, fleet):
     workers = start_workers(SUSPECT_DELIVERY + 1, "--max-wait-ms", 100)
     values = [1, 2, 3, DIE, 4, 5, 6]
