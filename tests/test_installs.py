@@ -51,12 +51,8 @@ def test_the_wheel_holds_exactly_the_two_packages_and_the_command(wheel):
     }
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_install_runs_a_fleet(origin, wheel, tmp_path):
-    if origin == "git":
-        need_that((ROOT / ".git").exists(), "a git checkout")
-        need("git")
-    programs = install(tmp_path / "env", wheel if origin == "wheel" else f"git+file://{ROOT}")
+def test_an_install_with_no_extras_names_the_one_that_a_command_needs(wheel, tmp_path):
+    programs = install(tmp_path / "env", wheel)
     lacking = subprocess.run(
         [programs / "plyfleet", "match", "--model", "tablut", "random", "random"],
         capture_output=True,
@@ -67,7 +63,15 @@ def test_an_install_runs_a_fleet(origin, wheel, tmp_path):
     lacking = subprocess.run([programs / "plyfleet", "gateway"], capture_output=True, text=True)
     assert lacking.stderr.endswith("plyfleet[workers]\n")
 
-    # The extras come from this environment, which saves unpacking TensorFlow twice more.
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_install_runs_a_fleet(origin, wheel, tmp_path):
+    if origin == "git":
+        need_that((ROOT / ".git").exists(), "a git checkout")
+        need("git")
+    source = wheel if origin == "wheel" else f"git+file://{ROOT}"
+    programs = install(tmp_path / "env", "--no-deps", source)
+    # The libraries come from this environment, where they are unpacked and compiled.
     [packages] = (tmp_path / "env").glob("lib/*/site-packages")
     (packages / "extras.pth").write_text(sysconfig.get_path("purelib"))
     command = [programs / "plyfleet", "up", "--model", "tictactoe", "--no-trainer"]

@@ -28,6 +28,7 @@ def benchmark(out, options):
     return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
 
 
+@pytest.mark.long
 @on_a_real_server
 def test_a_comparison_leaves_results_tables_and_a_chart(tmp_path):
     result = benchmark(tmp_path, "--servers plyfleet gateway --loads 32x1")

@@ -27,6 +27,8 @@ def test_a_user_s_game_gets_a_network_self_play_training_and_the_arena(up, plyfl
         rated = [rating for rating in status["ratings"] if rating["version"]]
         return status["labels"]["current"] > 0 and rated and status
 
+    with run.client() as fleet:  # which is cheaper to ask than the command
+        wait_until(lambda: fleet.info("connect4").labels["current"] or not run.process.alive, 120)
     status = wait_until(promoted, timeout=120)
     run.interrupt()
     assert {p["role"] for p in status["processes"]} == {"worker", "trainer", "selfplay", "arena"}

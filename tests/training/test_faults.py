@@ -134,9 +134,9 @@ def test_it_stores_during_a_round_and_at_sigterm_hands_its_folder_to_the_next(
     def stats():
         return next(m.stats for m in fleet.info(MODEL).members if m.stats["state"] != "standby")
 
-    push(fleet)
     first = start(steps=10**9).wait_for("training tictactoe")
     second = start().wait_for("standing by")
+    push(fleet)
     wait_until(lambda: states(fleet) == ["standby", "training"] and stats()["steps"] > 1)
     push(fleet, 3)
     wait_until(lambda: stats().items() >= {"episodes": 7, "untrained": 3}.items())

@@ -1,4 +1,4 @@
-"""Pushed episodes make a network better."""
+"""Pushed episodes make a network better. AlphaZero's whole run is in tests/local."""
 
 import threading
 from dataclasses import replace
@@ -41,20 +41,6 @@ def key(state):
     return GAME.planes(state).tobytes()
 
 
-def solve(back_up):
-    """`value(state)` for the first player, where `back_up(state, {action: value})` gives it."""
-    known = {}
-
-    def value(state):
-        if (outcome := GAME.outcome(state)) is not None:
-            return outcome
-        if key(state) not in known:
-            known[key(state)] = back_up(state, {a: value(s) for a, s in after(state).items()})
-        return known[key(state)]
-
-    return value
-
-
 def logits_of(network):
     boards = np.stack([GAME.planes(state) for state in positions().values()])
     return dict(zip(positions(), np.asarray(network(boards)["policy"]), strict=True))
@@ -76,27 +62,7 @@ def losses_to_random(logits):
     return np.mean([loses(GAME.initial(), side, {}) for side in (0, 1)])
 
 
-def test_alphazero_at_least_halves_the_losses_to_a_random_player(rig, fleet):
-    minimax = solve(lambda state, values: (max, min)[GAME.to_move(state)](values.values()))
-
-    def best_moves(board):
-        state = positions()[board.tobytes()]
-        best = [
-            action for action, child in after(state).items() if minimax(child) == minimax(state)
-        ]
-        return best, [1 / len(best)] * len(best)
-
-    running = rig(MODEL, size=(1, 16), episodes_per_round=300, batch_size=64, steps=300)
-    running.settle()
-    before, random = losses_to_random(logits_of(running.network())), np.random.default_rng(0)
-    for _ in range(300):
-        episode = play(lambda state, random: random.choice(GAME.legal(state)), random)
-        policies = [best_moves(board) for board in episode.observations]
-        fleet.push_episode(MODEL, replace(episode, policies=policies))
-    running.settle()
-    assert losses_to_random(logits_of(running.network())) <= before / 2
-
-
+@pytest.mark.long
 def test_reinforce_at_least_halves_the_losses_to_a_random_player(rig, fleet):
     def sampled(state, random):
         legal = np.asarray(GAME.legal(state))
@@ -112,6 +78,16 @@ def test_reinforce_at_least_halves_the_losses_to_a_random_player(rig, fleet):
         running.settle()
         logits = logits_of(running.network())
     assert losses_to_random(logits) <= before / 2
+
+
+def test_reinforce_favours_the_moves_that_won(rig, fleet):
+    running = rig(algorithm="reinforce", learning_rate=0.02, steps=60, episodes_per_round=3)
+    running.settle()
+    for action, returns in ((4, -1.0), (5, 1.0), (8, 0.0)):
+        fleet.push_episode(MODEL, replace(scripted(returns), actions=[action] * 3))
+    running.settle()
+    policy = np.asarray(running.network()(scripted().observations)["policy"])
+    assert policy[:, [4, 5, 8]].argmax(axis=1).tolist() == [1, 1, 1]
 
 
 def test_reinforce_trains_on_fresh_episodes_only(rig, fleet):
