@@ -17,16 +17,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -e '.[dev]'
-	@echo "Compiling the games and the search, once"
-	@$(BIN)/python -c 'from workers.games import load_game; from workers.search.search import compile_kernels; from workers.search.engine import compile_engine; game = load_game("tictactoe"); compile_kernels(game); compile_engine(game)'
+	@echo "Compiling the games, the search and TensorFlow's Python, once"
+	@$(BIN)/python -c 'import keras' 2>/dev/null & $(BIN)/python -c 'from workers.games import load_game; from workers.search.search import compile_kernels; from workers.search.engine import compile_engine; game = load_game("tictactoe"); compile_kernels(game); compile_engine(game)' && wait
 	@touch $@
 
 demo: $(INSTALLED)
 	$(BIN)/plyfleet up --model tictactoe --selfplay --gateway --minutes 2
 
-# Many tests wait on servers, so three at a time pay even on two cores.
+# Many tests wait on servers, so four at a time pay even on two cores.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
