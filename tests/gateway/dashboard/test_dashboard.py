@@ -241,7 +241,8 @@ def test_a_double_click_is_one_move_and_a_game_outlives_the_page(games, visit):
 
     page.get_by_role("link", name="reversi").click()
     expect(page.locator("#game")).to_have_text("reversi")
-    click(page, "d3")
+    click(page)
+    page.dblclick("[data-square=d3]", delay=150)
     expect(page.locator("#news")).to_contain_text("You played d3: 1 disc turns. White played")
     expect(page.locator("#counts")).to_have_text("33")
     page.get_by_role("link", name="four").click()

@@ -25,6 +25,7 @@ function preferences({ legal, sides, turn, simulations }, chosen) {
     const bar = make("i");
     bar.style.width = `${100 * share}%`;
     const label = make("b", name, action === chosen && " · played");
+    if (action === chosen) label.title = "Self-play adds noise to explore, so it does not always play its favourite";
     return make(action === chosen ? "li.chosen" : "li", label, make("span", bar), percent(share));
   };
   const effort = simulations ? `after ${simulations} simulation${simulations > 1 ? "s" : ""}` : "before search";
