@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from broker.client.calls import Priority, new_call
-from broker.client.lookup import WORTH_WAITING
 from broker.client.prediction import Prediction
 from broker.client.producer import Producer, listed
+from broker.client.route import WORTH_WAITING
 from broker.registry.directory import ModelInfo
 from broker.wire.episodes import Episode
 from broker.wire.errors import FleetError

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from broker.client.calls import Call, Priority, new_call
 from broker.client.direct import DirectConnection
-from broker.client.lookup import WORTH_WAITING
 from broker.client.loop_thread import LoopThread
 from broker.client.prediction import Prediction, settle
 from broker.client.producer import Producer, listed
+from broker.client.route import WORTH_WAITING
 from broker.registry.directory import ModelInfo
 from broker.wire.episodes import Episode
 from broker.wire.errors import BadRequest, FleetError
@@ -50,9 +50,9 @@ class Client(Producer):
             connection = self._direct.get(model) or self._direct.setdefault(
                 model, DirectConnection(self.lookup, model)
             )
-            wait, reply = call.id.encode().join(connection.wait), None
+            reply = None
             while reply is None or reply.id != call.id:
-                reply = connection.exchange(call, wait)
+                reply = connection.exchange(call)
             if isinstance(outcome := call.read(reply), Prediction):
                 return outcome
             raise outcome

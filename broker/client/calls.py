@@ -14,8 +14,8 @@ import msgspec
 from numpy import array, int32, integer, ndarray
 
 from broker.client.prediction import Prediction
-from broker.connection.commands import Command, Script
-from broker.registry.directory import Limits, ModelInfo
+from broker.connection.commands import Script
+from broker.registry.directory import ModelInfo
 from broker.wire.codec import Codec, Layout
 from broker.wire.errors import BadRequest, FleetError, Overloaded, brief, error_from_code
 from broker.wire.keys import check_name
@@ -33,8 +33,6 @@ from broker.wire.tensors import NUMERIC, Array, Selected
 
 Priority = Literal["normal", "low"]
 SUBMIT = Script("submit")
-REQUEST_LIMIT: Command = ("max_backlog", Limits.max_backlog)
-EPISODE_LIMIT: Command = ("max_episode_backlog", Limits.max_episode_backlog)
 ID_LENGTH = 30
 _LONGEST = MAX_TTL_MS / 1000
 _UNPREPARED: Any = None
@@ -79,6 +77,7 @@ class Call(msgspec.Struct, eq=False):
     merged: its rows are separate calls, so it fails with `Split` unless they may share a batch.
     codec, layout, selections: once it is prepared. body: once it is encoded.
     link: on a direct connection, what the body was sent on.
+    refused_by: the shards that had no room for it.
     """
 
     id: str
@@ -95,7 +94,8 @@ class Call(msgspec.Struct, eq=False):
     layout: Layout = _UNPREPARED
     selections: Mapping[str, Selection] = MappingProxyType({})
     body: bytes = b""
-    link: object = None
+    link: Any = None
+    refused_by: tuple[int, ...] = ()
 
     def snapshot(self) -> None:
         """Keep the arguments as they are now, for a call that cannot be prepared yet."""

@@ -3,45 +3,62 @@
 import math
 import time
 
+from broker.client.route import HASTY_CONNECT, NotRegistered, Route
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory, ModelInfo
 from broker.registry.presence import check_disk, not_served, why_slow
-from broker.wire.errors import Disconnected, FleetError, Timeout, UnknownModel
+from broker.wire.errors import Disconnected, FleetError, Timeout
+from broker.wire.keys import FIRST_SHARD, check_name
 
 _DIAGNOSIS_SECONDS = 0.2  # the caller's deadline has passed already
-
-
-class NotRegistered(UnknownModel):
-    """Not yet, or not since Redis was wiped."""
-
-
-WORTH_WAITING = (Disconnected, NotRegistered)
 
 
 class Lookup:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self.known: dict[str, ModelInfo] = {}
+        self._routes: dict[str, Route] = {}
+
+    def route(self, model: str) -> Route:
+        return self._routes.get(model) or self._routes.setdefault(
+            check_name(model), Route(self.transport, model)
+        )
 
     def fetch(self, model: str, deadline: float = math.inf) -> ModelInfo:
-        seconds = deadline - time.monotonic()
-        info = self.known.get(model) or Directory(self.transport, seconds).find(model)
+        """Only the first shard describes a model, and the others go on serving without it."""
+        if info := self.known.get(model):
+            return info
+        route, seconds = self.route(model), deadline - time.monotonic()
+        if not (route.info and route.has_spare(FIRST_SHARD)):
+            return self._describe(model, seconds)
+        if not route.is_away(FIRST_SHARD):
+            try:
+                return self._describe(model, min(seconds, HASTY_CONNECT))
+            except Disconnected as error:
+                route.excuses(FIRST_SHARD, error)
+        return route.info
+
+    def _describe(self, model: str, seconds: float) -> ModelInfo:
+        info = Directory(self.transport, seconds, all_shards=False).find(model)
         if info is None:
             raise self.unregistered(model)
+        self.route(model).describe(info)
         self.known[model] = info
         return info
 
     def registered(self, timeout: float) -> list[str]:
         """The list of models also names those that a worker is loading, or failed to."""
-        directory = Directory(self.transport, timeout)
+        directory = Directory(self.transport, timeout, all_shards=False)
         return [name for name in directory.names() if name in self.known or directory.find(name)]
 
     def forget(self, model: str) -> None:
         """After a failure that an outdated signature or limit could explain."""
         self.known.pop(model, None)
 
-    def unregistered(self, model: str) -> NotRegistered:
-        self.forget(model)
+    def unregistered(self, model: str, shard: int = FIRST_SHARD) -> NotRegistered:
+        """Any shard but the first may just have closed."""
+        if shard == FIRST_SHARD:
+            self.forget(model)
         return NotRegistered(f"no worker is serving {model!r}")
 
     def explain(self, model: str) -> FleetError:

@@ -10,7 +10,8 @@ from contextlib import suppress
 
 from broker.client.calls import Call
 from broker.client.prediction import Prediction, settle
-from broker.client.shared import CLOSED, SharedConnection
+from broker.client.shard_connection import CLOSED
+from broker.client.shared import SharedConnection
 from broker.wire.errors import Unavailable
 
 

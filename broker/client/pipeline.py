@@ -8,7 +8,6 @@ from broker.client.calls import Call, Priority, new_call
 from broker.client.direct import DirectConnection
 from broker.client.prediction import Prediction
 from broker.client.producer import Producer
-from broker.connection.commands import frame
 from broker.wire.errors import BadRequest, FleetError
 
 
@@ -21,8 +20,10 @@ class Pipeline:
 
     def __init__(self, client: Producer, model: str, priority: Priority, block: float) -> None:
         self._client, self._model, self._priority, self._block = client, model, priority, block
-        self._connection = DirectConnection(client.lookup, model, cautious=True)
+        self._connection = DirectConnection(client.lookup, model, block)
         self._pending: dict[str, PendingCall] = {}
+        self._waits = 0
+        """Those in a row that ended no call, each of which passes the turn to the next call."""
 
     def submit(
         self,
@@ -49,16 +50,20 @@ class Pipeline:
                 pending.call.deadline += pause
             if pause > self._client.timeout:
                 pending.call.link = None  # its reply may have expired
-        unsent = [call for call in calls if call.link is None or call.link is not connection.link]
-        *earlier, last = unsent if unsent and began < calls[0].deadline else calls[:1]
-        wait = frame([("BLPOP", *map(connection.keys.reply, self._pending), self._block)])
+        unsent = [call for call in calls if not (call.link and call.link.is_open)]
+        unsent = unsent if began < calls[0].deadline else []
+        last = unsent[-1] if unsent else calls[0]
+        if connection.route.is_spread and began < calls[0].deadline:
+            last = calls[self._waits % len(calls)]  # a wait is on one shard: the oldest call's
         try:
-            for call in earlier:
-                connection.exchange(call, b"")
-            reply = connection.exchange(call := last, wait)
+            for call in unsent:
+                if call is not last:
+                    connection.exchange(call, ())
+            reply = connection.exchange(call := last, calls)
         except FleetError as error:
             self._end(call.id, error)
         else:
+            self._waits = 0 if reply else self._waits + 1
             if reply and reply.id in self._pending:
                 self._end(reply.id, self._pending[reply.id].call.read(reply))
         for pending in self._pending.values():

@@ -7,17 +7,19 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from broker.client.calls import EPISODE_LIMIT, SUBMIT, Call, backlog_full, check_timeout, new_id
+from broker.client.calls import Call, backlog_full, check_timeout, new_id
 from broker.client.lookup import Lookup
 from broker.client.shared import SharedConnection
 from broker.connection.backoff import UntilDeadline
+from broker.connection.commands import Script
 from broker.connection.transport import Transport
-from broker.registry.directory import Directory
+from broker.registry.directory import Directory, Limits
 from broker.wire.episodes import Episode, encode_episode
 from broker.wire.errors import BadRequest, Disconnected, FleetError
 from broker.wire.keys import check_id, check_name
 from broker.wire.messages import check_size
 
+_PUSH = Script("push")
 _producers: "weakref.WeakSet[Producer]" = weakref.WeakSet()
 
 
@@ -93,9 +95,9 @@ class Push:
         model, transport = self._model, self._lookup.transport
         keys = transport.keys(model)
         self._body = self._body or self._encode()
-        arguments = (*EPISODE_LIMIT, self._body)
+        arguments = (Limits.max_episode_backlog, self._body)
         streams, seconds = (keys.episodes, keys.info), self.backoff.deadline - time.monotonic()
-        added = transport.run(model, SUBMIT, streams, arguments, seconds, durable=1)
+        added = transport.run(model, _PUSH, streams, arguments, seconds, durable=1)
         if added < 0:
             raise self._lookup.unregistered(model)
         if not added:

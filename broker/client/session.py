@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import math
 import threading
 import time
 from collections import deque
@@ -10,8 +11,10 @@ from typing import Any, TypeVar
 
 from broker.client.calls import Call
 from broker.client.lookup import Lookup
-from broker.connection.link import BLOCK_SECONDS, Link, patience_after
+from broker.client.route import HASTE, HASTY_CONNECT
+from broker.connection.link import Link
 from broker.wire.errors import Disconnected, FleetError
+from broker.wire.keys import shard_tag
 
 T = TypeVar("T")
 
@@ -34,10 +37,14 @@ async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
 class Session:
     """Making one blocks. There are two links, since a waiting BLPOP holds back all behind it."""
 
-    def __init__(self, lookup: Lookup, model: str, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, lookup: Lookup, model: str, shard: int, loop: asyncio.AbstractEventLoop
+    ) -> None:
         self.info = lookup.fetch(model)
-        self.sender = lookup.transport.connect(model)
-        self.listener = lookup.transport.connect(model)
+        self._route, self._shard = lookup.route(model), shard
+        seconds = HASTY_CONNECT if self._route.has_spare(shard) else math.inf
+        self.sender = lookup.transport.connect(shard_tag(model, shard), seconds)
+        self.listener = lookup.transport.connect(shard_tag(model, shard), seconds)
         self.submitted: deque[list[Call]] = deque()
         """The calls of each script that `sender` has yet to answer."""
         self.pops = 0
@@ -81,21 +88,23 @@ class Session:
                 self._failed.set()
 
     async def check(self) -> None:
-        """Wait a second, or less if the session fails; then raise what ended it, if anything."""
-        timer = self._loop.call_later(1.0, self._failed.set)
+        """Wait a while, or less if the session fails; then raise what ended it, if anything."""
+        timer = self._loop.call_later(self._route.block / 2, self._failed.set)
         await self._failed.wait()
         timer.cancel()
         self._failed.clear()
         if self._failure:
             raise self._failure
+        self.sender.patience = HASTE if self._route.has_spare(self._shard) else None
         if self._sender_is_silent() or (
-            self.pops and self.silence > BLOCK_SECONDS + patience_after(0)
+            self.pops and self.silence > self._route.block + self.sender.patience_after(0)
         ):
             raise Disconnected(f"Redis at {self._where} does not answer")
 
     def _sender_is_silent(self) -> bool:
         written = sum([len(call.body) for calls in self.submitted for call in calls])
-        return written > 0 and time.monotonic() - self.sender_heard > patience_after(written)
+        silence = time.monotonic() - self.sender_heard
+        return written > 0 and silence > self.sender.patience_after(written)
 
     def close(self) -> None:
         self._failure = self._failure or Disconnected("closed")

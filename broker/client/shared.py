@@ -1,34 +1,19 @@
-"""Any number of one model's calls in flight on an event loop, over two connections."""
+"""Any number of one model's calls in flight on an event loop, over each of its shards."""
 
 import asyncio
-import copy
-import math
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing
 
-from broker.client.calls import REQUEST_LIMIT, SUBMIT, Call, backlog_full, new_id
-from broker.client.lookup import WORTH_WAITING, Lookup
+from broker.client.calls import Call, new_id
+from broker.client.lookup import Lookup
 from broker.client.merging import MOST_CALLS, Waiting, merge
-from broker.client.prediction import Future, Prediction, settle
-from broker.client.session import Session, in_thread
-from broker.connection.backoff import UntilDeadline
-from broker.connection.link import BLOCK_SECONDS, NOTHING
-from broker.registry.directory import ModelInfo
-from broker.wire.errors import BadRequest, FleetError, Overloaded, Unavailable
-from broker.wire.messages import open_reply
-
-CLOSED = "the client was closed before the answer came"
-_CALLS_AT_ONCE, _BYTES_AT_ONCE = 256, 4 << 20  # in one script, which holds up all of Redis
-_SWEEP_SECONDS = 0.01
-_IDLE_SECONDS = 60.0
+from broker.client.prediction import Future
+from broker.client.shard_connection import ShardConnection
+from broker.wire.keys import FIRST_SHARD
 
 
 class SharedConnection:
-    """Calls made in one turn of the loop leave in one write, and all replies come to one key.
+    """Calls made in one turn of the loop leave together, in one write to each shard.
 
-    A reply reaches its caller only by its id. When a connection fails, every unanswered call is
-    sent again. Apart from `__init__`, use it only on the loop's thread.
+    Apart from `__init__`, use it only on the loop's thread.
     """
 
     def __init__(
@@ -36,15 +21,9 @@ class SharedConnection:
     ) -> None:
         self.reply_to, self._merges = new_id(), merges
         self._lookup, self._model, self._loop = lookup, model, loop
-        self._keys = lookup.transport.keys(model)
-        self._calls: dict[str, Waiting] = {}
+        self._route = lookup.route(model)
         self._arrived: list[Waiting] = []
-        self._unsent: list[Call] = []
-        self._session: Session | None = None
-        self._task: asyncio.Task[None] | None = None
-        self._sweeper: asyncio.TimerHandle | None = None
-        self._expiring: list[Future] = []
-        self._explainer: asyncio.Task[None] | None = None
+        self._shards: dict[int, ShardConnection] = {}
 
     def add(self, call: Call, future: Future) -> None:
         arrived = self._arrived
@@ -54,164 +33,27 @@ class SharedConnection:
         if len(arrived) == MOST_CALLS:  # a worker can start on these while the caller makes more
             self._depart()
 
+    async def close(self) -> None:
+        self._depart()
+        await asyncio.gather(*(shard.close() for shard in list(self._shards.values())))
+
     def _depart(self) -> None:
         arrived, self._arrived = self._arrived, []
         info = self._lookup.known.get(self._model) if self._merges else None
         leaving = merge(arrived, info.limits, self._resend) if info and info.batched else arrived
         for call, future in leaving:
             self._enlist(call, future)
-        if self._session and self._unsent:
-            self._session.guard(self._send)
+        for shard in list(self._shards.values()):
+            shard.send()
 
     def _resend(self, call: Call, future: Future) -> None:
-        self._enlist(call, future)
-        self._loop.call_soon(self._depart)
+        self._loop.call_soon(self._enlist(call, future).send)
 
-    def _enlist(self, call: Call, future: Future) -> None:
-        self._calls[call.id] = (call, future)
-        if self._session:
-            self._unsent.append(call)
-        elif self._task is None or self._task.done():
-            self._task = self._loop.create_task(self._run())
-        if self._sweeper is None or call.deadline < self._sweep_at:
-            self._sweep_by(call.deadline)
-
-    async def close(self) -> None:
-        self._depart()
-        self._fail(self._calls, Unavailable(CLOSED))
-        if self._sweeper:
-            self._sweeper.cancel()
-        if self._task:
-            self._task.cancel()
-        await asyncio.gather(*filter(None, (self._task, self._explainer)), return_exceptions=True)
-
-    async def _run(self) -> None:
-        backoff = UntilDeadline(math.inf)  # each call has its own
-        while self._calls:
-            began = time.monotonic()
-            try:
-                await self._serve()
-            except WORTH_WAITING:
-                if time.monotonic() - began > 1:
-                    backoff.reset()
-                await asyncio.sleep(backoff.next_pause())
-            except FleetError as error:
-                self._fail(self._calls, error)
-
-    async def _serve(self) -> None:
-        """Use one pair of connections until it fails, or has long been idle."""
-        session = await in_thread(Session, self._lookup, self._model, self._loop)
-        with closing(session):
-            session.watch(self._on_added, self._on_replies)
-            self._session, self._unsent = session, [call for call, _ in self._calls.values()]
-            try:
-                self._send()
-                while self._calls or session.silence < _IDLE_SECONDS:
-                    await session.check()
-                    if self._model not in self._lookup.known:
-                        session.info = await in_thread(self._lookup.fetch, self._model)
-            finally:
-                self._session = None
-
-    def _send(self) -> None:
-        if (session := self._session) is None:
-            return
-        calls, self._unsent = self._unsent, []
-        for group in _grouped(call for call in calls if self._ready(call, session.info)):
-            streams = (self._keys.requests[group[0].priority], self._keys.info)
-            arguments = REQUEST_LIMIT + tuple(call.body for call in group)
-            session.sender.write([session.sender.script(SUBMIT, streams, arguments)])
-            if not session.submitted:
-                session.sender_heard = time.monotonic()
-            session.submitted.append(group)
-        session.flush(session.sender)
-        self._listen(session)
-
-    def _ready(self, call: Call, info: ModelInfo) -> bool:
-        if call.id in self._calls and not call.body:
-            try:
-                call.encode(self._lookup.known.get(self._model, info), self.reply_to)
-            except BadRequest as error:
-                self._finish(call.id, error)
-        return call.id in self._calls
-
-    def _listen(self, session: Session) -> None:
-        if self._calls and not session.pops:
-            key = self._keys.reply(self.reply_to)
-            session.listener.write([("BLPOP", key, BLOCK_SECONDS), ("LPOP", key, 1024)])
-            session.pops, session.heard = 2, time.monotonic()
-            session.flush(session.listener)
-
-    def _on_added(self, session: Session) -> None:
-        session.sender.fill()
-        session.sender_heard = time.monotonic()
-        while True:
-            try:
-                added, refusal = session.sender.take(), None
-            except Overloaded as error:  # Redis is full, and the connection is still good
-                added, refusal = 0, error
-            if added is NOTHING:
-                return
-            if added < 0:
-                raise self._lookup.unregistered(self._model)
-            if refused := session.submitted.popleft()[added:]:
-                self._fail([call.id for call in refused], refusal or backlog_full(self._model))
-
-    def _on_replies(self, session: Session) -> None:
-        session.listener.fill()
-        session.heard = time.monotonic()
-        while (popped := session.listener.take()) is not NOTHING:
-            session.pops -= 1
-            for body in (popped or [])[session.pops :]:  # BLPOP puts the key first
-                reply = open_reply(body)
-                if waiting := self._calls.get(reply.id):
-                    self._finish(reply.id, waiting[0].read(reply))
-        self._listen(session)
-
-    def _finish(self, id: str, outcome: Prediction | FleetError) -> None:
-        if isinstance(outcome, BadRequest):
-            self._lookup.forget(self._model)
-        settle(self._calls.pop(id)[1], outcome)
-
-    def _fail(self, ids: Iterable[str], error: FleetError) -> None:
-        for id in list(ids):
-            if id in self._calls:
-                self._finish(id, copy.copy(error))
-
-    def _sweep_by(self, deadline: float) -> None:
-        if self._sweeper:
-            self._sweeper.cancel()
-        self._sweep_at = deadline
-        delay = max(deadline - time.monotonic(), _SWEEP_SECONDS)
-        self._sweeper = self._loop.call_later(delay, self._sweep)
-
-    def _sweep(self) -> None:
-        """One timer serves all deadlines, and one look at the fleet explains all that passed."""
-        now, self._sweeper = time.monotonic(), None
-        late = [id for id, (call, _) in self._calls.items() if call.deadline <= now]
-        self._expiring += [self._calls.pop(id)[1] for id in late]
-        if self._expiring and (self._explainer is None or self._explainer.done()):
-            self._explainer = self._loop.create_task(self._explain())
-        if self._calls:
-            self._sweep_by(min(call.deadline for call, _ in self._calls.values()))
-
-    async def _explain(self) -> None:
-        error = await in_thread(self._lookup.explain, self._model)
-        futures, self._expiring = self._expiring, []
-        for future in futures:
-            settle(future, copy.copy(error))
-
-
-def _grouped(calls: Iterable[Call]) -> Iterator[list[Call]]:
-    """Runs of calls that one script can add."""
-    group: list[Call] = []
-    size = 0
-    for call in calls:
-        full = len(group) == _CALLS_AT_ONCE or size > _BYTES_AT_ONCE
-        if group and (full or call.priority != group[0].priority):
-            yield group
-            group, size = [], 0
-        group.append(call)
-        size += len(call.body)
-    if group:
-        yield group
+    def _enlist(self, call: Call, future: Future) -> ShardConnection:
+        number = self._route.choose(call) if self._route.is_spread else FIRST_SHARD
+        if (shard := self._shards.get(number)) is None:
+            shard = self._shards[number] = ShardConnection(
+                self._lookup, self._model, number, self._loop, self.reply_to, self._resend
+            )
+        shard.enlist(call, future)
+        return shard

@@ -1,6 +1,7 @@
 """Finding the node of a Redis Cluster that owns a key."""
 
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from broker.connection.refusals import Migrating, Moved
 from broker.wire.errors import Disconnected, Unavailable
 
 _MOST_REDIRECTIONS = 5
+_LAST_OWNER_SECONDS = 1.0
 
 
 class ClusterNode(NamedTuple):
@@ -23,6 +25,19 @@ class ClusterNode(NamedTuple):
     hostname: str = ""
 
 
+class SlotMap:
+    """What the node `asked` answered to CLUSTER SLOTS. nodes: all, with the replicas."""
+
+    def __init__(self, ranges: Sequence[Any], asked: ClusterNode) -> None:
+        self._ranges = [(first, last, _node(asked, *owner)) for first, last, owner, *_ in ranges]
+        self.servers = {owner for _, _, owner in self._ranges}
+        self.nodes = dict.fromkeys(_node(asked, *entry) for each in ranges for entry in each[2:])
+
+    def owner(self, key: str) -> ClusterNode | None:
+        slot = key_slot(key.encode())
+        return next((node for first, last, node in self._ranges if first <= slot <= last), None)
+
+
 class Cluster:
     """It asks afresh for each link, which is how a move is followed."""
 
@@ -31,10 +46,19 @@ class Cluster:
         self._seeds = [ClusterNode(seed["host"], seed.get("port", 6379)) for seed in address.seeds]
         self._nodes = self._seeds
         """Whom to ask, in order: the URL's servers, and those that they have told of."""
+        self._slots = SlotMap([], self._seeds[0])
+        """As last heard."""
+        self._lost: set[str] = set()
+        """The keys whose last owner could not be reached."""
 
     def connect(self, probe: tuple[str, str], timeout: float) -> Link:
         """A link to the owner of the key that the command `probe` reads."""
         deadline, share = time.monotonic() + timeout, timeout / len(self._seeds)
+        key = probe[1]  # its last owner is asked first, so that no other node's silence delays it
+        if key not in self._lost and (owner := self._slots.owner(key)):
+            with suppress(Unavailable):
+                return self._follow(owner, probe, min(share, _LAST_OWNER_SECONDS), deadline)
+            self._lost.add(key)
         for node in self._nodes:
             try:
                 return self._follow(node, probe, share, deadline)
@@ -52,7 +76,7 @@ class Cluster:
         self, node: ClusterNode, probe: tuple[str, str], share: float, deadline: float
     ) -> Link:
         """A node's map of the slots may be stale, so only its owner's own word counts."""
-        where, slot = self._address.where, key_slot(probe[1].encode())
+        where, key = self._address.where, probe[1]
         for _ in range(_MOST_REDIRECTIONS):
             seconds = min(share, deadline - time.monotonic())
             answer_by = time.monotonic() + seconds
@@ -63,7 +87,7 @@ class Cluster:
                 stack.callback(link.close)
                 # MOVED's target is this map's, which also has the name that TLS needs.
                 link.send([("CLUSTER", "SLOTS"), probe], answer_by)
-                owner = self._learn(link.receive(answer_by), node, slot)
+                owner = self._learn(link.receive(answer_by), node, key)
                 try:
                     with suppress(Migrating):
                         link.receive(answer_by)
@@ -71,21 +95,19 @@ class Cluster:
                     node = owner or node
                 else:
                     stack.pop_all()
+                    self._lost.discard(key)
                     return link
-        raise Disconnected(f"the nodes of {where} do not agree on who owns slot {slot}")
+        raise Disconnected(f"the nodes of {where} do not agree on who owns {key}")
 
-    def _learn(self, ranges: list[Any], asked: ClusterNode, slot: int) -> ClusterNode | None:
-        """Remember the cluster's nodes, and return the owner of `slot`."""
-        owner = None
-        members: dict[ClusterNode, None] = {}
-        for first, last, *entries in ranges:
-            nodes = [_node(asked, *entry) for entry in entries]
-            members |= dict.fromkeys(nodes)
-            if first <= slot <= last:
-                owner = nodes[0]
-        if owner:  # else `asked` has left the cluster
-            kept = [node for node in self._nodes if node in members or node in self._seeds]
-            self._nodes = list(dict.fromkeys([*kept, *members]))
+    def read_slots(self, ranges: Sequence[Any]) -> SlotMap:
+        return SlotMap(ranges, self._seeds[0])
+
+    def _learn(self, ranges: list[Any], asked: ClusterNode, key: str) -> ClusterNode | None:
+        """Remember the cluster's nodes, and return the owner of `key`."""
+        slots = SlotMap(ranges, asked)
+        if owner := slots.owner(key):  # else `asked` has left the cluster
+            kept = [node for node in self._nodes if node in slots.nodes or node in self._seeds]
+            self._slots, self._nodes = slots, list(dict.fromkeys([*kept, *slots.nodes]))
         return owner
 
 

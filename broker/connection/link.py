@@ -35,11 +35,6 @@ _SLOWEST_RATE = 125_000  # bytes a second
 _MOST_BUFFERED = 8_000_000  # bytes, in this system's socket and a proxy's
 
 
-def patience_after(written: int) -> float:
-    """How long silence is borne once so many bytes are written: buffers hide their progress."""
-    return PATIENCE + (written if written < _MOST_BUFFERED else _MOST_BUFFERED) / _SLOWEST_RATE
-
-
 def _refuse(where: str, text: str) -> NoReturn:
     raise refusal(text[:300], where)
 
@@ -54,6 +49,8 @@ class Link:
         self, options: Options, where: str, timeout: float, names: Sequence[str] = ()
     ) -> None:
         self.where = where
+        self.patience: float | None = None
+        """In place of `PATIENCE`, for a caller that has somewhere else to go."""
         self._socket = open_socket(options, where, timeout, names)
         self._socket.setblocking(False)
         self._poll = select.poll()
@@ -84,6 +81,11 @@ class Link:
         """From any thread: make whoever uses the link find that it was lost."""
         with self._closing, suppress(OSError):
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # TLS's state is its user's
+
+    def patience_after(self, written: int) -> float:
+        """How long silence is borne once so many bytes are written: buffers hide their progress."""
+        hidden = written if written < _MOST_BUFFERED else _MOST_BUFFERED
+        return (self.patience or PATIENCE) + hidden / _SLOWEST_RATE
 
     def script(self, script: Script, keys: Sequence[str], arguments: Iterable[Argument]) -> Command:
         """The command that runs `script`. Its text goes once on each connection."""
@@ -124,9 +126,10 @@ class Link:
         while (answer := self._reader.gets()) is NOTHING:
             if moving:
                 on_progress.get()()
-            left, patience = deadline - time.monotonic(), patience_after(self._written) + blocks
+            left = deadline - time.monotonic()
+            patience = self.patience_after(self._written) + blocks
             if not self.readable(left if left < patience else patience):
-                raise self._silent()
+                raise self.silent()
             self.fill()
             moving = True
         return answer
@@ -136,8 +139,10 @@ class Link:
             self._set_dozing(False)
         return bool(self._poll.poll(max(seconds, 0) * 1000))
 
-    def write(self, commands: Iterable[Command]) -> None:
-        self._outgoing += frame(commands)
+    def write(self, commands: Iterable[Command | bytes]) -> int:
+        """Returns how many bytes they take."""
+        self._outgoing += (framed := frame(commands))
+        return len(framed)
 
     def flush(self) -> bool:
         """Send what the socket will take now; True if that was everything."""
@@ -171,8 +176,8 @@ class Link:
             if len(self._outgoing) < left:
                 left, moved = len(self._outgoing), now
                 on_progress.get()()
-            if now > min(deadline, moved + PATIENCE):
-                raise self._silent()
+            if now > min(deadline, moved + self.patience_after(0)):
+                raise self.silent()
             self._poll.modify(self._socket, select.POLLIN | select.POLLOUT)
             self.readable(min(deadline - now, PATIENCE / 10))
             self._poll.modify(self._socket, select.POLLIN)
@@ -184,7 +189,7 @@ class Link:
             least = _LONG_ANSWER if dozing else 1
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, least)
 
-    def _silent(self) -> Disconnected:
+    def silent(self) -> Disconnected:
         return Disconnected(f"Redis at {self.where} does not answer")
 
     def _lost(self, cause: object) -> Unavailable:

@@ -22,7 +22,7 @@ def count_replicas(link: Link, deadline: float) -> int | None:
 
 
 def await_replicas(
-    link: Link, replicas: int | None, sentinels: Sentinels | None, deadline: float
+    link: Link, replicas: int | None, sentinels: Sentinels | None, is_cluster: bool, deadline: float
 ) -> None:
     """Return once a replica has all that `link` wrote, or there are none. It asks for all."""
     # Before Redis 7.2, each WAIT is for all writes so far, which a distant replica lags behind.
@@ -42,3 +42,5 @@ def await_replicas(
             raise Disconnected(f"Redis at {link.where} took it, but no replica has confirmed that")
         link.send([ASK_FOR_REPLICAS], deadline)
         replicas = count_replicas(link, deadline + _TICK)
+        if is_cluster and not replicas:  # one may have left to take its place: ask the slot's owner
+            raise Disconnected(f"Redis at {link.where} took it, and then lost its replicas")

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
+from broker.connection.absences import Absences
 from broker.connection.addresses import parse_address, resolve_namespace, resolve_url
-from broker.connection.cluster import Cluster
+from broker.connection.cluster import Cluster, SlotMap
 from broker.connection.commands import Argument, Command, Script
 from broker.connection.keepalive import Keepalive
 from broker.connection.link import PATIENCE, Link
@@ -17,7 +18,7 @@ from broker.connection.mistakes import check_scheme, check_tls_options
 from broker.connection.replication import ASK_FOR_REPLICAS, await_replicas, count_replicas
 from broker.connection.sentinel import Sentinels
 from broker.wire.errors import Disconnected, Unavailable
-from broker.wire.keys import Keys, check_namespace, models_key
+from broker.wire.keys import Keys, ShardKeys, check_name, check_namespace, models_key, shard_tag
 
 T = TypeVar("T")
 _IDLE_LINKS = 4
@@ -25,7 +26,8 @@ _PROBE_SECONDS = 1.0
 
 
 class Transport:
-    """Safe across threads. Where a method takes a model, None stands for the list of models.
+    """Safe across threads. Where a method takes a model, that stands for its first shard, the tag
+    of `shard_keys` for any other, and None for the list of models.
 
     A command may be sent twice when its link turns out to be dead, so each must be idempotent.
     A `timeout` bounds the whole of a call. Without one, only silence ends it.
@@ -38,7 +40,8 @@ class Transport:
         self.where = address.where
         self._cluster = Cluster(address) if address.kind == "cluster" else None
         self._sentinels = Sentinels(address) if address.kind == "sentinel" else None
-        self.keepalive = Keepalive()
+        self.is_cluster = self._cluster is not None
+        self.keepalive, self.absences = Keepalive(), Absences()
         self._checked = False
         self._next_scheme_check = 0.0
         self._idle: defaultdict[str | None, deque[Link]] = defaultdict(deque)
@@ -50,11 +53,20 @@ class Transport:
         self.close()
 
     def close(self) -> None:
+        self.absences.forget()
         for links in list(self._idle.values()):
             _close_all(links)
 
     def keys(self, model: str) -> Keys:
         return Keys(self.namespace, model)
+
+    def shard_keys(self, model: str, shard: int) -> ShardKeys:
+        return ShardKeys(self.namespace, shard_tag(check_name(model), shard))
+
+    def slots(self, model: str) -> SlotMap:
+        """A Cluster's slots, as the server that holds `model` knows them."""
+        assert self._cluster
+        return self._cluster.read_slots(self.execute(model, "CLUSTER", "SLOTS"))
 
     def check_login(self, model: str | None = None) -> None:
         """Raise if Redis refuses us or is unfit, for a role that would learn that late.
@@ -83,7 +95,8 @@ class Transport:
         if self._sentinels:
             return self._sentinels.connect(timeout)
         if self._cluster and model:
-            return self._cluster.connect(("XLEN", self.keys(model).requests[0]), timeout)
+            stream = ShardKeys(self.namespace, model).requests[0]
+            return self._cluster.connect(("XLEN", stream), timeout)
         if self._cluster:
             return self._cluster.connect(("SMEMBERS", models_key(self.namespace)), timeout)
         return Link(self._address.options, self.where, timeout)
@@ -120,7 +133,7 @@ class Transport:
             link.send([command, ASK_FOR_REPLICAS], deadline)
             answer, replicas = link.receive(deadline), count_replicas(link, deadline)
             if answer == durable:
-                await_replicas(link, replicas, self._sentinels, deadline)
+                await_replicas(link, replicas, self._sentinels, self.is_cluster, deadline)
             return answer
 
         return self._call(model, converse, timeout)

@@ -20,6 +20,7 @@ class Delivery(msgspec.Struct, gc=False):
     priority: 0, or 1 for low. entry: its id in the stream.
     sent: when Redis took it, on `time.monotonic`'s clock.
     deliveries: how often it has been handed out; 0 if it is past the backlog's limit.
+    reader: the number of the `Reader` that holds it.
     """
 
     priority: int
@@ -27,6 +28,7 @@ class Delivery(msgspec.Struct, gc=False):
     body: bytes
     sent: float
     deliveries: int
+    reader: int = 0
 
 
 class Answer(msgspec.Struct, gc=False):

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,11 +14,13 @@ from broker.connection.memory import DEFAULT_MESSAGE_BYTES
 from broker.connection.transport import Transport
 from broker.registry.catalog import SEARCHES, check_format
 from broker.registry.presence import Member, live_members, why_not_served
+from broker.registry.shards import ShardInfo, count_shards, listed_shards
 from broker.wire.codec import Codec
 from broker.wire.errors import Unavailable, UnknownModel
 from broker.wire.keys import is_name, models_key
 from broker.wire.signature import Signature, TensorSpec
 
+_COUNT_SECONDS = 1.0
 # How the fields of a model's summary in Redis are written.
 _TEXTS = ("game", "algorithm", "mode", "rules", "planes")
 _DOCUMENTS = {
@@ -40,7 +42,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """A model at one moment. `backlog` counts unanswered requests of both priorities."""
+    """A model at one moment. `backlog` counts unanswered requests, of all kinds and shards."""
 
     name: str
     signature: Signature
@@ -65,6 +67,14 @@ class ModelInfo:
     """Whether the policy is probabilities, for the versions of which that is known."""
     planes: str | None = None
     """Where its input has the game's planes, as `Manifest.planes`."""
+    shards: tuple[ShardInfo, ...] = ()
+    """Where its requests wait, the first shard first."""
+
+    @property
+    def backlogs(self) -> tuple[int, int]:
+        """`backlog` by priority: normal, and low."""
+        counted = [shard.backlog for shard in self.shards if shard.backlog]
+        return sum(normal for normal, _ in counted), sum(low for _, low in counted)
 
     @property
     def inputs(self) -> Mapping[str, TensorSpec]:
@@ -90,8 +100,12 @@ class ModelInfo:
 
 
 class Directory:
-    def __init__(self, transport: Transport, timeout: float = math.inf) -> None:
-        self._transport, self._timeout = transport, timeout
+    """all_shards: if false, only a model's first shard is asked, and counted in its `backlog`."""
+
+    def __init__(
+        self, transport: Transport, timeout: float = math.inf, all_shards: bool = True
+    ) -> None:
+        self._transport, self._timeout, self._all_shards = transport, timeout, all_shards
         self._names = models_key(transport.namespace)
 
     def names(self) -> list[str]:
@@ -121,7 +135,7 @@ class Directory:
 
     def find(self, model: str) -> ModelInfo | None:
         keys = self._transport.keys(model)
-        stored, beats, now, *lengths = self._transport.pipeline(
+        stored, beats, now, normal, low, episodes = self._transport.pipeline(
             model,
             ("HGETALL", keys.info),
             ("HGETALL", keys.members),
@@ -133,7 +147,12 @@ class Directory:
         if b"signature" not in summary:
             return None
         try:
-            return _describe(model, summary, live_members(pairs(beats), _ms(now)), lengths)
+            first, *others = listed_shards(summary)
+            if others and self._all_shards:
+                seconds = min(self._timeout / 2, _COUNT_SECONDS)
+                others = count_shards(self._transport, model, others, seconds)
+            shards = (replace(first, backlog=(normal, low)), *others)
+            return _describe(model, summary, live_members(pairs(beats), _ms(now)), shards, episodes)
         except (ValueError, KeyError, TypeError) as error:
             raise Unavailable(f"{keys.info} in Redis is damaged: {error!r}") from None
 
@@ -177,7 +196,11 @@ def _ms(time: Sequence[bytes]) -> int:
 
 
 def _describe(
-    model: str, summary: dict[bytes, bytes], members: tuple[Member, ...], lengths: list[int]
+    model: str,
+    summary: dict[bytes, bytes],
+    members: tuple[Member, ...],
+    shards: tuple[ShardInfo, ...],
+    episodes: int,
 ) -> ModelInfo:
     text = {name.decode(): value.decode() for name, value in summary.items()}
     check_format(int(text["format"]), f"the description of {model!r} in Redis")
@@ -189,8 +212,9 @@ def _describe(
         "name": model,
         "signature": Signature.from_json(json.loads(text["signature"])).allowing(facts),
         "limits": msgspec.convert(text, Limits, strict=False),
-        "backlog": lengths[0] + lengths[1],
-        "episode_backlog": lengths[2],
+        "backlog": sum(sum(shard.backlog or ()) for shard in shards),
+        "episode_backlog": episodes,
+        "shards": shards,
         "members": members,
     }
     return msgspec.convert(facts, ModelInfo, str_keys=True)

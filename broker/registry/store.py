@@ -15,6 +15,7 @@ from broker.registry.editing import Change, Editor
 from broker.registry.lease import Lease, LeaseLost
 from broker.registry.pins import read_pins
 from broker.registry.restoring import restored
+from broker.registry.shards import remove_shards
 from broker.wire.errors import Disconnected, ModelError, UnknownVersion
 
 CHUNK_BYTES = 1 << 20  # small enough that a transfer never holds up requests
@@ -81,6 +82,7 @@ class Registry(Editor):
         episodes = () if keep_episodes else (keys.episodes, keys.dead_letters)
         queues = (*keys.requests, keys.readers, keys.trainer, *episodes)
         facts = (keys.catalog, keys.info, keys.reports, keys.games, keys.pins)
+        remove_shards(self.transport, self.model)
         self._execute("UNLINK", *facts, *queues, *weights)
         Directory(self.transport).delist(self.model)
 

@@ -7,6 +7,7 @@ from broker.wire.errors import BadRequest, brief
 DEFAULT_NAMESPACE = "plyfleet"
 WORKER_GROUP = "workers"
 TRAINER_GROUP = "trainer"
+FIRST_SHARD = 0
 
 is_id = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
 is_name = re.compile(r"[a-z][a-z0-9_.-]{0,63}").fullmatch
@@ -42,19 +43,39 @@ def models_key(namespace: str) -> str:
     return f"{namespace}:models"
 
 
-class Keys:
-    """One model's keys. The braces are a Cluster hash tag, which keeps them all in one slot."""
+def shard_tag(model: str, shard: int) -> str:
+    """No model's name has a colon, so it is no other's."""
+    return model if shard == FIRST_SHARD else f"{model}:{shard}"
 
-    def __init__(self, namespace: str, model: str) -> None:
-        self._root = root = f"{namespace}:{{{check_name(model)}}}"
+
+class ShardKeys:
+    """What each of a model's shards has. The braces are a Cluster hash tag: they share one slot."""
+
+    def __init__(self, namespace: str, tag: str) -> None:
+        self.tag = tag
+        self._root = root = f"{namespace}:{{{tag}}}"
         # Streams, normal priority first. Entries go with their replies, so XLEN is the backlog.
         self.requests = (f"{root}:requests", f"{root}:requests:low")
         # Followed by an id: a list of replies. It always expires.
         self.replies = f"{root}:reply:"
+        # A hash. The first shard's has what clients may know of the catalog, the limits and the
+        # other shards. Another's has its share of the backlog, and expires unless it is read.
+        self.info = f"{root}:info"
+        # A sorted set: the request streams' consumers, by the end of their leases. It expires.
+        self.readers = f"{root}:private:readers"
+
+    def reply(self, address: str) -> str:
+        return self.replies + address
+
+
+class Keys(ShardKeys):
+    """A model's first shard, which also has all that is not a request."""
+
+    def __init__(self, namespace: str, model: str) -> None:
+        super().__init__(namespace, check_name(model))
+        root = self._root
         # A stream. An entry is deleted once the trainer has stored it.
         self.episodes = f"{root}:episodes"
-        # A hash: what clients may know of the catalog, and the limits.
-        self.info = f"{root}:info"
         # A hash: each live process's last heartbeat. It expires after the last of them.
         self.members = f"{root}:info:members"
         # A hash of JSON documents that roles post for `status`.
@@ -65,17 +86,12 @@ class Keys:
         self.bump = f"{root}:bump"
         # A JSON string: versions, manifests and labels.
         self.catalog = f"{root}:private:catalog"
-        # A sorted set: the request streams' consumers, by the end of their leases. It expires.
-        self.readers = f"{root}:private:readers"
         # A sorted set: NUMBER:TOKEN of versions not to prune, by the end of each pin. It expires.
         self.pins = f"{root}:private:pins"
         # A string that expires: the token of the one trainer that may work.
         self.trainer = f"{root}:private:trainer"
         # A capped list: the newest episodes that the trainer refused.
         self.dead_letters = f"{root}:private:dead"
-
-    def reply(self, address: str) -> str:
-        return self.replies + address
 
     def weights(self, number: int) -> str:
         """A hash: a version's weights, in chunks numbered from 0. It goes when the version does."""

@@ -129,7 +129,7 @@ def test_an_unanswered_call_says_why(serve, fleet, how):
     serve().stop()
     with pytest.raises(UnknownModel, match="no worker is serving 'scal'; known: scale"):
         call(fleet, "scal")
-    with pytest.raises(Unavailable, match="plyfleet worker --model scale"):
+    with pytest.raises(Unavailable, match="plyfleet status --model scale"):
         call(fleet, "scale")
     nowhere = Client(f"redis://:hunter2@127.0.0.1:{free_port()}")
     with nowhere, pytest.raises(Unavailable, match="cannot reach Redis") as failure:
@@ -164,7 +164,7 @@ def reads_and_connections(server):
 def test_a_lone_call_is_one_write(serve, fleet, monkeypatch):
     serve()
     fleet.predict("scale", rows(1))
-    ours, writes, send = fleet._direct["scale"].link.fileno(), [], socket.socket.send
+    ours, writes, send = fleet._direct["scale"].lines[0].link.fileno(), [], socket.socket.send
 
     def counted(self, data):
         writes.extend([data] * (self.fileno() == ours))

@@ -22,7 +22,9 @@ class Overlay:
         self.path = folder / "k8s/overlays" / name
         self.write_secrets(PASSWORD)
         for component in components:
-            self.edit(f"# - ../../components/{component}\n", f"- ../../components/{component}\n")
+            line = f"- ../../components/{component}\n"
+            if f"  {line}" not in (self.path / "kustomization.yaml").read_text():
+                self.edit(f"# {line}", line)
 
     def write_secrets(self, password):
         (self.path / "secrets.env").write_text(f"redis-password={password}\ntoken={TOKEN}\n")

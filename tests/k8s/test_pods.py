@@ -47,6 +47,7 @@ def series(pods):
     return found
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_the_tablut_fleet_learns_and_exports_what_the_alerts_name(tmp_path):
     overlay = Overlay(tmp_path, "tablut", ["monitoring"])

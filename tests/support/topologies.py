@@ -15,13 +15,18 @@ SLOTS = 16384
 
 
 class Cluster(ExitStack):
-    """Primaries that share the slots evenly. With a certificate for each, `url` is for TLS."""
+    """Primaries that share the slots evenly. With a certificate for each, `url` is for TLS.
 
-    def __init__(self, folder, shards=3, certificates=()):
+    replicated: each has a replica, and those come last in `nodes`.
+    """
+
+    def __init__(self, folder, shards=3, certificates=(), replicated=False, arguments=()):
         super().__init__()
-        self.nodes, self._ports = [], [_port() for _ in range(shards)]
+        self.nodes, self._shards = [], shards
+        self._ports = [_port() for _ in range(shards * (1 + replicated))]
         for n, port in enumerate(self._ports):
-            options = ("--cluster-enabled", "yes", "--cluster-node-timeout", 2000)
+            options = ("--cluster-enabled", "yes", "--cluster-node-timeout", 2000, *arguments)
+            options += ("--repl-diskless-sync-delay", 0)
             if certificates:
                 options += ("--tls-cluster", "yes", "--tls-port", port, *certificates[n].arguments)
                 port = None
@@ -35,19 +40,56 @@ class Cluster(ExitStack):
         for n, node in enumerate(self.nodes):
             self.enter_context(node)
             _cluster(node, "SET-CONFIG-EPOCH", n + 1)
-            _cluster(node, "ADDSLOTS", *(s for s in range(SLOTS) if self.home(s) is node))
+            if slots := [slot for slot in range(SLOTS) if self.home(slot) is node]:
+                _cluster(node, "ADDSLOTS", *slots)
         for n, node in enumerate(self.nodes):
             for port in self._ports[:n]:
                 _cluster(node, "MEET", "127.0.0.1", port)
         self.wait()
+        for primary, replica in zip(self.nodes, self.nodes[self._shards :], strict=False):
+            id = _cluster(primary, "MYID")
+            wait_until(lambda id=id, replica=replica: id in _cluster(replica, "NODES"))
+            _cluster(replica, "REPLICATE", id)
+        wait_until(self.is_whole)
         return self
+
+    def is_whole(self):
+        """Whether every node knows of every replica, and each of those has copied its primary."""
+        replicas = len(self.nodes) - self._shards
+        with suppress(redis.RedisError):
+            views = [_cluster(node, "NODES") for node in self.nodes]
+            infos = [node.redis.info("replication") for node in self.nodes]
+            return (
+                all(view.count(b"slave") == replicas and b"fail" not in view for view in views)
+                and sum(info.get("master_link_status") == "up" for info in infos) == replicas
+            )
+        return False
+
+    def owner(self, slot):
+        """The primary that says it has `slot` now."""
+        for node in self.nodes:
+            with suppress(redis.RedisError):
+                for first, last, (_, port, *_), *_ in _cluster(node, "SLOTS"):
+                    if first <= slot <= last and port == node.port:
+                        return node
+        return None
+
+    def primaries(self):
+        return [node for node in self.nodes if node.redis.info("replication")["role"] == "master"]
+
+    def fail_over(self, primary):
+        """A planned failover."""
+        port = primary.redis.info("replication")["slave0"]["port"]
+        [replica] = [node for node in self.nodes if node.port == port]
+        _cluster(replica, "FAILOVER")
+        wait_until(lambda: primary not in self.primaries())
 
     def wait(self):
         wait_until(lambda: all(b"state:ok" in _cluster(node, "INFO") for node in self.nodes))
 
     def home(self, slot):
         """The node that has `slot` at the start."""
-        return self.nodes[slot * len(self.nodes) // SLOTS]
+        return self.nodes[slot * self._shards // SLOTS]
 
     def move(self, slot, source, target, pause):
         """Move a slot as `redis-cli --cluster reshard` does, calling `pause` between the steps."""
@@ -56,7 +98,7 @@ class Cluster(ExitStack):
         while keys := _cluster(source, "GETKEYSINSLOT", slot, 4):
             pause()
             source.redis.migrate("127.0.0.1", target.port, keys, 0, 10_000)
-        for node in dict.fromkeys([target, source, *self.nodes]):
+        for node in dict.fromkeys([target, source, *self.primaries()]):
             _cluster(node, "SETSLOT", slot, "NODE", _cluster(target, "MYID"))
 
 

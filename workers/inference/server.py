@@ -12,9 +12,11 @@ import msgspec
 from broker.connection.backoff import PASSING, UntilStopped
 from broker.connection.transport import Transport
 from broker.queues.requests import DEFAULT_LEASE_SECONDS, RequestQueue
+from broker.queues.sharded import ShardedQueue
 from broker.registry.bumps import listen_for_bumps
 from broker.registry.catalog import Catalog, Version
 from broker.registry.directory import Directory, Limits
+from broker.registry.placement import Placement
 from broker.registry.presence import Heartbeat
 from broker.registry.stats import WorkerStats
 from broker.registry.store import Registry
@@ -64,6 +66,7 @@ class ModelServer:
         self.counters = Counters()
         self._transport, self._source, self._settings = transport, source, settings
         self._directory, self._registry = Directory(transport), Registry(transport, self.name)
+        self._placement = Placement(transport, self.name)
         self._cache = VersionCache(source, self._registry, self._batching_of)
         self._batching: tuple[str | None, str | None] = None, None  # and the graph of an `on`
         self._own_graph: str | None = None
@@ -125,13 +128,18 @@ class ModelServer:
         self._own_graph = None
         self._source.planes = self._settings.given.get("planes")
         self._cache.open()
-        self._settle(self._store())
-        self._post()
+        self._agree()
         self._remember()
         self.state, self.failure, self.counters = "serving", None, Counters()
         self._heartbeat.beat()
         stats = self.stats()
         log.info("%s: serving version %d on %s", self.name, stats.version, stats.runtime)
+
+    def _agree(self) -> None:
+        """With the run, and its clients. Every worker follows the stored number of shards."""
+        self._settle(catalog := self._store())
+        self._post()
+        self._placement.refresh(catalog.settings.get("shards", 1))
 
     def _store(self) -> Catalog:
         """Once for each run, of which Redis may restore another in place of a fresh seed."""
@@ -201,14 +209,12 @@ class ModelServer:
                 directory.delist(self.name)
 
     def _serve(self, stop: threading.Event) -> None:
-        outage, cache = UntilStopped(stop), self._cache
+        outage, cache, placement = UntilStopped(stop), self._cache, self._placement
         while not stop.is_set():
-            settings = self._settings
-            limits, lease = settings.limits, settings.lease
+            settings, is_spread = self._settings, placement.is_spread
+            limits = settings.limits
             try:
-                with RequestQueue(
-                    self._transport, self.name, limits.max_backlog, lease, self.counters.errors
-                ) as queue:
+                with self._open_queue(settings, is_spread) as queue:
                     cache.changed.set()  # what broke the last connection may have been a wipe
                     self._noted = False
                     dispatcher = Dispatcher(self.name, cache, limits, self.counters)
@@ -216,11 +222,19 @@ class ModelServer:
                     while not stop.is_set() and settings is self._settings:
                         loop.step()
                         outage.reset()
+                        if placement.is_spread != is_spread:
+                            break
                     loop.finish()
             except AccessDenied:
                 raise
             except (Unavailable, Overloaded) as error:
                 outage.wait(error)
+
+    def _open_queue(self, settings: ServingSettings, spread: bool) -> RequestQueue | ShardedQueue:
+        limit, lease, errors = settings.limits.max_backlog, settings.lease, self.counters.errors
+        if spread:
+            return ShardedQueue(self._transport, self.name, limit, lease, errors, self._placement)
+        return RequestQueue(self._transport, self.name, limit, lease, errors)
 
     def _keep_up(self) -> threading.Event:
         """Start following the catalog, until the returned event is set."""
@@ -241,8 +255,7 @@ class ModelServer:
             cache.changed.clear()
             try:
                 cache.refresh()
-                self._settle(self._store())
-                self._post()
+                self._agree()
                 self._remember()
                 self._directory.enlist(self.name)  # on a cluster, another shard may lose the list
             except PASSING:

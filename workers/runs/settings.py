@@ -20,6 +20,7 @@ SERVING = (
     "max_backlog",
     "max_episode_backlog",
     "max_message_mb",
+    "shards",
 )
 TRAINING = (
     "planes",
