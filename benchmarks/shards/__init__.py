@@ -1,0 +1,1 @@
+"""What a row costs each server, as a model spreads over more shards."""
