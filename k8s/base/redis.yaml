@@ -36,6 +36,8 @@ spec:
               --appendonly yes --save "" --maxmemory "$MAXMEMORY" --maxmemory-policy noeviction
               --maxmemory-clients "$((2 * ${MAXMEMORY%%[a-zA-Z]*}))${MAXMEMORY##*[0-9]}"
               --requirepass "${REDISCLI_AUTH:?redis-password is empty in the Secret}"
+              --masterauth "$REDISCLI_AUTH" "$@"
+            - redis  # the shell's $0: any `args` follow it, as more options
           env:
             # A quarter of the limit: Redis holds several copies of a message as it passes through.
             - {name: MAXMEMORY, value: 512mb}

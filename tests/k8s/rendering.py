@@ -103,10 +103,11 @@ class Manifests:
         for source in container.get("envFrom", ()):
             variables |= self.all("ConfigMap")[source["configMapRef"]["name"]]["data"]
         for entry in container.get("env", ()):
-            source = entry.get("valueFrom")
-            variables[entry["name"]] = (
-                self.secret(source["secretKeyRef"]) if source else entry["value"]
-            )
+            match entry:
+                case {"value": value}:
+                    variables[entry["name"]] = value
+                case {"valueFrom": {"secretKeyRef": reference}}:
+                    variables[entry["name"]] = self.secret(reference)
         return variables
 
     def keda_login(self, trigger):

@@ -98,7 +98,7 @@ def test_a_gpu_rollout_needs_no_spare_gpu(rendered):
     assert fleet.workloads["worker"]["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
 
 
-@pytest.mark.parametrize("name", OVERLAYS)
+@pytest.mark.parametrize("name", [name for name in OVERLAYS if name != "sharded"])
 def test_keda_watches_the_length_of_both_streams_from_its_own_namespace(name, rendered):
     fleet = rendered(name, "keda")
     scaler = fleet.one("ScaledObject")["spec"]

@@ -23,7 +23,7 @@ class Cluster(ExitStack):
     def __init__(self, folder, shards=3, certificates=(), replicated=False, arguments=()):
         super().__init__()
         self.nodes, self._shards = [], shards
-        self._ports = [_port() for _ in range(shards * (1 + replicated))]
+        self._ports = [cluster_port() for _ in range(shards * (1 + replicated))]
         for n, port in enumerate(self._ports):
             options = ("--cluster-enabled", "yes", "--cluster-node-timeout", 2000, *arguments)
             options += ("--repl-diskless-sync-delay", 0)
@@ -110,7 +110,7 @@ def _cluster(node, *arguments):
     return node.redis.execute_command("CLUSTER", *arguments)
 
 
-def _port():
+def cluster_port():
     """Redis 6.2 always puts the cluster's bus 10,000 above the port."""
     while (bus := free_port()) <= 11_024 or not _is_free(bus - 10_000):
         pass
