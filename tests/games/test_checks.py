@@ -230,8 +230,7 @@ def test_a_slow_and_endless_game_is_tried_for_about_a_second(method, monkeypatch
         clock[0] += 0.02
         return getattr(sound.Ring(), method)(state, *arguments)
 
-    for name in ("monotonic", "thread_time"):
-        monkeypatch.setattr(time, name, lambda: clock[0])
+    monkeypatch.setattr(time, "thread_time", lambda: clock[0])
     check_game(variant(sound.Ring, **{method: slow})())
     assert 0.4 < clock[0] < 1.5
 

@@ -4,7 +4,6 @@ Purity is judged by answers, not by a state's contents: a state may well cache i
 """
 
 import random
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import product
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from broker import BadRequest
+from workers.games.effort import effort
 from workers.games.game import Game, Outcome
 from workers.games.notation import IllegalMove, quote
 from workers.games.outcomes import MOST_ROLLS, endless_chance
@@ -56,8 +56,8 @@ def play_trials(game: Game[Any], seconds: float) -> list[Trial]:
     """As many games as fit in about `seconds`; the last may be unfinished."""
     chooser = random.Random(0)
     trials = [_play(game, chooser, deadline=0)]  # one move off the clock, as rules may compile
-    deadline = time.monotonic() + seconds * 2 / 3  # the rest is for the last game's replay
-    while len(trials) < _MOST_GAMES and time.monotonic() < deadline:
+    deadline = effort() + seconds * 2 / 3  # the rest is for the last game's replay
+    while len(trials) < _MOST_GAMES and effort() < deadline:
         trials.append(_play(game, chooser, deadline))
         _replay(game, trials[-1], deadline + seconds / 3)
     return trials
@@ -85,7 +85,7 @@ def _play(game: Game[Any], chooser: random.Random, deadline: float) -> Trial:
                 _blame(game, actions, action, readings[-1], again)
             actions.append(action)
             readings.append(read(game, states[-1]))
-            if time.monotonic() > deadline and not readings[-1].chance:  # or it may be endless
+            if effort() > deadline and not readings[-1].chance:  # or it may be endless
                 break
     return trial
 
@@ -107,7 +107,7 @@ def _replay(game: Game[Any], trial: Trial, deadline: float) -> None:
         for reading, action in zip(trial.readings, trial.actions, strict=False):
             game.play(states[-1], reading.actions[0])
             states.append(game.play(states[-1], action))
-            if time.monotonic() > deadline:
+            if effort() > deadline:
                 break
     except BadRequest as error:
         failure = error  # most likely an illegal move, in a game that has already gone astray
