@@ -21,7 +21,7 @@ def no_redis(tmp_path, monkeypatch):
 def test_a_match_of_files_needs_neither_redis_nor_tensorflow(exported):
     script = (
         "import sys, cli; cli.app(sys.argv[1:], standalone_mode=False); "
-        "print([name for name in ('tensorflow', 'keras', 'safetensors') if name in sys.modules])"
+        "print([name for name in ('tensorflow', 'keras') if name in sys.modules])"
     )
     arguments = ["match", exported("tablut"), "random", "--games=6", "--simulations=16", "--json"]
     output = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)

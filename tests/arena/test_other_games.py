@@ -127,7 +127,7 @@ def test_ratings_from_graded_matches_hold_the_truth():
     rng, held = np.random.default_rng(0), []
     for _ in range(200):
         points = sum(graded(rng.normal(0.003, 0.004, 16)).points for _ in range(3))
-        rating = fit(["a", "b"], {("b", "a"): Pairing(points, 48)})["b"]
+        rating = fit(["a", "b"], {("b", "a"): Pairing(points, 48)}, {"a": 0})["b"]
         held.append(0 < rating.low < 400 * np.log10(0.8 / 0.2) < rating.high)
     assert np.mean(held) > 0.92
 

@@ -140,8 +140,8 @@ def test_the_advised_removal_takes_the_servers_run_and_not_the_folders(
         (registry := Registry(transport, "m")).publish(MANIFEST, b"another run")
         with pytest.raises(BadRequest) as refusal:
             folder.restore(registry)
-        advice = re.search("`plyfleet (remove .*)`", str(refusal.value))[1]
-        command(advice.replace("URL", server.url), env={"PLYFLEET_DATA_DIR": "live"})
+        advice = re.search("plyfleet (remove .*)`", str(refusal.value))[1]
+        command(advice, env={"PLYFLEET_DATA_DIR": "live"})
         assert (folder.catalog(), registry.find()) == (ours, None)
 
 

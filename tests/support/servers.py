@@ -49,6 +49,9 @@ class Server:
         self.redis = (_FakeAdmin if self.fake else redis.Redis).from_url(self.url, protocol=2)
 
     def command(self):
+        """None for fakeredis, which is forked."""
+        if self.fake:
+            return None
         place = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
         login = ["--requirepass", self.password] if self.password else []
         return [server_program(), *place, "--save", "", *login, *self.arguments]
@@ -56,10 +59,10 @@ class Server:
     def start(self):
         self.folder.mkdir(parents=True, exist_ok=True)
         with open(self.folder / "server.log", "a") as log:
-            if self.fake:
-                self.process = ForkedFake(self.port, self.password, log.name)
+            if command := self.command():
+                self.process = subprocess.Popen(command, stdout=log, stderr=log)
             else:
-                self.process = subprocess.Popen(self.command(), stdout=log, stderr=log)
+                self.process = ForkedFake(self.port, self.password, log.name)
         wait_until(self._listens, what="the server to listen")
         return self
 
