@@ -79,6 +79,9 @@ def test_503_while_loading_failed_or_without_a_worker(start_gateway, serve, pool
     wait_until(lambda: not gateway.get("/v2/models/scale/ready").ok)
     assert_unavailable(gateway.infer(), "no worker is serving 'scale'")
     assert gateway.get("/v2/models/scale").ok
+    assert gateway.get("/v2/models/stats").json()["model_stats"]
+    serve("stats")
+    assert gateway.get("/v2/models/stats").json()["name"] == "stats"
 
 
 def test_504_then_429_then_a_drain(start_gateway, serve, fleet, pool, held):

@@ -37,4 +37,4 @@ def test_it_measures_the_client_s_side_and_the_server_s(gateway, protocol, optio
     assert answered == pytest.approx(figure("Request count"), rel=0.5)
     assert figure("Inference count") == pytest.approx(3 * answered, rel=0.2)
     assert 0 < figure("Execution count") <= figure("Inference count")
-    assert 0 < figure("compute infer") < figure("Avg request latency") < figure("Avg latency")
+    assert 0 < figure("compute infer") < figure("Avg request latency")

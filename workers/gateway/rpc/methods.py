@@ -29,6 +29,7 @@ _CONTENTS = {
     "BYTES": ("bytes_contents", "object"),
 }
 _LEAST_SECONDS = 1e-3
+_SLICE = 1 << 16  # values: NumPy keeps the GIL as it converts them
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def _inputs(request: Any) -> list[Document]:
             f"raw_input_contents: expected one for each of the {len(tensors)} inputs, and no typed "
             f"contents beside them; got {len(raw)}"
         )
-    data = map(memoryview, raw) if raw else map(_typed_contents, tensors)
+    data: list[Any] = [memoryview(own) for own in raw] or [*map(_typed_contents, tensors)]
     return [
         {"name": tensor.name, "datatype": tensor.datatype, "shape": [*tensor.shape], "data": own}
         for tensor, own in zip(tensors, data, strict=True)
@@ -148,7 +149,8 @@ def _typed_contents(tensor: Any) -> Array:
             f"{field or 'raw_input_contents'}; got {others[0]}"
         )
     values = filled.get(field, ())
-    return np.fromiter(values, dtype, len(values))
+    starts = range(0, len(values) or 1, _SLICE)
+    return np.concatenate([np.array(values[at : at + _SLICE], dtype) for at in starts])
 
 
 def _encode_reply(model: str, call: InferRequest, prediction: Prediction) -> bytes:
