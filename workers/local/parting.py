@@ -11,16 +11,15 @@ from workers.report.remedies import folder_option, program
 
 
 def parting_words(options: UpOptions, where: str, reports: Sequence[Report]) -> Iterator[str]:
-    """Nothing, if no model has been trained. where: the address of Redis."""
+    """Nothing, if no trainer has had an episode. where: the address of Redis."""
     commands, place = {}, folder_option(options.data_dir)
     if options.redis:
         place += ["--redis", where]
     if options.namespace != DEFAULT_NAMESPACE:
         place += ["--namespace", options.namespace]
-    trained = [r for r in reports if r.snapshot.trainer and r.snapshot.trainer.steps]
-    for report in trained:
-        now, trainer = report.snapshot, report.snapshot.trainer
-        assert trainer
+    trained = [(r, t) for r in reports if (t := r.snapshot.trainer) and (t.steps or t.episodes)]
+    for report, trainer in trained:
+        now = report.snapshot
         yield (
             f"{now.model} has trained {trainer.steps:,.0f} steps on {trainer.episodes:,.0f} "
             f"episodes, and is kept in {options.data_dir / now.model}"
