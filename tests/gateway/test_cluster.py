@@ -2,7 +2,9 @@
 
 import pytest
 
+from broker import Client
 from tests.gateway.conftest import Gateway
+from tests.support import doubler
 from tests.support.doubler import start_worker
 from tests.support.probes import Probes
 from tests.support.topologies import Cluster, slot_of
@@ -62,3 +64,27 @@ def test_while_a_slot_moves_or_a_shard_is_down_the_other_models_are_served(clust
     assert shown[other]["workers"]
     assert gateway.infer("unlisted").status_code == 503
     assert_served(Gateway(plyfleet, cluster.url, "--timeout", 60), [moved, other])
+
+
+@pytest.mark.long
+def test_a_model_of_several_shards_is_served_until_the_last_is_down(cluster, plyfleet):
+    def heard(gateway):
+        """Its metadata is looked up afresh."""
+        return gateway.get("/v2/models/a").ok
+
+    model = f"--model=a={doubler.__file__}:Doubler"
+    plyfleet.start("worker", "--redis", cluster.url, model, "--shards", 3).wait_for("serving")
+    gateway = Gateway(plyfleet, cluster.url, "--timeout", 60)
+    with Client(cluster.url) as fleet:
+        wait_until(lambda: len(fleet.info("a").shards) == 3)
+    assert heard(gateway)
+    assert all(gateway.infer("a").ok for _ in range(6))
+    first = cluster.home(slot_of("a"))
+    first.kill()
+    assert heard(gateway)
+    assert all(gateway.infer("a").ok for _ in range(6))
+    for node in cluster.nodes:
+        node.kill()
+    wait_until(lambda: not heard(gateway))
+    assert gateway.infer("a").status_code == 503
+    wait_until(lambda: not gateway.get("/v2/health/ready").ok)

@@ -3,11 +3,13 @@
 import asyncio
 import copy
 from collections.abc import Iterable
+from dataclasses import replace
 
 from broker.client.session import in_thread
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory, ModelInfo
 from broker.registry.presence import check_disk, not_served
+from broker.registry.shards import count_shards
 from broker.wire.errors import (
     AccessDenied,
     Disconnected,
@@ -147,8 +149,17 @@ class ModelCache:
             if not (info and info.workers):
                 check_disk(self._transport, name, _LOOK_SECONDS)
             return info or not_served(name, self._directory.members(name))
+        except Disconnected as error:
+            known = self._entries.get(name)
+            return known if isinstance(known, ModelInfo) and self._has_other_shard(known) else error
         except FleetError as error:
             return error
+
+    def _has_other_shard(self, info: ModelInfo) -> bool:
+        """Only the first shard describes a model, but any that answers can serve it."""
+        others = [replace(shard, backlog=None) for shard in info.shards[1:] if not shard.closing]
+        counted = others and count_shards(self._transport, info.name, others, _LOOK_SECONDS)
+        return any(shard.backlog for shard in counted)
 
 
 def unknown(name: str, known: list[str]) -> str:
