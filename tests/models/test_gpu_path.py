@@ -1,6 +1,7 @@
 """What a GPU gets, run on the CPU: padding, XLA and its fallback, `select` and float16."""
 
 import logging
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ from workers.models.runtimes.options import RuntimeOptions
 from workers.models.runtimes.padding import Padding, padded_sizes
 from workers.models.runtimes.traced import TracedGraph
 from workers.models.samples import sample_batch
+
+pytestmark = pytest.mark.filterwarnings("ignore:Duplicate provider", "ignore:.*a mask attached")
 
 PLACES = np.array([2, 0, 4, 4, 14])  # in five rows of three
 
@@ -138,7 +141,6 @@ def onnx_on_gpu(monkeypatch, tmp_path):
 ROW_WISE = "g (float[N,3] x) => (float[N,3] y, float[N,3] z) { y = Neg(x)\n z = Exp(x) }"
 
 
-@pytest.mark.filterwarnings("ignore:Duplicate provider")
 def test_an_onnx_graph_is_padded_and_selects_on_the_device(onnx_on_gpu):
     model, sizes = onnx_on_gpu(ROW_WISE), []
     model.setup()
@@ -152,14 +154,12 @@ def test_an_onnx_graph_is_padded_and_selects_on_the_device(onnx_on_gpu):
     assert (model.runtime, model.max_batch, sizes) == ("onnxruntime+cuda", 1024, [16, 16])
 
 
-@pytest.mark.filterwarnings("ignore:Duplicate provider")
 def test_rows_that_depend_on_each_other_are_never_padded(onnx_on_gpu):
     model = onnx_on_gpu("g (float[N,3] x) => (float[N,3] y) { y = Softmax<axis=0>(x) }")
     model.setup()
     assert model.predict({"x": np.ones((2, 3), np.float32)})["y"].tolist() == [[0.5] * 3] * 2
 
 
-@pytest.mark.filterwarnings("ignore:Duplicate provider")
 def test_batches_stop_short_of_a_size_that_fails_or_takes_too_long(onnx_on_gpu, monkeypatch):
     model = onnx_on_gpu(ROW_WISE)
     run = model.run_padded
@@ -176,6 +176,15 @@ def test_batches_stop_short_of_a_size_that_fails_or_takes_too_long(onnx_on_gpu, 
     for asked, taken in ((None, 4), (64, 64)):
         (model := onnx_on_gpu(ROW_WISE, max_batch=asked)).setup()
         assert model.max_batch == taken
+
+
+def test_a_model_may_refuse_made_up_rows_but_a_broken_gpu_fails_its_load(onnx_on_gpu):
+    model = onnx_on_gpu(ROW_WISE)
+    model.run_padded = Mock(side_effect=RuntimeError("indices element out of data bounds"))
+    model.setup()
+    model.run_padded.side_effect = RuntimeError("CUDNN failure 1001: CUDNN_STATUS_NOT_INITIALIZED")
+    with pytest.raises(ModelError, match="CUDNN failure"):
+        model.setup()
 
 
 class OnDevice:

@@ -1,6 +1,7 @@
 """A user's graph, which must give each request what its runtime gives for that request alone."""
 
 import logging
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -22,6 +23,9 @@ log = logging.getLogger(__name__)
 
 GPU_MAX_BATCH = 1024
 _LONG_BATCH = 0.25  # seconds: a larger one gains nothing, and costs memory
+_BROKEN_GPU = re.compile(  # as the runtimes say it; their kinds of error tell nothing
+    r"\b(DNN|BLAS)\b|CU(DA|DNN|BLAS)\w*( failure|_STATUS|_ERROR)|libdevice|JIT compilation|OOM when"
+)
 _PROBED_ROWS = 3
 _ROUNDING = 1e-2  # of an output's largest number: ample for float16, and far below a mix-up
 
@@ -105,6 +109,8 @@ class GraphModel(Model):
             try:
                 self.warm(options.max_batch)
             except FleetError as error:
+                if _BROKEN_GPU.search(str(error.__cause__)):
+                    raise
                 log.warning("it is not warm, as it fails on made-up rows: %s", error)
 
     def warm(self, max_batch: int | None) -> None:
