@@ -16,7 +16,8 @@ spec:
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
             # Where some clusters, such as GKE, mount the driver.
             - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}
-          # The memory is an allowance for CUDA's libraries, and has not been measured.
+          # A core feeds the GPU while another reads and replies, and XLA compiles on all of them.
+          # These are allowances, and have not been measured.
           resources:
-            requests: {memory: 4Gi}
-            limits: {memory: 8Gi, nvidia.com/gpu: 1}
+            requests: {cpu: "2", memory: 4Gi}
+            limits: {cpu: "4", memory: 8Gi, nvidia.com/gpu: 1}
