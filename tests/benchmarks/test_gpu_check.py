@@ -34,6 +34,7 @@ def check(tmp_path, lacking, *options, site=""):
     )
 
 
+@pytest.mark.long
 def test_it_checks_what_is_installed_and_names_the_rest(tmp_path):
     result = check(tmp_path, [*NOT_NEEDED, "torch"])
     assert result.returncode == 0, result.stdout + result.stderr
