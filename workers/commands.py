@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import typer
 
 from workers.extras import what_to_install
+from workers.imports import importing_quickly
 from workers.models.runtimes.noise import quieten_tensorflow
 from workers.options.roles import RoleOptions
 from workers.options.shared import FleetOptions
@@ -58,9 +59,10 @@ def _locate(options: FleetOptions) -> FleetOptions:
 def _run(name: str, options: FleetOptions, function: str) -> None:
     """An expected failure is one line, and no traceback."""
     fit_thread_pools()  # before numpy is imported
-    from broker import FleetError
-    from workers.models.runtimes.gpus import check_device, use_device
-    from workers.process.logs import configure_logging
+    with importing_quickly():
+        from broker import FleetError
+        from workers.models.runtimes.gpus import check_device, use_device
+        from workers.process.logs import configure_logging
 
     as_json = getattr(options, "log_format", "text") == "json"
     configure_logging(getattr(options, "log_level", "info"), as_json)
@@ -71,7 +73,9 @@ def _run(name: str, options: FleetOptions, function: str) -> None:
         if isinstance(options, RoleOptions):
             _run_role(name, options, function)
         else:
-            resolve_name(function)(options)
+            with importing_quickly():
+                run = resolve_name(function)
+            run(options)
     except (FleetError, FileNotFoundError, PermissionError) as error:
         _fail(str(error), as_json)
     except ModuleNotFoundError as error:
@@ -90,7 +94,7 @@ def _run_role(name: str, options: RoleOptions, function: str) -> None:
         from workers.process.probes import serve_probes
 
         serve_probes(monitor, options.metrics_host, options.metrics_port)
-    with exiting_at_once(monitor.stop):
+    with exiting_at_once(monitor.stop), importing_quickly():
         run = resolve_name(function)
     run(options, monitor)
 

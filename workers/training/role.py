@@ -8,6 +8,7 @@ from broker.connection.backoff import PASSING, UntilStopped
 from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog
 from broker.registry.store import Registry
+from workers.models.runtimes.backend import forgo_keras_extras
 from workers.models.runtimes.options import RuntimeOptions
 from workers.models.sources.opening import open_source
 from workers.models.sources.source import Source
@@ -33,6 +34,7 @@ _IDLE_SECONDS = 0.1
 def run(options: TrainerOptions, monitor: Monitor) -> None:
     # TensorFlow turns oneDNN on only for recent Intel CPUs, yet its convolutions win on others.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    forgo_keras_extras()
     (spec,) = parse_specs([options.model], *options.network)
     folder = ModelFolder(options.data_dir, spec.name)
     spec = spec if options.game else with_stored_game(spec, folder)

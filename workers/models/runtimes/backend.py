@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from broker.wire.errors import BadRequest
+from workers.imports import importing_quickly
 from workers.models.runtimes.gpus import find_gpus, has_amd_gpu, has_nvidia_gpu
 from workers.models.runtimes.noise import without_chatter
 from workers.models.runtimes.options import RuntimeOptions
@@ -26,6 +27,13 @@ _COMPLAINT = re.compile(
 )
 _importing = threading.Lock()
 _ready = threading.Event()
+_hidden: list[str] = []
+
+
+def forgo_keras_extras() -> None:
+    """For a process that only trains or converts. Keras imports these if it can, which takes
+    seconds, for its plots and its readers of data. A user's code can still import them."""
+    _hidden.extend(("matplotlib", "pandas", "scipy.signal", "scipy.sparse"))
 
 
 def load_tensorflow(threads: int | None = None, device: str = "auto") -> Any:
@@ -78,7 +86,7 @@ def _complaints() -> str:
 def _start(threads: int, device: str) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    with without_chatter():
+    with without_chatter(), importing_quickly(*_hidden):
         import keras  # noqa: F401
         import tensorflow as tf
 

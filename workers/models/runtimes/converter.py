@@ -11,7 +11,6 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
-from functools import cache
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -24,13 +23,12 @@ from workers.models.formats.graphs import GraphSource
 from workers.models.formats.keras_file import read_keras
 from workers.models.formats.keras_function import find_function
 from workers.models.formats.stamps import read_stamp, write_stamp
-from workers.models.runtimes.backend import load_tensorflow
+from workers.models.runtimes.backend import forgo_keras_extras, load_tensorflow
 from workers.models.runtimes.conversion import Conversions
 
 _JOB_SECONDS = 600
 _IDLE_SECONDS = 300
 _MOST_GROWTH = 1.08
-_UNNEEDED = ("matplotlib", "pandas")  # Keras imports them if it can, which takes seconds
 _NICENESS = 5  # enough to give way to serving, too little to starve on a full machine
 
 
@@ -122,6 +120,7 @@ def _spawn() -> tuple[subprocess.Popen[bytes], Connection]:
 def _serve(connection: Connection) -> None:
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, jobs), daemon=True).start()
+    forgo_keras_extras()
     conversions = Conversions()
     settled = 0  # the size that its graphs need
     known: set[str] = set()
@@ -137,7 +136,7 @@ def _serve(connection: Connection) -> None:
 
 def _work(conversions: Conversions, kind: str, arguments: list[Any]) -> tuple[str | None, Any]:
     try:
-        _load_tensorflow()
+        load_tensorflow(threads=1, device="cpu")
         if kind == "convert":
             stamp, code, weights, file, proven = arguments
             if code != _code_of(file):
@@ -147,14 +146,6 @@ def _work(conversions: Conversions, kind: str, arguments: list[Any]) -> tuple[st
         return None, (write_stamp(manifest), weights)
     except Exception as error:
         return one_line(error), None
-
-
-@cache
-def _load_tensorflow() -> None:
-    sys.modules.update(dict.fromkeys(_UNNEEDED))  # type: ignore[arg-type]
-    load_tensorflow(threads=1, device="cpu")
-    for name in _UNNEEDED:  # a user's function may need them
-        del sys.modules[name]
 
 
 def _listen(connection: Connection, jobs: "queue.SimpleQueue[bytes]") -> None:
