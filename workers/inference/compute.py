@@ -72,6 +72,8 @@ class Computation:
 
     def _share(self) -> list[Tensors]:
         parts, others = self.parts, self._others
+        if len(parts) == 1:
+            return [{name: encode_tensor(output) for name, output in self._outputs.items()}]
         results: list[Tensors] = [{} for _ in parts]
         for name, output in self._outputs.items():
             chosen = output.take(others[name]) if name in others else output

@@ -104,9 +104,11 @@ class Dispatcher:
                 waits.append(began - job.delivery.sent)
         self.pace.note_batch(rows, seconds)
         self._counters.note_batch(rows, seconds, waits)
-        self._counters.of(job.served.version.number).note_batch(rows, seconds, waits, len(parts))
+        of_version = self._counters.of(job.served.version.number)
+        of_version.note_batch(rows, seconds, waits, len(parts))
         for part, result in zip(parts, results, strict=True):
-            self._collect(part, result, now)
+            if self._collect(part, result, now):
+                of_version.note_success(now - part[0].delivery.sent)
         return len(parts)
 
     def _admit(self, delivery: Delivery, now: float, backlogged: bool) -> int:
@@ -162,15 +164,16 @@ class Dispatcher:
         )
         return layout.rows or 1
 
-    def _collect(self, part: Part, result: Tensors | FleetError, now: float) -> None:
+    def _collect(self, part: Part, result: Tensors | FleetError, now: float) -> bool:
+        """Whether its request now has its outputs."""
         job, start, end = part
         if job.failed:
-            return
+            return False
         if isinstance(result, dict) and end - start < job.rows:
             job.pieces = pieces = job.pieces or []
             pieces.append(result)
             if end < job.rows:
-                return
+                return False
             result = join(pieces)
         request, version = job.request, job.served.version
         if isinstance(result, dict):
@@ -182,13 +185,13 @@ class Dispatcher:
                 result = ModelError(f"the model's outputs cannot be sent: {error}")
             else:
                 self._counters.requests += 1
-                self._counters.of(version.number).note_success(now - job.delivery.sent)
                 reply_to = request.reply_to or request.id
                 self.answers.append(Answer(job.delivery, reply_to, body, job.deadline - now))
-                return
+                return True
         job.failed = True
         self.batcher.drop(job)
         self._refuse(job.delivery, request, result, job.served)
+        return False
 
     def _refuse(
         self,
