@@ -179,6 +179,8 @@ class Heartbeat:
     def beat(self) -> None:
         """Post now. A failure is left for the role's own work to meet and report."""
         with self._beating, suppress(FleetError):
+            if self._done.is_set():  # another thread's beat would bring it back to life
+                return
             document = json.dumps({"role": self._role, "stats": self._stats()}, default=_as_json)
             keys, arguments = [self._key], (self.id, document, _LIFE_MS)
             renewal = Renewal(self._model, _BEAT.name, keys, arguments, _BEAT_SECONDS)
@@ -189,6 +191,6 @@ class Heartbeat:
         self.beat()
         while not self._done.wait(_BEAT_SECONDS):
             self.beat()
-        self._transport.keepalive.uncover(self.id)
-        with suppress(FleetError):
+        with self._beating, suppress(FleetError):
+            self._transport.keepalive.uncover(self.id)
             self._transport.execute(self._model, "HDEL", self._key, self.id)

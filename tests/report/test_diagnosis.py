@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from broker.registry.presence import Member, why_not_served
+from broker.registry.shards import ShardInfo
 from tests.report.fleets import actor, rating, report, snapshot, trainer, worker
 from workers.process.histogram import SECONDS, Histogram
 from workers.report.observer import Report
@@ -35,6 +36,11 @@ def test_a_sound_fleet_has_no_problems():
         (report(worker(), trainer(hung="it is stuck")), "t has hung: it is stuck"),
         (report(worker(silent_seconds=7)), "w has been in one batch for 7 s"),
         (report(worker(), trainer(skipped="2 steps overflowed")), "last round, 2 steps"),
+        (report(worker(), shards=[ShardInfo(2, "b:1")]), "shard 2 at b:1 does not answer"),
+        (
+            report(worker(), shards=[ShardInfo(0, backlog=(0, 0))], settings={"shards": 2}),
+            "using 1 of --shards 2",
+        ),
         (report(worker(errors=25)), "2.5 requests a second get an error"),
         (report(worker(), worker("x", version=2)), "1 on version 3, 1 on version 2"),
         (report(worker(version=2), unlike_current=[2]), "`plyfleet promote --model go 2`"),

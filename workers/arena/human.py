@@ -60,7 +60,7 @@ class HumanGame:
     def _roll(self, state: Any) -> Any:
         for action in roll(self._game, state, self._dice)[1]:
             print(f"chance plays {self._game.format_move(state, action)}")
-            state = self._game.play(state, action)
+            state = self._play(state, action)
         return state
 
     def _let_it_move(self, turn: _Turn) -> _Turn:
@@ -73,7 +73,12 @@ class HumanGame:
         else:
             [action] = opponent.moves(game, [state], self._rng, [left])
         print(f"{game.sides[game.to_move(state)]} plays {game.format_move(state, action)}{opinion}")
-        return _Turn(game.play(state, action), left - 1)
+        return _Turn(self._play(state, action), left - 1)
+
+    def _play(self, state: Any, action: int) -> Any:
+        if explanation := self._game.explain_move(state, action):
+            print(explanation)
+        return self._game.play(state, action)
 
     def _take_turn(self, turn: _Turn) -> _Turn | None:
         """Ask until a move is made or taken back. None if the person leaves."""
@@ -107,7 +112,7 @@ class HumanGame:
                     print("there is no move to take back")
                 case _:
                     try:
-                        after = game.play(state, game.parse_move(state, text))
+                        after = self._play(state, game.parse_move(state, text))
                     except IllegalMove as error:
                         print(error)
                         continue

@@ -1,8 +1,8 @@
 """The matches that tell whether a run is learning.
 
 Each player samples its moves from its bare policy. A search hides what a network knows of a small
-game, and costs thirty times as much; and the favourite moves of two untrained networks can differ
-greatly in strength, where their samples do not.
+game, and costs thirty times as much; and an untrained network's favourite moves may be good by
+luck, where its samples are all but random.
 """
 
 import logging
@@ -36,7 +36,8 @@ class TrendWatch:
         """Play the head against the reference, if that is due. began: as the trainer says."""
         ledger, now = self._ledger, self._clock()
         if not (trend := ledger.trend) or trend.began != began:  # earlier gains are not its own
-            ledger.trend = trend = Trend(began, began, now, now, overall=trend and trend.overall)
+            so_far = trend.overall if trend else None
+            ledger.trend = trend = Trend(began, began, now, now, overall=so_far)
             ledger.evidence = Evidence(), Evidence()
         head, *others = catalog.line
         older = [v for v in reversed(others) if v.number < head.number and self._can_play(v)]

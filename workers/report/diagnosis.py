@@ -26,6 +26,7 @@ def find_problems(earlier: Snapshot, now: Snapshot, rates: Rates) -> list[str]:
     return [
         *(fault for process in now.processes for fault in process.faults()),
         *_serving_problems(now, rates),
+        *_shard_problems(now),
         *_version_problems(earlier, now),
         *_unserved_current(earlier, now),
         *_training_problems(now),
@@ -41,6 +42,15 @@ def _serving_problems(now: Snapshot, rates: Rates) -> Iterator[str]:
         yield f"no worker is serving it{waiting}; start one with {start}"
     if rates.errors:
         yield f"{rates.errors:,.1f} requests a second get an error; the callers are told why"
+
+
+def _shard_problems(now: Snapshot) -> Iterator[str]:
+    used = [shard for shard in now.shards if not shard.closing]
+    for shard in used:
+        if shard.backlog is None:
+            yield f"shard {shard.number} at {shard.server} does not answer; the others take over"
+    if _serving(now) and 0 < len(used) < (wanted := now.settings.get("shards", 1)):
+        yield f"using {len(used)} of --shards {wanted}: each needs its own primary in a Cluster"
 
 
 def _version_problems(earlier: Snapshot, now: Snapshot) -> Iterator[str]:

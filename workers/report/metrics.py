@@ -123,6 +123,13 @@ def _model(scrape: "Scrape", model: str, info: ModelInfo | None) -> None:
         states = [member.status.state for member in info.members if member.role == "trainer"]
         gauge("trainers", "Trainers not on standby.", len(states) - states.count("standby"))
         gauge("backlog_requests", "Unanswered requests in Redis.", info.backlog)
+        for priority, backlog in zip(("normal", "low"), info.backlogs, strict=True):
+            gauge("priority_backlog_requests", "The same, by priority.", backlog, priority=priority)
+        for shard in info.shards:
+            own = partial(gauge, shard=str(shard.number))
+            own("shard_up", "Whether the shard's server answered.", shard.backlog is not None)
+            if shard.backlog is not None:
+                own("shard_backlog_requests", "Unanswered requests in it.", sum(shard.backlog))
         gauge("backlog_episodes", "Episodes in Redis, not yet stored.", info.episode_backlog)
         for label in sorted({"current", "latest"} & info.labels.keys()):
             gauge(f"{label}_version", f"The version labelled {label}.", info.labels[label])

@@ -9,6 +9,7 @@ from broker.connection.transport import Transport
 from broker.queues.episodes import dead_letters
 from broker.registry.directory import Directory
 from broker.registry.presence import Member, Stats, check_disk, starting, stats_of
+from broker.registry.shards import ShardInfo
 from broker.registry.stats import SelfPlayStats, TrainerStats, WorkerStats
 from broker.registry.store import Registry
 from broker.wire.errors import Disconnected, Unavailable
@@ -44,6 +45,7 @@ class Snapshot:
     mode: str | None = None
     unlike_current: Sequence[int] = ()
     backlog: int = 0
+    shards: Sequence[ShardInfo] = ()
     episode_backlog: int = 0
     dead_letters: int = 0
     dead_reasons: Sequence[str] = ()
@@ -108,7 +110,7 @@ def take_snapshot(transport: Transport, model: str, data_dir: Path | None = None
 def _description(transport: Transport, model: str) -> dict[str, Any]:
     info = Directory(transport).find(model)
     names = ("game", "algorithm", "versions", "labels", "mode", "backlog", "episode_backlog")
-    return {name: getattr(info, name) for name in names} if info else {}
+    return {name: getattr(info, name) for name in (*names, "shards")} if info else {}
 
 
 def _catalog(transport: Transport, model: str) -> dict[str, Any]:

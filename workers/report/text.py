@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from broker.registry.shards import ShardInfo
 from broker.registry.stats import ArenaStats, SelfPlayStats, TrainerStats, WorkerStats
 from workers.process.logs import printable
 from workers.report.observer import Report
@@ -21,6 +22,7 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
         "run": _run(now),
         "versions": _versions(now),
         "workers": _workers(report),
+        "shards": "; ".join(map(_shard, now.shards)) if len(now.shards) > 1 else None,
         "latency": _latency(report),
         "trainer": _trainer(report),
         "losses": _losses(now),
@@ -87,6 +89,12 @@ def _workers(report: Report) -> str:
     if busy := rates.busy.get("worker"):
         parts.append(f"{busy:.0%} busy")
     return "; ".join([*parts, f"backlog {now.backlog:,}"])
+
+
+def _shard(shard: ShardInfo) -> str:
+    place = (f" at {shard.server}" if shard.server else "") + " (closing)" * shard.closing
+    backlog = f"{sum(shard.backlog):,} waiting" if shard.backlog else "no answer"
+    return f"{shard.number}{place}: {backlog}"
 
 
 def _latency(report: Report) -> str:

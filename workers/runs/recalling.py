@@ -63,7 +63,7 @@ def note_start(
     registry: Registry, role: str, spec: ModelSpec, version: Version, data_dir: Path | None
 ) -> None:
     """For a role that works with `version`: leave word of what another would have to be told."""
-    start = Start(game=spec.game, data_dir=data_dir and str(data_dir))
+    start = Start(game=spec.game, data_dir=str(data_dir) if data_dir else None)
     if spec.source and not network_of(version.manifest).is_whole:
         signature = spec.signature if may_be_a_saved_model(spec) else None
         outputs = ",".join(spec.outputs or ()) or None

@@ -11,6 +11,7 @@ from broker import BadRequest, Client, Episode, FleetError, ModelInfo, Overloade
 from broker.client.pipeline import Pipeline
 from broker.connection.backoff import UntilStopped
 from broker.registry.catalog import SEARCHES
+from broker.registry.directory import Directory
 from broker.registry.presence import stats_of
 from broker.registry.stats import TrainerStats
 from broker.wire.errors import AccessDenied, Disconnected
@@ -52,6 +53,7 @@ class Actor:
         self._pipeline = Pipeline(fleet, info.name, "low", _LOOK_SECONDS)
         self._pool = GamePool(game, plan, self.totals)
         self._showcase = Showcase(fleet.lookup.transport, info.name, game)
+        self._directory = Directory(fleet.lookup.transport, fleet.timeout, all_shards=False)
         self._unsent: deque[tuple[str, Episode]] = deque()  # an id makes a resend count once
         self._next_look, self._next_log = 0.0, time.monotonic() + _LOG_SECONDS
         self._push_seconds = _FIRST_PUSH_SECONDS
@@ -118,7 +120,7 @@ class Actor:
         self._push_seconds = _FIRST_PUSH_SECONDS
 
     def _look(self) -> None:
-        info = self._fleet.info(self._model)
+        info = self._directory.info(self._model)
         self._follow(info)
         if self.totals.waiting:
             self._send_episodes()  # no more games while these have nowhere to go
