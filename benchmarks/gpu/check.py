@@ -77,6 +77,9 @@ class Check:
         legal = select["policy"].indices.reshape(self._batch, -1)
         places = (legal + np.arange(self._batch)[:, None] * ACTIONS).ravel()
         call = self._subject.bare(self._device, boards, places)
+        # Once it has freed a large block, glibc keeps smaller ones, or the bare runtime would
+        # lose a fifth of its time to page faults.
+        np.empty(30 << 20, np.uint8)
         pairs = [
             (self._fleet.rate(self._batch, seconds), self._batch * calls_a_second(call, seconds))
             for _ in range(rounds)

@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from broker.queues.requests import RequestQueue
+from broker.queues.sharded import ShardedQueue
 from workers.inference.compute import Computation
 from workers.inference.dispatcher import Dispatcher
 from workers.inference.versions import VersionCache
@@ -24,7 +25,7 @@ _SWITCH_SECONDS = 5e-5
 class Loop:
     def __init__(
         self,
-        queue: RequestQueue,
+        queue: RequestQueue | ShardedQueue,
         dispatcher: Dispatcher,
         cache: VersionCache,
         max_wait: float | None,
