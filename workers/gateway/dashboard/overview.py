@@ -84,6 +84,8 @@ class Overview:
 
     def _model(self, report: Report, measured: bool) -> dict[str, Any]:
         now, said = report.snapshot, dict(facts(report))
+        if not now.is_seen:
+            said = dict.fromkeys(("learning", "bottleneck"), "unknown: the model cannot be seen")
         return {
             "name": now.model,
             "game": now.game,
