@@ -20,18 +20,16 @@ from broker.wire.keys import shard_tag
 from tests.support import wire
 from tests.support.doubler import Doubler
 from tests.support.serving import FactorySource, Gate, Scale, ThreadWorker
-from tests.support.topologies import SLOTS, Cluster, slot_of
+from tests.support.topologies import PARTIAL_COVERAGE, SLOTS, Cluster, slot_of
 from tests.support.traffic import WAYS, Caller, Traffic
 from tests.support.waiting import wait_until
 from workers.runs.settings import store
-
-PARTIAL = ("--cluster-require-full-coverage", "no")  # or Redis itself stops every shard
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """It has no replicas, and never takes a frozen node for dead."""
-    with Cluster(tmp_path_factory.mktemp("cluster"), 3, arguments=PARTIAL) as cluster:
+    with Cluster(tmp_path_factory.mktemp("cluster"), 3, arguments=PARTIAL_COVERAGE) as cluster:
         for node in cluster.start().nodes:
             node.redis.config_set("cluster-node-timeout", 60_000)
         yield cluster
@@ -240,7 +238,7 @@ def test_one_server_is_one_shard_and_the_log_says_so(serve, fleet, transport, ca
 @pytest.mark.long
 def test_calls_go_on_through_each_shards_failover(tmp_path):
     with (
-        Cluster(tmp_path, 3, replicated=True, arguments=PARTIAL) as cluster,
+        Cluster(tmp_path, 3, replicated=True, arguments=PARTIAL_COVERAGE) as cluster,
         closing(Rig(cluster.start())) as rig,
     ):
         rig.serve()

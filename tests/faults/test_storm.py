@@ -10,6 +10,7 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import msgpack
@@ -21,10 +22,10 @@ from broker import Client, FleetError
 from broker.connection.transport import Transport
 from broker.registry.store import Registry
 from tests.support.processes import Process
-from tests.support.storm import Storm
+from tests.support.storm import SentinelStorm, ShardedStorm
 from tests.support.storm_client import HASTY
 from tests.support.storm_models import MIXER, NETWORK, PICKY
-from tests.support.topologies import Replicated
+from tests.support.topologies import PARTIAL_COVERAGE, Cluster, Replicated
 from tests.support.waiting import wait_until
 from workers.models.formats.weights import set_weights
 from workers.models.networks import network_of
@@ -36,6 +37,12 @@ REQUESTS, EPISODES, SECONDS = int(100_000 * SCALE), int(5_000 * SCALE), 120 * SC
 CLIENTS = (("predict", 0.125), ("predict", 0.125), ("submit", 0.375), ("async", 0.375))
 TOLERANCE = 1e-4
 LATENESS = 0.5  # the seconds that docs/reliability.md allows for finding why a deadline passed
+# The log reaches the kernel before each answer, which is enough when only Redis is killed.
+LOG = ("--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-min-size", "16mb")
+TOPOLOGIES = {
+    "sentinel": (lambda folder: Replicated(folder, *LOG, down_after=60), SentinelStorm),
+    "shards": (partial(Cluster, replicated=True, arguments=LOG + PARTIAL_COVERAGE), ShardedStorm),
+}
 
 
 @contextmanager
@@ -123,14 +130,14 @@ def stored_episodes(data_dir):
 
 @pytest.mark.chaos
 @pytest.mark.timeout(1200)
-def test_the_storm_keeps_the_promises(tmp_path, plyfleet, capsys):
-    # The log reaches the kernel before each answer, which is enough when only Redis is killed.
-    log = ("--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-min-size", "16mb")
+@pytest.mark.parametrize("topology", TOPOLOGIES)
+def test_the_storm_keeps_the_promises(topology, tmp_path, plyfleet, capsys):
+    make_servers, make_storm = TOPOLOGIES[topology]
     with (
-        Replicated(tmp_path, *log, down_after=60) as servers,
+        make_servers(tmp_path) as servers,
         archiving(servers.start().url) as archive,
         Client(servers.url) as fleet,
-        Storm(plyfleet, servers, SEED) as storm,
+        make_storm(plyfleet, servers, SEED) as storm,
     ):
         wait_until(storm.is_ready, 400)
         assert not fleet.info(MIXER).batched
@@ -168,7 +175,7 @@ def test_the_storm_keeps_the_promises(tmp_path, plyfleet, capsys):
     lost, extra = (accepted - stored).total(), (stored - accepted).total()
     with capsys.disabled():
         print(
-            f"\nstorm {SEED}: {storm.struck.total()} faults in {seconds:.0f} s:",
+            f"\n{topology} storm {SEED}: {storm.struck.total()} faults in {seconds:.0f} s:",
             ", ".join(f"{fault} {count}" for fault, count in sorted(storm.struck.items())),
             f"\n{len(calls):,} requests, over {len({c.served for c in answered[NETWORK]})}",
             f"versions: answered { ({model: len(some) for model, some in answered.items()}) },",
@@ -179,7 +186,7 @@ def test_the_storm_keeps_the_promises(tmp_path, plyfleet, capsys):
         )
     assert len(calls) >= REQUESTS
     assert accepted.total() >= EPISODES
-    assert storm.struck["fail_over redis"]
+    assert all(storm.struck[" ".join(fault)] for fault in storm.opening)
     assert (wrong, lost, extra) == (0, 0, 0)
     assert not unexcused
     assert lateness <= LATENESS

@@ -12,6 +12,7 @@ from tests.support.servers import Server, free_port, server_program
 from tests.support.waiting import wait_until
 
 SLOTS = 16384
+PARTIAL_COVERAGE = ("--cluster-require-full-coverage", "no")  # or Redis stops all shards with one
 
 
 class Cluster(ExitStack):
@@ -26,11 +27,12 @@ class Cluster(ExitStack):
         self._ports = [cluster_port() for _ in range(shards * (1 + replicated))]
         for n, port in enumerate(self._ports):
             options = ("--cluster-enabled", "yes", "--cluster-node-timeout", 2000, *arguments)
-            options += ("--repl-diskless-sync-delay", 0)
+            options += ("--repl-diskless-sync-delay", 0, "--repl-ping-replica-period", 1)
             if certificates:
                 options += ("--tls-cluster", "yes", "--tls-port", port, *certificates[n].arguments)
                 port = None
-            self.nodes.append(Server(folder / f"node{n}", *options, port=port))
+            self.nodes.append(node := Server(folder / f"node{n}", *options, port=port))
+            node.redis = redis.from_url(node.url, protocol=2, retry=Retry(NoBackoff(), 2))
         hosts = ",".join(f"127.0.0.1:{port}" for port in self._ports)
         self.url = f"redis+cluster://{hosts}"
         if certificates:
