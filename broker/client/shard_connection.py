@@ -13,6 +13,7 @@ from broker.client.merging import Resend, Waiting
 from broker.client.prediction import Future, Prediction, settle
 from broker.client.session import Session, in_thread
 from broker.connection.backoff import UntilDeadline
+from broker.connection.commands import Command
 from broker.connection.link import NOTHING
 from broker.registry.directory import Limits, ModelInfo
 from broker.wire.errors import BadRequest, FleetError, Overloaded, Unavailable
@@ -113,7 +114,7 @@ class ShardConnection:
         calls, self._unsent = self._unsent, []
         for group in _grouped(call for call in calls if self._ready(call, session.info)):
             streams = (self._keys.requests[group[0].priority], self._keys.info)
-            arguments = (Limits.max_backlog, *(call.body for call in group))
+            arguments: Command = (Limits.max_backlog, *(call.body for call in group))
             session.sender.write([session.sender.script(SUBMIT, streams, arguments)])
             if not session.submitted:
                 session.sender_heard = time.monotonic()

@@ -29,13 +29,23 @@ class SlotMap:
     """What the node `asked` answered to CLUSTER SLOTS. nodes: all, with the replicas."""
 
     def __init__(self, ranges: Sequence[Any], asked: ClusterNode) -> None:
-        self._ranges = [(first, last, _node(asked, *owner)) for first, last, owner, *_ in ranges]
-        self.servers = {owner for _, _, owner in self._ranges}
-        self.nodes = dict.fromkeys(_node(asked, *entry) for each in ranges for entry in each[2:])
+        self._ranges = [
+            (first, last, [_node(asked, *entry) for entry in entries])
+            for first, last, *entries in ranges
+        ]
+        self.servers = {nodes[0] for _, _, nodes in self._ranges}
+        self.nodes = dict.fromkeys(node for _, _, nodes in self._ranges for node in nodes)
 
     def owner(self, key: str) -> ClusterNode | None:
+        return next(iter(self._holders(key)), None)
+
+    def count_replicas(self, key: str) -> int:
+        """Those that are not known to have failed, and so could be promoted."""
+        return len(self._holders(key)[1:])
+
+    def _holders(self, key: str) -> list[ClusterNode]:
         slot = key_slot(key.encode())
-        return next((node for first, last, node in self._ranges if first <= slot <= last), None)
+        return next((nodes for first, last, nodes in self._ranges if first <= slot <= last), [])
 
 
 class Cluster:
@@ -98,6 +108,22 @@ class Cluster:
                     self._lost.discard(key)
                     return link
         raise Disconnected(f"the nodes of {where} do not agree on who owns {key}")
+
+    def confirm(
+        self, probe: tuple[str, str], link: Link, copies: int | None, deadline: float
+    ) -> bool:
+        """Whether any failover would keep what `link` wrote, given that so many replicas have it.
+
+        A primary that wakes from a freeze takes writes until it hears that it was replaced. Its
+        successor has left it by then, but is still a replica in its map.
+        """
+        if copies is None or (copies and copies >= self._slots.count_replicas(probe[1])):
+            return True
+        link.send([("CLUSTER", "SLOTS"), probe], deadline)
+        slots = self.read_slots(link.receive(deadline))
+        with suppress(Migrating):
+            link.receive(deadline)  # or else MOVED, and the write is made again at the owner
+        return copies >= slots.count_replicas(probe[1])
 
     def read_slots(self, ranges: Sequence[Any]) -> SlotMap:
         return SlotMap(ranges, self._seeds[0])

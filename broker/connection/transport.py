@@ -5,6 +5,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from broker.connection.absences import Absences
@@ -15,7 +16,7 @@ from broker.connection.keepalive import Keepalive
 from broker.connection.link import PATIENCE, Link
 from broker.connection.memory import Memory
 from broker.connection.mistakes import check_scheme, check_tls_options
-from broker.connection.replication import ASK_FOR_REPLICAS, await_replicas, count_replicas
+from broker.connection.replication import ASK_FOR_REPLICAS, Confirm, await_replicas, count_replicas
 from broker.connection.sentinel import Sentinels
 from broker.wire.errors import Disconnected, Unavailable
 from broker.wire.keys import Keys, ShardKeys, check_name, check_namespace, models_key, shard_tag
@@ -94,11 +95,8 @@ class Transport:
         timeout = min(timeout, PATIENCE)
         if self._sentinels:
             return self._sentinels.connect(timeout)
-        if self._cluster and model:
-            stream = ShardKeys(self.namespace, model).requests[0]
-            return self._cluster.connect(("XLEN", stream), timeout)
         if self._cluster:
-            return self._cluster.connect(("SMEMBERS", models_key(self.namespace)), timeout)
+            return self._cluster.connect(self._probe(model), timeout)
         return Link(self._address.options, self.where, timeout)
 
     def execute(self, model: str | None, *command: Argument, timeout: float = math.inf) -> Any:
@@ -133,10 +131,21 @@ class Transport:
             link.send([command, ASK_FOR_REPLICAS], deadline)
             answer, replicas = link.receive(deadline), count_replicas(link, deadline)
             if answer == durable:
-                await_replicas(link, replicas, self._sentinels, self.is_cluster, deadline)
+                await_replicas(link, replicas, self._confirm(model), deadline)
             return answer
 
         return self._call(model, converse, timeout)
+
+    def _probe(self, model: str | None) -> tuple[str, str]:
+        """A read that only the owner of the model's slot answers."""
+        if model is None:
+            return "SMEMBERS", models_key(self.namespace)
+        return "XLEN", ShardKeys(self.namespace, model).requests[0]
+
+    def _confirm(self, model: str) -> Confirm | None:
+        if self._cluster:
+            return partial(self._cluster.confirm, self._probe(model))
+        return self._sentinels.confirm if self._sentinels else None
 
     def _call(self, model: str | None, converse: Callable[[Link, float], T], timeout: float) -> T:
         deadline = time.monotonic() + timeout

@@ -119,5 +119,5 @@ class Channel:
             reads = [(*head, count, "STREAMS", stream, ">") for count, stream in wanted]
             return frame(reads), [("new", None)] * len(reads)
         wait, streams = ("BLOCK", max(1, int(block * 1000))), [stream for _, stream in wanted]
-        read = (*head, max(counts), *wait, "STREAMS", *streams, *(">" * len(streams)))
+        read: Command = (*head, max(counts), *wait, "STREAMS", *streams, *[">"] * len(streams))
         return frame([read]), [("awaited", None)]

@@ -36,7 +36,7 @@ class ShardReaders:
     ) -> None:
         self.live: dict[int, ShardReader] = {}
         self.arrived: list[Delivery] = []
-        self._open = lambda shard: ShardReader(transport, model, shard, lease, errors)
+        self._open = partial(ShardReader, transport, model, lease=lease, errors=errors)
         self._model, self._placement = model, placement
         self._poll, self._channels = select.poll(), dict[int, PolledChannel]()
         self._threads: dict[int, threading.Thread] = {}

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from broker import Client, Overloaded
+from broker import Client, Overloaded, Unavailable
 from broker.client.pipeline import Pipeline
 from broker.connection.cluster import ClusterNode, SlotMap
 from broker.connection.transport import Transport
@@ -18,7 +18,7 @@ from broker.registry.placement import choose_shards
 from broker.registry.store import Registry
 from broker.wire.keys import shard_tag
 from tests.support import wire
-from tests.support.doubler import Doubler
+from tests.support.doubler import Doubler, episode
 from tests.support.serving import FactorySource, Gate, Scale, ThreadWorker
 from tests.support.topologies import PARTIAL_COVERAGE, SLOTS, Cluster, slot_of
 from tests.support.traffic import WAYS, Caller, Traffic
@@ -252,3 +252,10 @@ def test_calls_go_on_through_each_shards_failover(tmp_path):
                 wait_until(cluster.is_whole)
                 before = rig.added(tag)
                 wait_until(lambda tag=tag, before=before: rig.added(tag) != before)
+
+        # As after a freeze: the replica has left its primary, and could yet be promoted.
+        primary = cluster.owner(slot_of(rig.model))
+        cluster.replica_of(primary).redis.config_set("masterauth", "wrong")
+        primary.redis.client_kill_filter(_type="replica")
+        with pytest.raises(Unavailable):
+            rig.fleet.push_episode(rig.model, episode(), timeout=0.5)

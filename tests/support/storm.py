@@ -138,8 +138,11 @@ class SentinelStorm(Storm):
 class ShardedStorm(Storm):
     """Each model has up to three shards of a replicated `Cluster`."""
 
-    opening = [("kill", "redis"), ("move", "slot"), ("change", "shards"), ("fail_over", "redis")]
-    faults = [*Storm.faults, *[("move", "slot"), ("change", "shards")] * 2]
+    opening = [
+        *[("kill", "redis"), ("move", "slot"), ("change", "shards")],
+        *[("fail_over", "redis"), ("outlast", "first shard")],
+    ]
+    faults = [*Storm.faults, *[("move", "slot"), ("change", "shards"), opening[-1]] * 2]
 
     def _connect(self):
         self._shards = 3
@@ -170,6 +173,11 @@ class ShardedStorm(Storm):
 
     def _fail_over(self):
         self._servers.fail_over(self._victim())
+
+    def _outlast(self):
+        """The primary that takes the episodes wakes from a freeze to find itself replaced."""
+        with self._servers.owner(slot_of(NETWORK)).frozen():
+            time.sleep(5)
 
     def _move(self):
         source = self._servers.owner(slot := self._slot())

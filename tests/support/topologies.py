@@ -79,11 +79,13 @@ class Cluster(ExitStack):
     def primaries(self):
         return [node for node in self.nodes if node.redis.info("replication")["role"] == "master"]
 
+    def replica_of(self, primary):
+        port = primary.redis.info("replication")["slave0"]["port"]
+        return next(node for node in self.nodes if node.port == port)
+
     def fail_over(self, primary):
         """A planned failover."""
-        port = primary.redis.info("replication")["slave0"]["port"]
-        [replica] = [node for node in self.nodes if node.port == port]
-        _cluster(replica, "FAILOVER")
+        _cluster(self.replica_of(primary), "FAILOVER")
         wait_until(lambda: primary not in self.primaries())
 
     def wait(self):
