@@ -63,7 +63,7 @@ def test_it_fails_on_wrong_answers(tmp_path):
 @pytest.mark.parametrize(
     ("runtime", "lacking"),
     [
-        ("tensorflow", ["torch"]),
+        ("tensorflow", ["onnx", "onnxruntime"]),
         pytest.param(
             "pytorch", NOT_NEEDED, marks=needs(find_spec("torch"), "PyTorch and Gymnasium")
         ),
