@@ -94,8 +94,8 @@ class WorkerStats(RoleStats, frozen=True, kw_only=True):
 class TrainerStats(RoleStats, frozen=True, kw_only=True):
     """
     settled: whether it has had its say on the game and the algorithm, or stands by.
-    began: the version from which it has made all since. idle_seconds: since its last round.
-    skipped: why its last round left out some steps.
+    began: the version from which it has made all since.
+    idle_seconds: since its last round or version. skipped: why its last round left out some steps.
     """
 
     role: ClassVar[str] = "trainer"

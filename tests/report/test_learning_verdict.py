@@ -16,6 +16,8 @@ from tests.support.serving import manifest_of
 from tests.support.waiting import wait_until
 from workers.arena import trend_watch
 from workers.arena.evidence import RISK, Evidence
+from workers.arena.fleet_matches import FleetMatches
+from workers.arena.ledger import Ledger
 from workers.arena.loop import Arena, ArenaSettings
 from workers.games import load_game
 from workers.models.model import Model
@@ -24,7 +26,7 @@ from workers.report.trend import Duel, Trend
 
 ARENA = Member("r", "arena", {})
 GAIN, OVERALL = Duel(9, 4, 0.75, 44, 8, 12), Duel(9, 0, 0.95, 60, 2, 2)
-RISEN = Trend(0, 9, started=0, checked=90, change=GAIN, changed=60, rose=True, overall=OVERALL)
+RISEN = Trend(0, 9, 0, 90, latest=GAIN, change=GAIN, changed=60, rose=True, overall=OVERALL)
 
 
 def matches_until_clear(chances, rng):
@@ -63,6 +65,7 @@ def test_a_gain_is_soon_clear_even_after_a_long_plateau():
         ([trainer(began=0), ARENA], {"checked": 400}, "levelled off: no clear change since"),
         ([trainer(began=0), ARENA], {"change": None}, "too early to tell: "),
         ([trainer(began=0), ARENA], {"change": None, "checked": 400}, "no clear gain: "),
+        ([trainer(began=0), ARENA], {"latest": None, "checked": 400}, "too early to tell: no"),
         ([trainer(began=12), ARENA], {}, "too early to tell: "),
         ([ARENA], {}, f"not now: no trainer is running; {OVERALL}"),
         ([trainer(began=0, learning_rate=0), ARENA], {}, "no: the learning rate is 0"),
@@ -74,6 +77,12 @@ def test_a_gain_is_soon_clear_even_after_a_long_plateau():
 def test_a_gain_is_a_yes_only_while_it_goes_on(others, changes, verdict):
     seen = report(worker(), *others, game="go", trend=replace(RISEN, **changes))
     assert seen.learning.startswith(verdict)
+
+
+def test_an_old_gain_says_how_old_it_is():
+    verdict = replace(RISEN, changed=7200, checked=10800).verdict()
+    assert verdict.startswith("yes: ")
+    assert verdict.endswith("; no clear change in the 60 min since")
 
 
 class Lines(Model):
@@ -91,6 +100,29 @@ class Lines(Model):
         marks = batch["board"].reshape(-1, 2, 9) @ self.LINES.T
         policy = self.skill * (4.0**marks).sum(axis=1) @ self.LINES
         return {"policy": np.float32(policy), "value": np.zeros((len(policy), 1), np.float32)}
+
+
+def test_time_runs_from_the_first_match_and_on_while_no_version_comes(
+    serve, fleet, transport, tmp_path
+):
+    serve("ttt", Lines, game="tictactoe")
+    registry, game, now = Registry(transport, "ttt"), load_game("tictactoe"), [0.0]
+    ledger = Ledger(game, tmp_path / "ratings.json")
+    matches = FleetMatches(fleet, "ttt", game, 0, threading.Event())
+    watch = trend_watch.TrendWatch(matches, ledger, lambda: now[0])
+
+    def answer_after(*pauses):
+        for pause in pauses:
+            now[0] += pause
+            watch.step(registry.catalog(), began=0)
+        return ledger.trend.verdict().partition(":")[0]
+
+    assert answer_after(0, 3600) == "too early to tell"
+    registry.publish(manifest_of(Lines, "tictactoe"), b"1 again")
+    assert answer_after(0) == "too early to tell"
+    registry.publish(manifest_of(Lines, "tictactoe"), b"5")
+    assert answer_after(20, 20, 20, 20) == "yes"
+    assert answer_after(3600) == "levelled off"
 
 
 def test_the_arena_tells_a_gain_from_none_and_starts_over_with_the_trainer(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from broker import Client, Episode, Timeout, Unavailable
-from broker.connection.addresses import DEFAULT_URL, parse_address, recorded_url
+from broker.connection.addresses import DEFAULT_URL, parse_address, record_address, recorded_url
 from broker.connection.restarting import how_to_start
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
@@ -150,6 +150,20 @@ def test_word_from_redis_stays_one_argument_and_no_password_is_shown(transport):
     assert command.endswith(f" trainer --model 'm=a; touch $(b)' --redis {transport.where}`")
     transport.url = transport.url.replace("//", "//:sesame@")
     assert "sesame" not in Remedies.find(transport, "m", None).command("promote", "m")
+
+
+def test_a_folder_is_named_only_if_it_leads_to_this_fleet(transport, tmp_path, monkeypatch):
+    def place():
+        return Remedies.find(transport, "m", tmp_path).place[0]
+
+    for name in ("PLYFLEET_REDIS", "PLYFLEET_NAMESPACE"):
+        monkeypatch.delenv(name, raising=False)
+    record_address(tmp_path, transport.url, "another")
+    assert place() == "--redis"
+    record_address(tmp_path, transport.url, transport.namespace)
+    assert place() == "--data-dir"
+    monkeypatch.setenv("PLYFLEET_REDIS", f"unix://{tmp_path}/another.sock")
+    assert place() == "--redis"
 
 
 @pytest.mark.parametrize("board", [98, pytest.param(99, marks=pytest.mark.long)])

@@ -64,6 +64,7 @@ def test_a_pin_outranks_a_source_and_the_cure_works(start, fleet, transport, cap
     registry.promote(1)
     start(2)
     assert factor(fleet) == 3
-    assert "`current` is pinned; for that, run `plyfleet promote --model net 0`" in caplog.text
+    assert "`current` is pinned; for that, run `" in caplog.text
+    assert f"plyfleet promote --model net 0 --redis {transport.where}" in caplog.text
     registry.promote(0)
     wait_until(lambda: factor(fleet) == 2)

@@ -171,8 +171,8 @@ class Arena:
             return
         try:
             with self._matches.charging(self._trend_allowance, self._allowance):
-                has_played = self._trend.step(self._registry.catalog(), began)
-            if has_played:
+                has_news = self._trend.step(self._registry.catalog(), began)
+            if has_news:
                 self._save()
         except (ModelError, UnknownVersion, DiskTrouble) as error:  # the match in hand goes on
             log.warning("%s", error)

@@ -6,6 +6,7 @@ luck, where its samples are all but random.
 """
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _GAMES = 64
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 10.0, 120.0
-_PAUSE_SHARE = 0.1  # of the time since the trainer began
+_PAUSE_SHARE = 0.1  # of the time since the first match
 _MATCHES_OF_A_VERSION = 3
 
 
@@ -30,10 +31,13 @@ class TrendWatch:
         self, matches: FleetMatches, ledger: Ledger, clock: Callable[[], float] = time.time
     ) -> None:
         self._matches, self._ledger, self._clock = matches, ledger, clock
-        self._repeats = 0
+        self._repeats, self._played = 0, -math.inf
 
     def step(self, catalog: Catalog, began: int) -> bool:
-        """Play the head against the reference, if that is due. began: as the trainer says."""
+        """Play the head against the reference, if that is due, and say whether there is news.
+
+        began: as the trainer says.
+        """
         ledger, now = self._ledger, self._clock()
         if not (trend := ledger.trend) or trend.began != began:  # earlier gains are not its own
             so_far = trend.overall if trend else None
@@ -44,11 +48,15 @@ class TrendWatch:
         # A reference that is pruned gives way to the next.
         reference = next((v for v in older if v.number >= trend.reference), None)
         if not (reference and self._can_play(head) and self._is_due(trend, head, now)):
-            return False
+            # A verdict must age even while no new version comes, or none can be played.
+            if is_stale := bool(trend.latest) and now - trend.checked > _LONGEST_PAUSE:
+                ledger.trend = replace(trend, checked=now)
+            return is_stale
         match = self._play(head, reference)
         duel, (won, lost) = _duel(head, reference, match), match.decided_openings()
         self._repeats = self._repeats + 1 if _was_last(head, trend) else 1
-        trend = replace(trend, checked=self._clock(), latest=duel)
+        self._played, started = self._clock(), trend.started if trend.latest else now
+        trend = replace(trend, started=started, checked=self._played, latest=duel)
         gain, loss = ledger.evidence[0].after(won, lost), ledger.evidence[1].after(lost, won)
         if gain.is_clear or loss.is_clear:
             first, rose = older[0], gain.is_clear
@@ -63,7 +71,7 @@ class TrendWatch:
         if _was_last(head, trend) and self._repeats >= _MATCHES_OF_A_VERSION:
             return False
         pause = min(max(_SHORTEST_PAUSE, _PAUSE_SHARE * (now - trend.started)), _LONGEST_PAUSE)
-        return not (trend.latest and 0 <= now - trend.checked < pause)
+        return not (trend.latest and 0 <= now - self._played < pause)
 
     def _can_play(self, version: Version) -> bool:
         return self._matches.can_play(Entrant.of(version, 0))

@@ -14,7 +14,12 @@ from pathlib import Path
 
 import msgspec
 
-from broker.connection.addresses import DEFAULT_DATA_DIR, recorded_url, resolve_url
+from broker.connection.addresses import (
+    DEFAULT_DATA_DIR,
+    recorded_url,
+    resolve_namespace,
+    resolve_url,
+)
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory
 from broker.wire.errors import FleetError, Unavailable
@@ -94,7 +99,7 @@ class Remedies:
         starts, place = read_starts(transport, model), server_options(transport)
         noted = (Path(start.data_dir) for start in starts.values() if start.data_dir)
         for folder in filter(None, (data_dir, *noted)):
-            if recorded_url(folder) == transport.url:  # an `up` there gives all the rest
+            if _leads_to(folder, transport):
                 return cls(folder_option(folder), starts, program())
         return cls(place, starts, program())
 
@@ -120,6 +125,13 @@ class Remedies:
 
     def _typed(self, *words: str | None) -> str:
         return f"`{shlex.join([self.program, *filter(None, words), *self.place])}`"
+
+
+def _leads_to(folder: Path, transport: Transport) -> bool:
+    """Whether a command needs only this folder, whose `up` then gives it all the rest."""
+    url = transport.url
+    is_there = recorded_url(folder) == url == resolve_url(None, folder)
+    return is_there and resolve_namespace(None, url, folder) == transport.namespace
 
 
 def _is_default(folder: str | None) -> bool:

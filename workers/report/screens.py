@@ -154,6 +154,7 @@ class LiveScreen(PlainScreen):
     def __init__(self, live: Live) -> None:
         super().__init__(interval=0)
         self._live = live
+        self._hints: set[str] = set()
 
     def announce(self, line: str) -> None:
         self._live.console.print(Text(line, "bold"), soft_wrap=True)
@@ -163,9 +164,10 @@ class LiveScreen(PlainScreen):
             self._live.console.print(Text(printable(line)))
 
     def show(self, reports: Sequence[Report], last: bool = False) -> None:
-        for problem in self._new_problems(reports):
-            if "`" in problem:  # the view folds its lines, and a folded command cannot be pasted
-                self.announce(problem)
+        known, self._hints = self._hints, {f"learning: {report.learning}" for report in reports}
+        for line in (*self._new_problems(reports), *map(printable, self._hints - known)):
+            if "`" in line:  # the view folds its lines, and a folded command cannot be pasted
+                self.announce(line)
         pages = [part for report in reports for part in ("", draw(report, _VERSIONS_SHOWN))]
         footer = Text(f"up for {self._elapsed()}" + ("" if last else "; Ctrl-C stops it"), "dim")
         self._live.update(Group(*pages, footer), refresh=True)

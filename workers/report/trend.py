@@ -30,6 +30,7 @@ class Trend:
     """Since the trainer `began` from a version. The times are the arena's, in seconds since 1970.
 
     reference: the version to beat, which is the last that was clearly better or worse.
+    started: when the first match was played. checked: when the arena last looked for one to play.
     latest: the last match. change: the match that last settled a difference; rose: which way.
     overall: a match of the last such version against the run's first.
     """
@@ -45,17 +46,19 @@ class Trend:
     overall: Duel | None = None
 
     def verdict(self) -> str:
-        """A change is news for as long again as it took to come."""
+        """Gains slow down, so a change is news for as long as the run had gone on before it."""
+        if not self.latest:
+            return f"too early to tell: no version after {self.began} has played yet"
         if not (change := self.change):
             is_early = self.checked - self.started < _PATIENCE
-            evidence = self.latest or f"no version after {self.began} has played yet"
-            return f"{'too early to tell' if is_early else 'no clear gain'}: {evidence}"
-        if self.checked - self.changed > max(_PATIENCE, self.changed - self.started):
+            return f"{'too early to tell' if is_early else 'no clear gain'}: {self.latest}"
+        if (age := self.checked - self.changed) > max(_PATIENCE, self.changed - self.started):
             return f"levelled off: no clear change since version {change.version}{self.so_far}"
         overall = self.overall
         is_more = overall and overall.version == change.version and overall != change
         more = f", and {overall.result}" if overall and is_more else ""
-        return f"{'yes' if self.rose else 'falling back'}: {change}{more}"
+        since = f"; no clear change in the {age / 60:,.0f} min since" if age > _PATIENCE else ""
+        return f"{'yes' if self.rose else 'falling back'}: {change}{more}{since}"
 
     @property
     def so_far(self) -> str:

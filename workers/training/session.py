@@ -143,7 +143,7 @@ class TrainingSession:
         """None if another version has taken the lead. What the version counts is on disk first."""
         self.save()
         if published := self.lineage.publish(head, parent, self.collector.lease):
-            self.version = published
+            self.version, self._idle_since = published, time.monotonic()  # a loop may skip rounds
             log.info("published version %d of %s", published.number, self.folder.model)
         return published
 

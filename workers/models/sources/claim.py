@@ -10,9 +10,9 @@ So a rolling upgrade, or its rollback, moves `current` once, whichever replicas 
 """
 
 import logging
-import shlex
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ from workers.models.networks import (
     takes_class_weights,
 )
 from workers.models.sources.specs import ModelSpec
+from workers.report.remedies import Remedies
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +67,7 @@ class Claim:
         self._offer: _Offer | None = None
         self._unheld_since: float | None = None
         self._said: str | None = None
+        self._remedies: Callable[[], Remedies] = Remedies
 
     @property
     def origin(self) -> str | None:
@@ -82,6 +84,7 @@ class Claim:
         """Register a source, and return a catalog with a version that it `can_load`."""
         offer = _Offer(manifest, weights, manifest.digest(b"" if seed else weights), seed)
         self._offer = offer
+        self._remedies = partial(Remedies.find, registry.transport, registry.model, None)
         self.announce()  # first, or a replica that restarts now would find the new head unheld
         if catalog := registry.find():
             catalog.check_signature(manifest.signature, registry.model)
@@ -158,17 +161,17 @@ class Claim:
         return "it came with other roles, and leads until they have stopped"
 
     def _cure(self, offer: _Offer, catalog: Catalog) -> str:
-        name, source = self._spec.name, str(self._spec.source)
+        name, source = self._spec.name, Path(str(self._spec.source)).expanduser()
         afresh = "set the run aside with `up --fresh`"
         if offer.outgrows(catalog.line[0]):
             return "wait while a trainer with that option grows the network"
         if offer.seed and (catalog.trained or not any(map(offer.is_met_by, catalog.line))):
             return f"train new weights on its replay with `--from {SCRATCH}`, or {afresh}"
         if kept := [v.number for v in catalog.versions.values() if offer.is_met_by(v)]:
-            return f"run `plyfleet promote --model {name} {kept[-1]}`"
-        if not Path(source).expanduser().is_file():
+            return f"run {self._remedies().command('promote', name, kept[-1])}"
+        if not source.is_file():
             return afresh
-        return f"run `plyfleet publish --model {name} {shlex.quote(source)}`, or {afresh}"
+        return f"run {self._remedies().command('publish', name, source.absolute())}, or {afresh}"
 
 
 def _size(version: Version) -> str:
