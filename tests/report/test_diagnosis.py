@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
+from rich.live import Live
 
 from broker.registry.presence import Member, why_not_served
 from broker.registry.shards import ShardInfo
 from tests.report.fleets import actor, rating, report, snapshot, trainer, worker
 from workers.process.histogram import SECONDS, Histogram
 from workers.report.observer import Report
-from workers.report.screens import PlainScreen, draw
+from workers.report.screens import LiveScreen, PlainScreen, draw
 from workers.report.text import one_line
 
 
@@ -159,6 +160,15 @@ def test_piped_lines_tell_each_thing_once(capsys):
         "problem: go: Redis is away",
     ]
     assert printed.err == "[worker] 12:00:00 WARNING news\n"
+
+
+def test_the_live_view_prints_each_command_once_and_unfolded():
+    console = Console(file=io.StringIO(), width=40)
+    screen = LiveScreen(Live(console=console))
+    for _ in range(2):
+        screen.show([report(trainer(), game="go")])
+    for role in ("worker", "arena"):
+        assert console.file.getvalue().count(f"`plyfleet {role} --model go`") == 1
 
 
 def test_the_line_and_the_page_tell_the_whole_story():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from broker import TensorSpec
+from broker.registry.catalog import KEEP_NEWEST
 from broker.registry.directory import Directory
 from broker.registry.presence import Heartbeat, Member
 from broker.registry.stats import TrainerStats
@@ -123,6 +124,24 @@ def test_time_runs_from_the_first_match_and_on_while_no_version_comes(
     registry.publish(manifest_of(Lines, "tictactoe"), b"5")
     assert answer_after(20, 20, 20, 20) == "yes"
     assert answer_after(3600) == "levelled off"
+
+
+def test_a_match_outlasts_a_fast_trainer(serve, fleet, transport, tmp_path):
+    serve("ttt", Lines, game="tictactoe")
+    registry, game = Registry(transport, "ttt"), load_game("tictactoe")
+    registry.publish(manifest_of(Lines, "tictactoe"), b"5")
+
+    class Overtaken(FleetMatches):
+        def play(self, match, games):
+            for number in range(2 * KEEP_NEWEST):
+                registry.publish(manifest_of(Lines, "tictactoe"), b"5 %d" % number)
+            assert 1 in registry.catalog().versions
+            super().play(match, games)
+
+    ledger = Ledger(game, tmp_path / "ratings.json")
+    matches = Overtaken(fleet, "ttt", game, 0, threading.Event())
+    trend_watch.TrendWatch(matches, ledger).step(registry.catalog(), began=0)
+    assert ledger.trend.latest.version == 1
 
 
 def test_the_arena_tells_a_gain_from_none_and_starts_over_with_the_trainer(

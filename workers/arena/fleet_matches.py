@@ -11,6 +11,7 @@ import numpy as np
 
 from broker import Client, ModelError, UnknownVersion
 from broker.registry.directory import ModelInfo
+from broker.registry.pins import Pin
 from broker.registry.presence import stats_of
 from broker.registry.stats import WorkerStats
 from workers.arena.ledger import Entrant
@@ -76,6 +77,9 @@ class FleetMatches:
         info = self._fleet.info(self._model)
         first, second = (self._seat(entrant, info, sampled=True) for entrant in (player, opponent))
         return Match(self._game, first, second, 0, self._seed(), draw=any_openings)
+
+    def pin(self, number: int) -> Pin:
+        return Pin(self._fleet.lookup.transport, self._model, number)
 
     def play(
         self, match: Match, games: int, meanwhile: Callable[[], object] = lambda: None

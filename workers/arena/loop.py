@@ -13,7 +13,6 @@ from broker.connection.backoff import UntilStopped
 from broker.connection.transport import Transport
 from broker.registry.catalog import Catalog
 from broker.registry.directory import Directory
-from broker.registry.pins import Pin
 from broker.registry.presence import Heartbeat, stats_of
 from broker.registry.stats import ArenaStats, TrainerStats
 from broker.registry.store import Registry
@@ -194,7 +193,7 @@ class Arena:
 
     def _judge(self, candidate: Entrant, current: Entrant) -> None:
         self._state, gate, number = "gating", self._settings.gate, candidate.version or 0
-        with Pin(self._transport, self._model, number), self._matches.charging():  # it is free
+        with self._matches.pin(number), self._matches.charging():  # it is free
             match = self._matches.match(candidate, current)
             while (passed := gate.verdict(match.score.total, self._game.graded)) is None:
                 games = min(_GATE_ROUND, gate.games - match.games)

@@ -77,8 +77,10 @@ class TrendWatch:
         return self._matches.can_play(Entrant.of(version, 0))
 
     def _play(self, version: Version, other: Version) -> Match:
-        match = self._matches.sampled_match(Entrant.of(version, 0), Entrant.of(other, 0))
-        self._matches.play(match, _GAMES)
+        """Pinned, or a fast trainer would prune the head before any long match of it was over."""
+        with self._matches.pin(version.number), self._matches.pin(other.number):
+            match = self._matches.sampled_match(Entrant.of(version, 0), Entrant.of(other, 0))
+            self._matches.play(match, _GAMES)
         return match
 
 
