@@ -1,6 +1,7 @@
 """What a GPU gets, run on the CPU: padding, XLA and its fallback, `select` and float16."""
 
 import logging
+import time
 from unittest.mock import Mock
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from broker import ModelError, TensorSpec
 from tests.models.builders import assert_like_keras, onnx_file
 from workers import Model
+from workers.inference.jobs import Served
 from workers.models.formats import graphs
 from workers.models.formats.weights import weights_of
 from workers.models.runtimes import approximate, graph, onnx, saved_model
@@ -120,6 +122,9 @@ def test_float16_is_checked_against_float32_and_never_answers_with_an_overflow(m
     np.testing.assert_array_equal(model.predict(large)["y"], exact.predict(large)["y"])
     assert (check(large), model.runtime) == (0, exact.runtime)
     assert "run in float32; float16 overflows" in caplog.text
+    monkeypatch.setattr(exact, "run_padded", Mock(wraps=exact.run_padded))
+    model.predict({"x": usual["x"] + np.inf})
+    assert exact.run_padded.call_count == 1  # what float32 has answered is not computed again
     assert check({"x": usual["x"] * 1e-4 + 1}) == 0  # float16 rounds their differences away
     assert "float16 is not faithful" in caplog.text
 
@@ -161,7 +166,7 @@ def test_rows_that_depend_on_each_other_are_never_padded(onnx_on_gpu):
 
 
 def test_batches_stop_short_of_a_size_that_fails_or_takes_too_long(onnx_on_gpu, monkeypatch):
-    model = onnx_on_gpu(ROW_WISE)
+    model = onnx_on_gpu(ROW_WISE, max_batch=512)
     run = model.run_padded
 
     def with_little_memory(inputs, places):
@@ -171,11 +176,23 @@ def test_batches_stop_short_of_a_size_that_fails_or_takes_too_long(onnx_on_gpu, 
 
     model.run_padded = with_little_memory
     model.setup()
-    assert model.max_batch == 128
+    assert Served(Mock(), model, RuntimeOptions(max_batch=512)).max_batch == 128
     monkeypatch.setattr(graph, "_LONG_BATCH", 0)
     for asked, taken in ((None, 4), (64, 64)):
         (model := onnx_on_gpu(ROW_WISE, max_batch=asked)).setup()
         assert model.max_batch == taken
+
+
+def test_a_gather_that_is_slow_to_set_up_does_not_stop_the_batches(onnx_on_gpu, monkeypatch):
+    model, gatherer, delays = onnx_on_gpu(ROW_WISE), onnx._gatherer, [graph._LONG_BATCH + 0.01]
+
+    def slow_at_first(dtype):
+        time.sleep(delays.pop() if delays else 0)
+        return gatherer(dtype)
+
+    monkeypatch.setattr(onnx, "_gatherer", slow_at_first)
+    model.setup()
+    assert (model.max_batch, delays) == (graph.GPU_MAX_BATCH, [])
 
 
 def test_a_model_may_refuse_made_up_rows_but_a_broken_gpu_fails_its_load(onnx_on_gpu):

@@ -33,7 +33,9 @@ class Served:
         self.whole_outputs = graph.whole_outputs if graph else frozenset()
         self.why_alone = _why_alone(model, self.signature, options.batching)
         self.batched = self.why_alone is None
-        self.max_batch = (options.max_batch or model.max_batch) if self.batched else 1
+        # A padded model has tried --max-batch, and may have found it too large for the GPU.
+        asked = None if getattr(model, "is_padded", False) else options.max_batch
+        self.max_batch = (asked or model.max_batch) if self.batched else 1
         self.takes_any_rows = bool(graph) or not model.batched
         """Whether its inputs may be empty, or differ in their rows."""
         self.gives_objects = any(s.dtype in OBJECTS for s in self.signature.outputs.values())

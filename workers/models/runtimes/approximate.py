@@ -12,7 +12,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from timeit import timeit
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -119,7 +118,10 @@ class ApproximateModel(Model, Generic[Exact]):
                 self._next_check, rows = math.inf, list(calibration.rows)
                 # No daemon, since an exit in the midst of a native call would crash.
                 threading.Thread(target=self.check, args=(rows,), daemon=False).start()
-        return predict_selected(self._answering, batch, places)
+        outputs = predict_selected(answering := self._answering, batch, places)
+        if answering is not self._exact and self._has_overflowed(outputs):
+            return predict_selected(self._exact, batch, places)
+        return outputs
 
     def check(self, rows: Sequence[Row]) -> None:
         """Settle what answers from now on. It uses no interpreter that is serving."""
@@ -144,6 +146,9 @@ class ApproximateModel(Model, Generic[Exact]):
         """Take up the lower precision, or say why not."""
         raise NotImplementedError
 
+    def _has_overflowed(self, outputs: Mapping[str, Array]) -> bool:
+        return False
+
     def _why_too_slow(self, share: float) -> str | None:
         """share: of float32's time."""
         if share <= _WORTH_IT:
@@ -155,16 +160,11 @@ class ApproximateModel(Model, Generic[Exact]):
 class Float16Model(ApproximateModel[TensorFlowModel]):
     """On a GPU. It overflows at 65,504, so a batch that is not finite runs again in float32."""
 
-    precision = "float16"
+    precision, is_padded = "float16", True
     _rough: TensorFlowModel | None = None
 
-    def predict_selected(
-        self, batch: dict[str, Array], places: Mapping[str, Array]
-    ) -> Mapping[str, Array]:
-        outputs = super().predict_selected(batch, places)
-        if self._rough and not all(np.isfinite(out).all() for out in outputs.values()):
-            return self._exact.predict_selected(batch, places)
-        return outputs
+    def _has_overflowed(self, outputs: Mapping[str, Array]) -> bool:
+        return not all(np.isfinite(output).all() for output in outputs.values())
 
     def _choose(self, rows: Sequence[Row]) -> str | None:
         exact, calibration = self._exact, self._calibration
@@ -174,9 +174,7 @@ class Float16Model(ApproximateModel[TensorFlowModel]):
             self._rough = rough
         if not calibration.is_timed:
             full = pad(next(_batches(rows)), exact.max_batch)
-            places = {name: np.zeros(1, np.intp) for name in exact.outputs}
-            calls = [partial(model.predict_selected, full, places) for model in (exact, rough)]
-            usual, seconds = _least([partial(timeit, call, number=1) for call in calls])
+            usual, seconds = _least([partial(model.seconds_for, full) for model in (exact, rough)])
             if reason := self._why_too_slow(seconds / usual):
                 return reason
             calibration.is_timed = True

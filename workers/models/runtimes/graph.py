@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 GPU_MAX_BATCH = 1024
 _LONG_BATCH = 0.25  # seconds: a larger one gains nothing, and costs memory
+_TIMINGS = 3  # the first may set up the gather, and any may wait for another user of the GPU
 _BROKEN_GPU = re.compile(  # as the runtimes say it; their kinds of error tell nothing
     r"\b(DNN|BLAS)\b|CU(DA|DNN|BLAS)\w*( failure|_STATUS|_ERROR)|libdevice|JIT compilation|OOM when"
 )
@@ -117,21 +118,25 @@ class GraphModel(Model):
         """Run each size once, which no request should wait for. Some may be too large."""
         sizes, row = padded_sizes(max_batch or GPU_MAX_BATCH), sample_batch(self.inputs, 1)
         self._padding, self.max_batch = Padding(sizes, self.patience), sizes[-1]
-        places = {name: np.zeros(1, np.intp) for name in self.outputs}
         for at, size in enumerate(sizes):
             try:
                 self._predict_padded(batch := pad(row, size), {})
-                began = time.monotonic()
-                self._predict_padded(batch, places)
+                is_long = all(self.seconds_for(batch) > _LONG_BATCH for _ in range(_TIMINGS))
             except FleetError as error:
                 if not at:
                     raise
                 log.warning("batches stop at %d rows, as %d fail: %s", sizes[at - 1], size, error)
                 break
             self.max_batch = size
-            if not max_batch and time.monotonic() - began > _LONG_BATCH:
+            if is_long and not max_batch:
                 break
         self._padding = Padding([size for size in sizes if size <= self.max_batch], self.patience)
+
+    def seconds_for(self, batch: dict[str, Array]) -> float:
+        """With next to nothing copied back."""
+        began = time.monotonic()
+        self.predict_selected(batch, dict.fromkeys(self.outputs, np.zeros(1, np.intp)))
+        return time.monotonic() - began
 
     def predict(self, batch: dict[str, Array]) -> Mapping[str, Array]:
         if self._padding:
