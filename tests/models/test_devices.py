@@ -5,24 +5,41 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 
-from broker import BadRequest, FleetError
+from broker import BadRequest, FleetError, ModelError
 from tests.models.builders import load_current, scaling_class, scaling_onnx
 from tests.support.needs import need, on_linux, with_all_programs
 from workers import Model
 from workers.local.plan import FleetPlan
 from workers.models.runtimes import backend, gpus, onnx
 from workers.models.runtimes.options import RuntimeOptions
+from workers.models.sources import opening
+from workers.models.sources.specs import ModelSpec
 from workers.options.roles import UpOptions
 
 DRIVER = """
 #include <cstdlib>
 extern "C" int cuInit(int) { return getenv("STATUS") ? atoi(getenv("STATUS")) : 0; }
+extern "C" int cuCtxSynchronize() { return cuInit(0); }
 extern "C" int cuDeviceGetCount(int *count) { *count = 3; return 0; }
 extern "C" int cuGetErrorName(int, const char **name) { *name = "CUDA_ERROR_MISMATCH"; return 0; }
+"""
+ASSERTING = """
+import ctypes, os
+from tests.support.serving import Scale
+
+class Asserting(Scale):
+    device = "cuda"
+
+    def setup(self):
+        ctypes.CDLL("libcuda.so.1")
+
+    def predict(self, batch):
+        os.environ["STATUS"] = str(int(batch["x"].max()))
+        raise RuntimeError("a kernel failed")
 """
 THERE, ABSENT = Path(__file__), Path(__file__) / "absent"
 
@@ -44,14 +61,31 @@ def machine(monkeypatch):
         yield having
 
 
-@on_linux
-def test_the_driver_gives_the_count_or_the_reason(tmp_path):
+@pytest.fixture
+def driver(machine, tmp_path):
     build = [need("g++"), "-shared", "-fPIC", "-xc++", "-", "-o", tmp_path / "libcuda.so.1"]
     subprocess.run(build, input=DRIVER, text=True, check=True, env=with_all_programs())
     os.environ["LD_LIBRARY_PATH"] = str(tmp_path)
+
+
+@on_linux
+def test_the_driver_gives_the_count_or_the_reason(driver):
     assert gpus._ask_driver.__wrapped__(None) == (3, "")
     os.environ["STATUS"] = "803"
     assert gpus._ask_driver.__wrapped__(None) == (0, "NVIDIA's driver says CUDA_ERROR_MISMATCH")
+
+
+@on_linux
+def test_a_worker_whose_gpu_is_spoilt_ends_and_answers_nothing(driver, plyfleet, fleet, tmp_path):
+    (file := tmp_path / "asserting.py").write_text(ASSERTING)
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])
+    worker = plyfleet.start("worker", f"--model=m={file}:Asserting").wait_for("serving version")
+    out_of_memory, device_side_assert = 2, 710
+    with pytest.raises(ModelError, match="a kernel failed"):
+        fleet.predict("m", [out_of_memory] * 4)
+    fleet.submit("m", [device_side_assert] * 4)
+    assert (worker.wait(), fleet.info("m").backlog) == (1, 1)
+    assert "only a new process can use the GPU again: NVIDIA's driver says" in worker.log
 
 
 @pytest.mark.parametrize(
@@ -132,6 +166,15 @@ def test_a_gpu_is_passed_over_where_tensorflow_is_not_installed(machine, monkeyp
     machine(1)
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     assert not backend.uses_gpu(RuntimeOptions())
+
+
+def test_a_model_that_is_only_named_may_be_onnx_and_need_no_tensorflow(machine, monkeypatch):
+    monkeypatch.setattr(opening, "load_tensorflow", Mock(side_effect=ModuleNotFoundError))
+    spec, options = ModelSpec("net"), RuntimeOptions(device="gpu")
+    with pytest.raises(BadRequest, match="driver is not loaded"):
+        opening.open_source(spec, options)
+    machine(1)
+    opening.open_source(spec, options).close()
 
 
 @pytest.mark.parametrize(

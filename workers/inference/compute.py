@@ -10,6 +10,7 @@ from broker.wire.codec import Tensors
 from broker.wire.errors import BadRequest, FleetError, ModelError, Split
 from broker.wire.tensors import Array, Tensor, encode_tensor
 from workers.inference.jobs import Job, Part
+from workers.models.runtimes.cuda_driver import lasting_error
 from workers.models.runtimes.graph import Misfit
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,9 @@ class Computation:
                 if job.served.gives_objects:  # which may not encode, and so need halving too
                     self._results = self._share()
         except Exception as error:
+            if job.served.is_offloaded and (cause := lasting_error()):
+                # Every later batch would fail too. As after any crash, others take what it held.
+                raise RuntimeError(f"only a new process can use the GPU again: {cause}") from error
             self._results = _isolate(self.parts, error)
 
     def results(self) -> Results:

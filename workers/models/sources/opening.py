@@ -30,7 +30,10 @@ def open_source(spec: ModelSpec, options: RuntimeOptions = RuntimeOptions()) -> 
     """A bad name, a missing file or a missing GPU fails here, before Redis is needed."""
     source = spec.source
     if source is None or source in BUILT_IN:
-        _require_device(options)
+        if source or options.runtime == "tensorflow":
+            _require_device(options)
+        else:  # its versions may be ONNX files, on a machine with no TensorFlow
+            require_gpu(options.device)
         return NetworkSource(spec, options)
     if source.startswith("hf://"):
         from workers.models.sources.hub import download, parse_address
