@@ -1,10 +1,13 @@
 """gRPC under the gateway's token, deadlines, memory limit and signals."""
 
 import re
+import resource
 import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from queue import SimpleQueue
 
 import grpc
 import numpy as np
@@ -98,6 +101,24 @@ def test_stalled_uploads_share_the_limit_with_http_and_hold_up_no_small_call(sta
         assert outcome(client.infer, "scale", X) == "UNAVAILABLE"
     assert gateway.process.stop() == 0
     assert "Traceback" not in gateway.process.log
+
+
+def test_a_burst_past_the_limit_waits_in_its_client_and_a_stream_is_only_refused(
+    start_gateway, serve
+):
+    def hear(result, error):
+        heard.put(error.status() if error else "OK")
+
+    heard, workers = SimpleQueue(), [serve(), serve()]
+    few_files = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (128, 128))  # 96 calls in hand
+    with connect(start_gateway("--grpc-port", 0, preexec_fn=few_files)) as client:
+        for _ in range(300):
+            client.async_infer("scale", X, hear)
+        assert {heard.get(timeout=60) for _ in range(300)} == {"OK"}
+        [stats] = client.get_inference_statistics("scale").model_stats
+        assert stats.inference_count == sum(worker.counters.rows for worker in workers) == 300
+        client.start_stream(hear)
+        assert heard.get(timeout=60) == "StatusCode.UNIMPLEMENTED"
 
 
 def test_a_port_that_is_taken(plyfleet, server):

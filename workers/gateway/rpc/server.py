@@ -76,7 +76,11 @@ class GrpcServer:
 
     def service(self, details: Any) -> Any:
         """As a stream, since grpcio would read a unary call's message before any check."""
-        return grpc.stream_unary_rpc_method_handler(partial(self._serve, details.method))
+        serve = partial(self._serve, details.method)
+        if details.method in self._methods:
+            return grpc.stream_unary_rpc_method_handler(serve)
+        # A unary refusal carries an empty message, which a streaming caller takes for an answer.
+        return grpc.stream_stream_rpc_method_handler(serve)
 
     def _options(self) -> list[tuple[str, int]]:
         options = {
@@ -85,6 +89,9 @@ class GrpcServer:
             "max_metadata_size": MAX_HEAD_BYTES,
             "absolute_max_metadata_size": MAX_HEAD_BYTES,
             "max_allowed_incoming_connections": self._most // 4,
+            # A client then queues the rest of a burst, which grpcio would cancel with no reason.
+            "max_concurrent_streams": self._most // 2,
+            "http.overload_protection": 0,  # it would count calls that have just been answered
             "server.max_pending_requests": self._most,
             "server.max_pending_requests_hard_limit": self._most,
             "http2.bdp_probe": 0,  # so that a call can send only 64 KiB before its turn
