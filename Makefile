@@ -7,7 +7,7 @@ PEERS := .venv-peers
 # With it set, every process would compile TensorFlow's Python again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint long chaos gpu-check compat fuzz peers bench constraints
+.PHONY: install demo test lint long chaos gpu-check compat fuzz peers bench docs constraints
 
 install: $(INSTALLED)
 
@@ -61,6 +61,9 @@ $(PEERS)/.installed: benchmarks/peers/requirements.txt | $(INSTALLED)
 bench: $(INSTALLED) peers
 	$(BIN)/python -m benchmarks.serving --parts all
 	$(BIN)/python benchmarks/selfplay.py
+
+docs: $(INSTALLED)
+	$(BIN)/python scripts/command_reference.py > docs/commands.md
 
 constraints: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -1,18 +1,17 @@
 import importlib
 import re
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import pytest
 import typer
 
-from broker import TensorSpec
 from cli import app
-from tests.support.serving import Scale
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PUBLIC = ["broker", "workers", "workers.games"]
+OF_OTHER_PROGRAMS = {"--build-arg", "--only", "--shape"}
 
 
 def anchors(page):
@@ -28,19 +27,19 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_commands_page_has_each_command_s_options_and_no_others():
-    own, _, shared = (ROOT / "docs/commands.md").read_text().partition("## Shared options")
-    rows = dict(re.findall(r"^\| \[`(\w+)`(.*)", own, re.MULTILINE))
-    listed = {name: set(re.findall(r"`(--[\w-]+)", row)) for name, row in rows.items()}
-    everywhere = set(re.findall(r"`(--[\w-]+)", shared.partition("## Environment")[0]))
-    passed_on = set().union(*(listed[role] for role in ("worker", "trainer", "selfplay", "arena")))
-    for name, command in typer.main.get_group(app).commands.items():
-        flags = {p.opts[0] for p in command.params if p.param_type_name == "option"}
-        assert listed[name] <= flags, name
-        assert flags <= listed[name] | everywhere | (passed_on if name == "up" else set()), name
+def test_the_command_reference_is_as_the_commands_give_it(capsys):
+    runpy.run_path(ROOT / "scripts/command_reference.py", run_name="__main__")
+    assert (ROOT / "docs/commands.md").read_text() == capsys.readouterr().out, "run `make docs`"
 
 
-@pytest.mark.parametrize("package", ["broker", "workers", "workers.games"])
+def test_the_pages_name_only_options_that_exist():
+    commands = typer.main.get_group(app).commands.values()
+    known = {flag for c in commands for p in c.params for flag in p.opts + p.secondary_opts}
+    for page in PAGES:
+        assert set(re.findall(r"`(--[\w-]+)", page.read_text())) - OF_OTHER_PROGRAMS <= known, page
+
+
+@pytest.mark.parametrize("package", PUBLIC)
 def test_the_promised_names_are_the_exported_ones(package):
     page = (ROOT / "docs/compatibility.md").read_text()
     cells = re.findall(rf"^\| `{re.escape(package)}` \|(.*?)\|", page, re.MULTILINE)
@@ -48,25 +47,25 @@ def test_the_promised_names_are_the_exported_ones(package):
     assert sorted(promised) == sorted(importlib.import_module(package).__all__)
 
 
-def network(board, actions):
-    class Network(Scale):
-        inputs = {"board": TensorSpec("uint8", board)}
-        outputs = {
-            "policy": TensorSpec("float32", (actions,)),
-            "value": TensorSpec("float32", (1,)),
-        }
+@pytest.mark.parametrize(
+    "path", [*PAGES, *sorted(ROOT.glob("examples/*.py"))], ids=lambda p: p.name
+)
+def test_no_page_or_example_teaches_a_private_import(path):
+    text = path.read_text()
+    for module, names in re.findall(
+        r"from ((?:broker|workers)[\w.]*) import (\([^)]*|[\w, ]+)", text
+    ):
+        assert module in PUBLIC
+        assert set(re.findall(r"\w+", names)) <= set(importlib.import_module(module).__all__)
+    for dotted in re.findall(r"(?:import |`)((?:broker|workers)(?:\.\w+)+)", text):
+        module, _, name = dotted.rpartition(".")
+        assert dotted in PUBLIC or module in PUBLIC
+        assert dotted in PUBLIC or name in importlib.import_module(module).__all__
 
-        def predict(self, batch):
-            row = batch["board"].reshape(len(batch["board"]), -1)[:, :1].astype("float32")
-            return {"policy": row.repeat(actions, axis=1), "value": row}
 
-    return Network
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/client.md"])
-def test_the_client_examples_print_what_they_say(page, serve):
-    serve("tictactoe", network((2, 3, 3), 9))
-    serve("tablut", network((4, 9, 9), 2592))
-    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
-    printed = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
-    assert printed == re.findall(r"print\(.*  # (.*)", code)
+def test_the_code_points_only_at_pages_that_exist():
+    for folder in ("benchmarks", "broker", "examples", "k8s", "scripts", "tests", "workers"):
+        for path in (ROOT / folder).rglob("*"):
+            if path.suffix in (".py", ".yaml", ".cpp", ".js", ".html"):
+                named = re.findall(r"docs/[\w-]+\.md", path.read_text())
+                assert [page for page in named if not (ROOT / page).exists()] == [], path

@@ -9,6 +9,6 @@ def up(plyfleet, tmp_path):
     (tmp_path / "models.py").write_text(MODELS)
 
     def start(*arguments, fake=False):
-        return Up(plyfleet, arguments, fake)
+        return Up.start(plyfleet, arguments, fake)
 
     return start

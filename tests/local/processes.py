@@ -32,11 +32,15 @@ def command_line(pid):
 
 
 class Up:
-    def __init__(self, plyfleet, arguments, fake):
-        self._folder = plyfleet.folder
+    def __init__(self, process, folder):
+        self.process, self._folder = process, folder
+
+    @classmethod
+    def start(cls, plyfleet, arguments, fake):
         port = () if "--redis" in arguments else ("--port", 0)
         environment = {**os.environ, "PATH": str(plyfleet.folder)} if fake else None
-        self.process = plyfleet.start("up", *port, *arguments, env=environment, process_group=0)
+        process = plyfleet.start("up", *port, *arguments, env=environment, process_group=0)
+        return cls(process, plyfleet.folder)
 
     @property
     def log(self):

@@ -19,6 +19,7 @@ PACKAGES = {
     "g++": "g++ libhiredis-dev libmsgpack-cxx-dev",
     "chromium": "chromium",
     "openssl": "openssl",
+    "curl": "curl",
     "git": "git",
     "make": "make",
 }

@@ -52,7 +52,7 @@ class RoleOptions(FleetOptions):
         int | None,
         option("--metrics-port", "For /healthz, /readyz and /metrics.", min=0, max=65535),
     ] = None
-    metrics_host: Annotated[str, option("--metrics-host", "The address of that port.")] = (
+    metrics_host: Annotated[str, option("--metrics-host", "The address of --metrics-port.")] = (
         "127.0.0.1"
     )
     hang_seconds: Annotated[
@@ -163,20 +163,26 @@ class TrainingOptions(NetworkOptions):
     ] = None
     start_from: Annotated[
         str | None,
-        option("--from", "Weights to start from. It applies once.", metavar="VERSION|FILE"),
+        option(
+            "--from", "Weights to start from, or scratch. Applies once.", metavar="VERSION|FILE"
+        ),
     ] = None
     replay_positions: Annotated[
         int | None,
         option("--replay-positions", "The most positions in the replay store (250,000).", min=1),
     ] = None
     replay_mb: Annotated[
-        int | None, option("--replay-mb", "The most megabytes of episodes in it (1,024).", min=1)
+        int | None, option("--replay-mb", "The replay store's most megabytes (1,024).", min=1)
     ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class UpOptions(ServingOptions, TrainingOptions):
-    """Run a whole fleet on this machine: Redis, a worker, trainers and, if asked, self-play."""
+    """Run a whole fleet on this machine: Redis, a worker, trainers and, if asked, self-play.
+
+    An option that it lacks reaches a role through its variable, such as PLYFLEET_PUBLISH_SECONDS.
+    On a terminal it shows a live view; piped, a few lines of progress.
+    """
 
     fresh: Annotated[
         bool, option("--fresh", "Set each model's run aside, and start from nothing.")
@@ -190,7 +196,7 @@ class UpOptions(ServingOptions, TrainingOptions):
     ] = None
     redis_memory_mb: Annotated[
         int | None,
-        option("--redis-memory-mb", "Its cap. By default a quarter of the machine's.", min=256),
+        option("--redis-memory-mb", "Redis's cap. By default a quarter of the machine's.", min=256),
     ] = None
     redis: Annotated[
         str | None, option("--redis", "Use this Redis, not a private one.", metavar="URL")
@@ -277,7 +283,7 @@ class ActorOptions:
     ] = 0.1
     opening_moves: Annotated[
         int | None,
-        option("--opening-moves", "Half the games open with up to so many random moves.", min=0),
+        option("--opening-moves", "Half the games open with up to so many random moves (8).", min=0),
     ] = None
     algorithm: Annotated[
         str | None,
@@ -319,7 +325,7 @@ class ArenaOptions(PlayingOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class GatewayOptions(RoleOptions):
-    """Serve the fleet over HTTP. With PLYFLEET_TOKEN set, callers need that bearer token."""
+    """Serve the fleet over HTTP and gRPC. With PLYFLEET_TOKEN set, callers need that token."""
 
     host: Annotated[str, option("--host", "The address to listen on.")] = "127.0.0.1"
     port: Annotated[int, option("--port", "0 for any free one.", min=0, max=65535)] = 8000
@@ -346,7 +352,12 @@ class GatewayOptions(RoleOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ShmOptions(RoleOptions):
-    """Answer a C++ engine that asks through POSIX shared memory."""
+    """Answer a C++ engine that asks through POSIX shared memory.
+
+    While the fleet is away, the engine waits. It exits 0 when the engine quits or unlinks its
+    objects, and 1 if the inputs do not fit or the model fails, since the protocol has no code for
+    an error. Killed with SIGKILL, it may leave the engine blocked.
+    """
 
     semaphore: Annotated[str, typer.Argument(help="The name of the engine's POSIX semaphore.")]
     segment: Annotated[str, typer.Argument(help="The name of its shared memory segment.")]

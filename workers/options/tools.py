@@ -39,7 +39,18 @@ OutputFormat = Literal["text", "json", "jsonl", "csv", "npy", "npz"]
 
 @dataclass(frozen=True, kw_only=True)
 class StatusOptions(FleetOptions):
-    """Show each model's roles, rates and ratings, and say what is wrong."""
+    """Show each model's roles, rates and ratings, and say what is wrong.
+
+    Problems do not change its exit status. --json has `redis`, `namespace` and `models`. Each model
+    has `model`, `run`, `settings`, `game`, `algorithm`, `versions`, `labels`, `mode`,
+    `unlike_current`, `processes`, `shards`, `backlog`, `episode_backlog`, `dead_letters`,
+    `dead_reasons`, `rates`, `ratings`, `rated_at`, `rated_apart`, `trend`, `conflicts`, `warnings`,
+    `problems`, `learning` and `bottleneck`.
+
+    `rates` has `requests`, `rows`, `batches`, `errors`, `episodes`, `steps`, `games`, `positions`
+    and `simulations` a second; and `busy`, `results`, `outcomes`, `queue_wait`, `model_time` and
+    `workers`.
+    """
 
     model: Annotated[list[str] | None, model_name("Only this model. Repeatable.")] = None
     window: Annotated[
@@ -50,7 +61,12 @@ class StatusOptions(FleetOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class VersionsOptions(FleetOptions):
-    """List a model's kept versions and their labels."""
+    """List a model's kept versions and their labels.
+
+    --json has `model`, `run`, `settings`, `mode`, `labels`, `conflicts` and `versions`, each with
+    `number`, `digest`, `labels`, `created`, `size`, `architecture`, `game`, `algorithm` and
+    `notes`.
+    """
 
     model: ModelName
     as_json: AsJson = False
@@ -95,14 +111,22 @@ class ExportOptions(FleetOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class RemoveOptions(FleetOptions):
-    """Delete a model from Redis, and set its folder aside so that it does not come back."""
+    """Delete a model from Redis, and set its folder aside so that it does not come back.
+
+    A running `up` carries on with its other models. Stop any other roles first, since they would
+    register it again.
+    """
 
     model: ModelName
 
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodesOptions(FleetOptions):
-    """Count, show, export or import a model's stored games."""
+    """Count, show, export or import a model's stored games.
+
+    A FILE may end in .gz, or be - for standard input or output. To import recorded games for a
+    network of your own, start `up` once first, so that its layout is known.
+    """
 
     model: ModelName
     show: Annotated[
@@ -120,7 +144,24 @@ class EpisodesOptions(FleetOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class PredictOptions(FleetOptions):
-    """Send the rows of a file to a model, and print or save its answers."""
+    """Send the rows of a file to a model, and print or save its answers.
+
+    Each row is answered as if it were alone, in order, and all by one version. At the first row
+    that is wrong or ambiguous it stops, and names the line and the fix. An output file appears
+    whole or not at all.
+
+    A row has its input's shape, or is flat in C order. In a table, a column `x` holds all of the
+    input x, and `x_0`, `x_1` and so on hold its items. A model's only input otherwise takes the
+    columns left to right, but for an `id` or an index. Delimiters, decimal marks and titles are
+    detected, and an empty cell is NaN.
+
+    JSON may be a list of rows or of objects, an object of inputs, or a pandas table; bytes are in
+    base64. A document may have 64 MiB, and other formats any length. For a lone text input, each
+    line of a .txt file is a row. For a lone bytes input, each file is.
+
+    In CSV output, a text that a spreadsheet would run gets a ' before it. --json has `model`,
+    `version`, `digest` and `predictions`.
+    """
 
     model: ModelName
     files: Annotated[
@@ -160,7 +201,7 @@ class PredictOptions(FleetOptions):
         option("--empty-rows", "Whether they hold missing values, or are gaps."),
     ] = None
     encoding: Annotated[
-        str, option("--encoding", "That of a text file, such as cp1251 or utf-16.")
+        str, option("--encoding", "That of a text file, such as cp1251.")
     ] = "utf-8"
     whole: Annotated[
         bool,
@@ -174,7 +215,16 @@ class PredictOptions(FleetOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class BenchOptions(FleetOptions):
-    """Measure the fleet beside the bare runtime, and check every reply."""
+    """Measure the fleet beside the bare runtime, and check every reply.
+
+    It sends the model's `sample`, or else made-up numbers. For a running fleet, give it the
+    worker's --threads and --runtime.
+
+    --json has `model`, `version`, `runtime`, `clients`, `rows`, `select`, `rows_per_second`,
+    `p50_ms`, `p99_ms`, `max_ms`, `bare_rows_per_second`, `bare_batch`, `share_of_bare`,
+    `verified_requests` and `largest_difference`. One client of one row adds `model_ms`,
+    `set_get_ms` and `overhead_in_set_gets`.
+    """
 
     model: ModelSource
     private: Annotated[
@@ -202,7 +252,12 @@ class BenchOptions(FleetOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class MatchOptions(FleetOptions):
-    """Play two players against each other, and print the first one's results."""
+    """Play two players against each other, and print the first one's results.
+
+    --json has `game`, `players`, `simulations`, `opponent_simulations`, `seed`, `games`, `wins`,
+    `draws`, `losses`, `score`, its interval's `low` and `high`, `by_side`, and in a graded game the
+    mean `lead`.
+    """
 
     player: Annotated[str, typer.Argument(help=_PLAYER)]
     opponent: Annotated[str, typer.Argument(help="Another player.")]
@@ -231,7 +286,10 @@ class MatchOptions(FleetOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class PlayOptions(FleetOptions):
-    """Play a game in the terminal."""
+    """Play a game in the terminal.
+
+    Type a move, or `moves`, `hint`, `eval`, `undo` or `quit`.
+    """
 
     model: AnyModel = None
     player: PlayerName = "current"
@@ -247,7 +305,12 @@ class PlayOptions(FleetOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class CompeteOptions(FleetOptions):
-    """Play one game of Tablut at the Bologna tournament's referee."""
+    """Play one game of Tablut at the Bologna tournament's referee.
+
+    It loads before it connects, and keeps a margin on the clock. If the network is away, alpha-beta
+    moves. Give --no-ponder if the opponent shares the cores. It is tested against a mock of the
+    referee.
+    """
 
     role: Annotated[str, typer.Argument(help="White or Black.")]
     seconds: Annotated[float, typer.Argument(help="The time for a move.")]

@@ -1,4 +1,9 @@
-"""A run as the commands see it: in Redis while that has it, and else in its folder."""
+"""A run as the commands see it: in Redis while that has it, and else in its folder.
+
+Where the two hold different runs, the folder's is meant. Redis's is meant instead if the command
+line has --redis and no --data-dir, or if the folder is only the default one and that Redis was
+named or has live roles.
+"""
 
 import logging
 import time
