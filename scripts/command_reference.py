@@ -21,7 +21,8 @@ Put a URL with a password in `PLYFLEET_REDIS`, where `ps` does not show it.
 The exit status is 0 when a command is done, or a role is stopped by SIGTERM or Ctrl-C. It is 1
 after a failure, which a line that starts with `error:` explains, and 2 for a bad command line.
 
-Defaults are in brackets. Options that several commands have are [described once](#shared-options)."""
+Defaults are in brackets. Options that several commands have are
+[described once](#shared-options)."""
 
 
 def flag(option) -> str:

@@ -283,7 +283,7 @@ class ActorOptions:
     ] = 0.1
     opening_moves: Annotated[
         int | None,
-        option("--opening-moves", "Half the games open with up to so many random moves (8).", min=0),
+        option("--opening-moves", "The most random moves that open half the games (8).", min=0),
     ] = None
     algorithm: Annotated[
         str | None,

@@ -200,9 +200,7 @@ class PredictOptions(FleetOptions):
         Literal["keep", "skip"] | None,
         option("--empty-rows", "Whether they hold missing values, or are gaps."),
     ] = None
-    encoding: Annotated[
-        str, option("--encoding", "That of a text file, such as cp1251.")
-    ] = "utf-8"
+    encoding: Annotated[str, option("--encoding", "That of a text file, such as cp1251.")] = "utf-8"
     whole: Annotated[
         bool,
         option("--whole", "Send each file or JSON line as one request, and not each row alone."),
