@@ -3,6 +3,7 @@
 import json
 import re
 
+import psutil
 import pytest
 
 from broker import Client, TensorSpec
@@ -52,9 +53,14 @@ def test_teach_it_your_game_and_put_the_player_in_your_program(reader, plyfleet,
     with up.client() as fleet:  # which is cheaper to ask than the command
         wait_until(lambda: fleet.info("chomp").labels["current"] or not up.process.alive, 120)
     status = wait_until(promoted, timeout=120)
-    printed = reader.follow(window=0, games=2, simulations=2)
+    actor = psutil.Process(up.pids("actor")[0])
+    actor.suspend()  # or the fleet would keep a core busy for the rest of the test
+    try:
+        printed = reader.follow(window=0, games=2, simulations=2)
+        reader.open("docs/player.md").follow("plyfleet export")
+    finally:
+        actor.resume()
     assert re.search(r"learning .*against chomp@0", printed, re.DOTALL)
-    reader.open("docs/player.md").follow("plyfleet export")
     up.interrupt()
     reader.follow()
 
