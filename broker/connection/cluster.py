@@ -11,10 +11,12 @@ from broker.connection.addresses import RedisAddress
 from broker.connection.commands import pairs
 from broker.connection.link import Link
 from broker.connection.refusals import Migrating, Moved
+from broker.connection.replication import ASK_FOR_REPLICAS, count_replicas
 from broker.wire.errors import Disconnected, Unavailable
 
 _MOST_REDIRECTIONS = 5
 _LAST_OWNER_SECONDS = 1.0
+_NEWS_SECONDS = 1.0  # in which a primary that runs again hears that it was replaced
 
 
 class ClusterNode(NamedTuple):
@@ -67,7 +69,8 @@ class Cluster:
         key = probe[1]  # its last owner is asked first, so that no other node's silence delays it
         if key not in self._lost and (owner := self._slots.owner(key)):
             with suppress(Unavailable):
-                return self._follow(owner, probe, min(share, _LAST_OWNER_SECONDS), deadline)
+                seconds = min(max(share, timeout / 2), _LAST_OWNER_SECONDS)
+                return self._follow(owner, probe, seconds, deadline)
             self._lost.add(key)
         for node in self._nodes:
             try:
@@ -110,20 +113,30 @@ class Cluster:
         raise Disconnected(f"the nodes of {where} do not agree on who owns {key}")
 
     def confirm(
-        self, probe: tuple[str, str], link: Link, copies: int | None, deadline: float
+        self,
+        probe: tuple[str, str],
+        written: float,
+        link: Link,
+        copies: int | None,
+        deadline: float,
     ) -> bool:
         """Whether any failover would keep what `link` wrote, given that so many replicas have it.
 
         A primary that wakes from a freeze takes writes until it hears that it was replaced. Its
-        successor has left it by then, but is still a replica in its map.
+        successor has left it by then, but is still a replica in its map. So is one that has only
+        died, for the node timeout; but then the primary keeps the slot well after `written`.
         """
         if copies is None or (copies and copies >= self._slots.count_replicas(probe[1])):
             return True
+        has_heard = time.monotonic() > written + _NEWS_SECONDS
         link.send([("CLUSTER", "SLOTS"), probe], deadline)
-        slots = self.read_slots(link.receive(deadline))
+        wanted = self.read_slots(link.receive(deadline)).count_replicas(probe[1])
         with suppress(Migrating):
             link.receive(deadline)  # or else MOVED, and the write is made again at the owner
-        return copies >= slots.count_replicas(probe[1])
+        if copies < wanted and has_heard:
+            link.send([ASK_FOR_REPLICAS], deadline)
+            wanted = count_replicas(link, deadline) or 0
+        return copies >= wanted
 
     def read_slots(self, ranges: Sequence[Any]) -> SlotMap:
         return SlotMap(ranges, self._seeds[0])

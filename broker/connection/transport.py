@@ -144,7 +144,7 @@ class Transport:
 
     def _confirm(self, model: str) -> Confirm | None:
         if self._cluster:
-            return partial(self._cluster.confirm, self._probe(model))
+            return partial(self._cluster.confirm, self._probe(model), time.monotonic())
         return self._sentinels.confirm if self._sentinels else None
 
     def _call(self, model: str | None, converse: Callable[[Link, float], T], timeout: float) -> T:
