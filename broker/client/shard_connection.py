@@ -47,6 +47,7 @@ class ShardConnection:
         self._unsent: list[Call] = []
         self._session: Session | None = None
         self._task: asyncio.Task[None] | None = None
+        self._backoff = UntilDeadline(math.inf)  # each call has its own deadline
         self._sweeper: asyncio.TimerHandle | None = None
         self._expiring: list[Future] = []
         self._explainer: asyncio.Task[None] | None = None
@@ -75,7 +76,7 @@ class ShardConnection:
         return asyncio.gather(*filter(None, (self._task, self._explainer)), return_exceptions=True)
 
     async def _run(self) -> None:
-        backoff = UntilDeadline(math.inf)  # each call has its own
+        backoff = self._backoff  # it outlasts this task, since calls that are passed on come back
         while self._calls:
             began = time.monotonic()
             try:

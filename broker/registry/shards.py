@@ -1,7 +1,7 @@
 """A model's shards, as its first one lists them: which there are, and what each holds."""
 
+import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,7 +9,7 @@ import msgspec
 
 from broker.connection.commands import pairs
 from broker.connection.transport import Transport
-from broker.wire.errors import Unavailable
+from broker.wire.errors import FleetError
 from broker.wire.keys import FIRST_SHARD, ShardKeys
 
 SERVER_FIELD = "shard:"
@@ -48,21 +48,27 @@ def count_shards(
     transport: Transport, model: str, shards: Sequence[ShardInfo], timeout: float
 ) -> list[ShardInfo]:
     """All at once, so that a silent one costs `timeout`, and that only the first time."""
+    backlogs: dict[int, tuple[int, int]] = {}
 
-    def count(shard: ShardInfo) -> ShardInfo:
-        keys = transport.shard_keys(model, shard.number)
+    def count(shard: int) -> None:
+        keys = transport.shard_keys(model, shard)
         if transport.absences.is_silent(keys.tag):
-            return shard
+            return
         try:
             lengths = [("XLEN", stream) for stream in keys.requests]
             normal, low = transport.pipeline(keys.tag, *lengths, timeout=timeout)
-        except Unavailable:
+        except FleetError:
             note_absence(transport, keys, silent=True)
-            return shard
-        return replace(shard, backlog=(normal, low))
+        else:
+            backlogs[shard] = normal, low
 
-    with ThreadPoolExecutor(len(shards), "count") as pool:
-        return list(pool.map(count, shards))
+    # An executor would refuse to work once the caller's main thread has returned.
+    threads = [threading.Thread(target=count, args=[s.number], name="count") for s in shards]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return [replace(shard, backlog=backlogs.get(shard.number)) for shard in shards]
 
 
 def note_absence(transport: Transport, keys: ShardKeys, silent: bool = False) -> None:

@@ -2,6 +2,9 @@
 
 import itertools
 import secrets
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
@@ -10,13 +13,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from broker import Client, Overloaded, Unavailable
+from broker import Client, Overloaded, Unavailable, UnknownModel
 from broker.client.pipeline import Pipeline
 from broker.connection.cluster import ClusterNode, SlotMap
+from broker.connection.link import Link
 from broker.connection.transport import Transport
 from broker.registry.placement import choose_shards
 from broker.registry.store import Registry
+from broker.wire.errors import Disconnected
 from broker.wire.keys import shard_tag
+from tests.gateway.conftest import Gateway
 from tests.support import wire
 from tests.support.doubler import Doubler, episode
 from tests.support.serving import FactorySource, Gate, Scale, ThreadWorker
@@ -216,6 +222,66 @@ def test_calls_go_on_while_a_shard_is_frozen(rig, place):
         wait_until(lambda: callers[0].call() or rig.added(tag) != before)
 
 
+def test_a_gateway_makes_its_first_call_though_the_first_shard_is_frozen(rig, plyfleet):
+    rig.serve()
+    gateway = Gateway(plyfleet, rig.cluster.url, "--timeout", 20)
+    assert gateway.get(f"/v2/models/{rig.model}/ready").ok
+    with rig.cluster.owner(slot_of(rig.model)).frozen():
+        assert gateway.infer(rig.model).ok
+
+
+def test_the_shards_come_back_after_a_wipe(rig):
+    rig.serve()
+    with Traffic(rig.cluster.url, [rig.model]) as traffic:
+        traffic.flows()
+    for node in rig.cluster.nodes:
+        node.redis.flushall()
+    wait_until(lambda: rig.model in rig.fleet.models())
+    rig.await_shards(3)
+    with rig.using_every_shard():
+        for _ in range(3):
+            assert rig.fleet.predict(rig.model, [1] * 4, version="latest")["y"][0] == 2
+
+
+def test_a_call_that_no_shard_takes_tries_ever_less_often(rig, monkeypatch):
+    rig.serve()
+    rig.fleet.submit(rig.model, [1] * 4).result()
+    rig.workers.pop().stop()
+    Registry(rig.transport, rig.model).remove()
+    tries, fetch = [], rig.fleet.lookup.fetch
+    monkeypatch.setattr(rig.fleet.lookup, "fetch", lambda *a: tries.append(a) or fetch(*a))
+    with pytest.raises(UnknownModel):
+        rig.fleet.submit(rig.model, [1] * 4, timeout=1).result()
+    assert 3 < len(tries) < 40
+
+
+def test_a_thread_that_outlives_the_main_one_counts_every_shard(rig):
+    rig.serve()
+    program = (
+        "import sys, threading, broker\n"
+        "def count():\n"
+        "    threading.main_thread().join()\n"
+        "    print([s.backlog for s in broker.Client(sys.argv[1]).info(sys.argv[2]).shards])\n"
+        "threading.Thread(target=count).start()"
+    )
+    command = [sys.executable, "-c", program, rig.cluster.url, rig.model]
+    assert subprocess.check_output(command, text=True).count("(0, 0)") == 3
+
+
+def test_many_servers_in_the_url_leave_time_to_reach_a_distant_shard(cluster, monkeypatch):
+    def distant(options, where, timeout, names):
+        time.sleep(min(timeout, 0.2))
+        if timeout < 0.2:
+            raise Disconnected("timed out")
+        return Link(options, where, timeout, names)
+
+    hosts = ",".join([cluster.url.partition("//")[2]] * 4)
+    with Transport(f"redis+cluster://{hosts}") as transport:
+        transport.connect("a").close()
+        monkeypatch.setattr("broker.connection.cluster.Link", distant)
+        transport.connect("b", timeout=2).close()
+
+
 def test_a_client_that_may_use_only_the_first_shard_is_served_there(rig):
     rig.serve()
     for node in rig.cluster.nodes:
@@ -233,6 +299,20 @@ def test_one_server_is_one_shard_and_the_log_says_so(serve, fleet, transport, ca
     assert [shard.number for shard in fleet.info("scale").shards] == [0]
     assert caplog.text.count("using one shard, not --shards 4") == 1
     assert Registry(transport, "scale").catalog().settings["shards"] == 4
+
+
+def test_a_dead_replica_delays_episodes_and_refuses_none(tmp_path):
+    with Cluster(tmp_path, 1, replicated=True) as cluster, closing(Rig(cluster.start())) as rig:
+        primary, replica = cluster.nodes
+        rig.serve(shards=1)
+        rig.fleet.push_episode(rig.model, episode())
+        wait_until(lambda: rig.transport.slots(rig.model).count_replicas(rig.model))
+        primary.redis.config_set("cluster-node-timeout", 60_000)
+        replica.kill()
+        wait_until(lambda: not primary.redis.info("replication")["connected_slaves"])
+        with pytest.raises(Unavailable):  # too soon to tell this from having been replaced
+            rig.fleet.push_episode(rig.model, episode(), timeout=0.3)
+        rig.fleet.push_episode(rig.model, episode(), timeout=5)
 
 
 @pytest.mark.long

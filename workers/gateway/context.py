@@ -42,7 +42,7 @@ class Context:
         self.transport, self.settings = transport, settings
         # Its callers are strangers to one another, and each must count in the backlog.
         self.fleet = AsyncClient(transport.url, transport.namespace, settings.timeout, merge=False)
-        self.models = ModelCache(transport)
+        self.models = ModelCache(transport, self.fleet.lookup)
         self.budget = Budget(settings.max_body)
 
     @asynccontextmanager

@@ -3,8 +3,8 @@
 import asyncio
 import copy
 from collections.abc import Iterable
-from dataclasses import replace
 
+from broker.client.lookup import Lookup
 from broker.client.session import in_thread
 from broker.connection.transport import Transport
 from broker.registry.directory import Directory, ModelInfo
@@ -33,9 +33,12 @@ class ModelCache:
 
     In a Cluster, each model and the list of them can be out of reach alone, so each has its own
     look. Only the poll waits for what was out of reach last time.
+
+    lookup: its client's, which is told of each model's shards before the first may go away.
     """
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, lookup: Lookup) -> None:
+        self._lookup = lookup
         self._transport, self._directory = transport, Directory(transport, _LOOK_SECONDS)
         self._names: list[str] = []
         self._list_trouble: FleetError | None = Unavailable("the gateway is starting")
@@ -145,7 +148,8 @@ class ModelCache:
 
     def _entry(self, name: str) -> Entry:
         try:
-            info = self._directory.find(name)
+            if info := self._directory.find(name):
+                self._lookup.route(name).describe(info)
             if not (info and info.workers):
                 check_disk(self._transport, name, _LOOK_SECONDS)
             return info or not_served(name, self._directory.members(name))
@@ -157,7 +161,7 @@ class ModelCache:
 
     def _has_other_shard(self, info: ModelInfo) -> bool:
         """Only the first shard describes a model, but any that answers can serve it."""
-        others = [replace(shard, backlog=None) for shard in info.shards[1:] if not shard.closing]
+        others = [shard for shard in info.shards[1:] if not shard.closing]
         counted = others and count_shards(self._transport, info.name, others, _LOOK_SECONDS)
         return any(shard.backlog for shard in counted)
 
