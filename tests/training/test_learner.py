@@ -11,7 +11,7 @@ from workers.models.formats.weights import set_weights, unpack, weights_of
 from workers.models.resnet.residual import Residual
 from workers.models.resnet.residual_keras import build_keras
 from workers.models.runtimes.backend import load_keras, load_tensorflow
-from workers.training.optimizer import WeightAverage, fused_adamw
+from workers.training.optimizer import WeightAverage, fused_adamw_class
 from workers.training.residual_step import training_pass
 
 
@@ -50,7 +50,7 @@ def test_the_built_in_networks_pass_agrees_with_its_keras_layers(changes):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_default_optimizer_steps_as_keras_adamw(dtype):
     keras, ends = load_keras(), []
-    for optimizer in (fused_adamw(0.1, 0.2), keras.optimizers.AdamW(0.1, 0.2)):
+    for optimizer in (fused_adamw_class()(0.1, 0.2), keras.optimizers.AdamW(0.1, 0.2)):
         weight = keras.Variable(np.ones(5), dtype=dtype)
         for gradient in np.random.default_rng(0).normal(size=(4, 5)):
             optimizer.apply([keras.ops.convert_to_tensor(gradient, dtype)], [weight])

@@ -10,9 +10,10 @@ from broker.wire.errors import BadRequest
 from workers.models.runtimes.backend import load_keras, load_tensorflow
 from workers.models.runtimes.options import RuntimeOptions
 from workers.plugins import load_class
-from workers.training.optimizer import fused_adamw
+from workers.training.optimizer import fused_adamw_class
 
 Tensor = Any
+WEIGHT_DECAY = 1e-4
 OTHER_RETURNS = ("other_returns", "other_lambda_returns")
 """The extras that every batch has, for a network with `other_values`."""
 
@@ -92,7 +93,7 @@ class Algorithm(ABC):
 
     def optimizer(self, learning_rate: float) -> Any:
         """A new Keras optimizer."""
-        return fused_adamw(learning_rate, weight_decay=1e-4)
+        return fused_adamw_class()(learning_rate, weight_decay=WEIGHT_DECAY)
 
     def window(self, positions: int, fresh: int) -> int:
         """How many of the newest positions a round samples from.

@@ -1,9 +1,18 @@
 """AlphaZero: imitate the search's policy, and predict the outcome."""
 
 from types import MappingProxyType
+from typing import Any
 
 from workers.models.runtimes.backend import load_keras
-from workers.training.algorithm import Algorithm, Batch, Outputs, Tensor, other_values_loss
+from workers.training.algorithm import (
+    WEIGHT_DECAY,
+    Algorithm,
+    Batch,
+    Outputs,
+    Tensor,
+    other_values_loss,
+)
+from workers.training.soap import soap
 
 
 class AlphaZero(Algorithm):
@@ -15,6 +24,9 @@ class AlphaZero(Algorithm):
     """Of the value target. The search's estimate is biased, but far less noisy than an outcome."""
     lambda_share = 0.75
     """In its place, where an episode has `lambda_return`, which looks on toward the outcome."""
+
+    def optimizer(self, learning_rate: float) -> Any:
+        return soap(learning_rate, WEIGHT_DECAY)
 
     def loss(self, batch: Batch, outputs: Outputs) -> dict[str, Tensor]:
         ops = load_keras().ops

@@ -22,6 +22,7 @@ from workers.training.optimizer import WeightAverage
 from workers.training.probe import Probe
 from workers.training.replicas import Gradients, Replicas
 from workers.training.residual_step import fastest_precision, training_pass
+from workers.training.soap import BEYOND_ADAM
 
 _ILLEGAL_LOGIT = -1e9
 
@@ -89,10 +90,12 @@ class Learner:
         return [variable.numpy() for variable in self._state]
 
     def resume_optimizer(self, state: Sequence[Array]) -> None:
-        """Take up a saved state, unless it is another kind of optimizer's."""
-        if [array.shape for array in state] == [tuple(v.shape) for v in self._state]:
-            for variable, array in zip(self._state, state, strict=True):
-                variable.assign(array)
+        """Take up a saved state, unless it is another kind of optimizer's. SOAP takes AdamW's."""
+        for variables in (self._state, [v for v in self._state if v.name not in BEYOND_ADAM]):
+            if [array.shape for array in state] == [tuple(v.shape) for v in variables]:
+                for variable, array in zip(variables, state, strict=True):
+                    variable.assign(array)
+                return
 
     def _trace(self, batch: Batch) -> Any:
         tf = self._tf

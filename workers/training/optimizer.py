@@ -11,7 +11,7 @@ from workers.models.runtimes.backend import load_keras, load_tensorflow
 _RAMP = 10  # a young average spans this share of its steps, so that it soon forgets its start
 
 
-def fused_adamw(learning_rate: float, weight_decay: float) -> Any:
+def fused_adamw_class() -> Any:
     """Keras's AdamW, with one TensorFlow operation for each update in place of about twenty."""
     tf = load_tensorflow()
 
@@ -37,7 +37,7 @@ def fused_adamw(learning_rate: float, weight_decay: float) -> Any:
                 grad=gradient,
             )
 
-    return FusedAdamW(learning_rate, weight_decay=weight_decay)
+    return FusedAdamW
 
 
 class WeightAverage:
