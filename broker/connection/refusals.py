@@ -8,6 +8,7 @@ _PASSING = (
     *("TRYAGAIN", "CLUSTERDOWN", "non local key", "cluster is down"),
     *("LOADING", "READONLY", "MASTERDOWN", "NOREPLICAS", "MISCONF", "max number of clients"),
     *("UNBLOCKED", "BUSY ", "NOGROUP", "no such key", "NOSCRIPT"),
+    "WAIT cannot be used with replica",  # it was demoted just after a write
 )
 # OpenSSL's and the system's words for what two ends that are set up so can never agree on.
 _LASTING = (

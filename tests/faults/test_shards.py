@@ -17,6 +17,7 @@ from broker import Client, Overloaded, Unavailable, UnknownModel
 from broker.client.pipeline import Pipeline
 from broker.connection.cluster import ClusterNode, SlotMap
 from broker.connection.link import Link
+from broker.connection.replication import await_replicas
 from broker.connection.transport import Transport
 from broker.registry.placement import choose_shards
 from broker.registry.store import Registry
@@ -301,12 +302,15 @@ def test_one_server_is_one_shard_and_the_log_says_so(serve, fleet, transport, ca
     assert Registry(transport, "scale").catalog().settings["shards"] == 4
 
 
-def test_a_dead_replica_delays_episodes_and_refuses_none(tmp_path):
+def test_neither_a_demoted_primary_nor_a_dead_replica_refuses_an_episode(tmp_path):
     with Cluster(tmp_path, 1, replicated=True) as cluster, closing(Rig(cluster.start())) as rig:
         primary, replica = cluster.nodes
         rig.serve(shards=1)
         rig.fleet.push_episode(rig.model, episode())
         wait_until(lambda: rig.transport.slots(rig.model).count_replicas(rig.model))
+        demoted = Transport(replica.url).connect(None)
+        with closing(demoted), pytest.raises(Disconnected, match="WAIT"):  # so it is pushed again
+            await_replicas(demoted, 1, None, time.monotonic() + 5)
         primary.redis.config_set("cluster-node-timeout", 60_000)
         replica.kill()
         wait_until(lambda: not primary.redis.info("replication")["connected_slaves"])
