@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from broker import TensorSpec
+from broker.registry.directory import Directory
 from broker.registry.store import Registry
 from tests.support.games import NimForThree
 from tests.support.serving import manifest_of
@@ -124,7 +125,7 @@ def test_an_actor_plays_the_same_games_for_fewer_rows(server, fleet, cache, monk
         info, before = replace(fleet.info("m"), deterministic=deterministic), Network.rows
         with monkeypatch.context() as patch:
             episodes = []
-            patch.setattr(fleet, "info", lambda model: info)
+            patch.setattr(Directory, "info", lambda _, model: info)
             patch.setattr(fleet, "push_episode", lambda _, episode, **__: episodes.append(episode))
             Actor(
                 fleet, info, GAME, ActorSettings(games=30, in_flight=1, seed=0), threading.Event()

@@ -50,7 +50,7 @@ def train(make, batch, least_rows):
     losses = [list(learner.step(batch).values()) for _ in range(4)]
     operations = learner._traced.get_concrete_function().graph.get_operations()
     devices = {operation.device for operation in operations if operation.type == "MatMul"}
-    return losses, unpack(learner.weights()), len(devices)
+    return losses, unpack(learner.weights()), len(devices - {""}) or 1  # "" is the default one
 
 
 def compare_with_one_device():
