@@ -13,11 +13,17 @@ from workers.models.resnet.residual import Residual
 from workers.models.resnet.residual_keras import build_keras
 from workers.models.runtimes.backend import load_keras, load_tensorflow
 from workers.training import replicas
-from workers.training.algorithm import Batch
+from workers.training.algorithm import Algorithm, Batch
 from workers.training.alphazero import AlphaZero
 from workers.training.learner import Learner
 
 RESIDUAL = Residual((2, 3, 3), (9,), (), spatial=False, blocks=0, filters=2)
+
+
+class WithAdamW(AlphaZero):
+    """SOAP's first basis turns on the rounding of the first gradient, so its runs soon part."""
+
+    optimizer = Algorithm.optimizer
 
 
 def batch_of(rows):
@@ -46,11 +52,11 @@ def built_in_network():
 def train(make, batch, least_rows):
     """The losses and the weights after some steps, and the devices that multiplied."""
     replicas.LEAST_ROWS = least_rows
-    learner = Learner(*make(), AlphaZero(), 0.01)
+    learner = Learner(*make(), WithAdamW(), 0.01)
     losses = [list(learner.step(batch).values()) for _ in range(4)]
     operations = learner._traced.get_concrete_function().graph.get_operations()
     devices = {operation.device for operation in operations if operation.type == "MatMul"}
-    return losses, unpack(learner.weights()), len(devices - {""}) or 1  # "" is the default one
+    return losses, unpack(learner.weights()), len(devices)
 
 
 def compare_with_one_device():
