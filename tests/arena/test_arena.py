@@ -6,12 +6,14 @@ import os
 import threading
 from dataclasses import replace
 from functools import cache
+from itertools import count, islice
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from broker import ModelError, Overloaded, TensorSpec
+from broker.registry.catalog import KEEP_NEWEST
 from broker.registry.directory import Directory
 from broker.registry.stats import ArenaStats
 from broker.registry.store import Registry
@@ -21,6 +23,7 @@ from tests.support.serving import manifest_of
 from tests.support.waiting import wait_until
 from workers.arena.fleet_matches import Interrupted
 from workers.arena.loop import Arena, ArenaSettings
+from workers.arena.match import Match
 from workers.arena.score import Gate
 from workers.games import load_game
 from workers.games.records import Record
@@ -145,6 +148,27 @@ def test_a_broken_version_holds_up_no_other(make_arena, registry, transport):
     assert len(faults) == 1
     assert "version 2 cannot play" in faults[0]
     assert {"0", "1", "2"} & rows(transport).keys() == {"0", "1"}
+
+
+@pytest.mark.parametrize("gated", [False, True])
+def test_a_fast_trainer_prunes_no_version_that_is_playing(make_arena, registry, monkeypatch, gated):
+    arena, advance = make_arena(gated=gated, gate=Gate(games=32)), Match.advance
+    for number in range(5):
+        publish(registry, b"perfect %d" % number)
+        arena.step()
+    numbers, seen = count(5), set()
+
+    def advance_after_many_versions(match):
+        if match not in seen:
+            seen.add(match)
+            for number in islice(numbers, 2 * KEEP_NEWEST):
+                publish(registry, b"perfect %d" % number)
+        return advance(match)
+
+    monkeypatch.setattr(Match, "advance", advance_after_many_versions)
+    publish(registry, b"perfect at last")
+    assert all(arena.step() for _ in range(3))
+    assert len(seen) >= 6
 
 
 def test_it_rests_between_new_versions(make_arena, registry):

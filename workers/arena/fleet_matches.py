@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -78,8 +78,13 @@ class FleetMatches:
         first, second = (self._seat(entrant, info, sampled=True) for entrant in (player, opponent))
         return Match(self._game, first, second, 0, self._seed(), draw=any_openings)
 
-    def pin(self, number: int) -> Pin:
-        return Pin(self._fleet.lookup.transport, self._model, number)
+    @contextmanager
+    def pinning(self, *entrants: Entrant) -> Iterator[None]:
+        """A fast trainer would prune a version before its match was over."""
+        with ExitStack() as pins:
+            for number in (e.version for e in entrants if e.version is not None):
+                pins.enter_context(Pin(self._fleet.lookup.transport, self._model, number))
+            yield
 
     def play(
         self, match: Match, games: int, meanwhile: Callable[[], object] = lambda: None

@@ -124,18 +124,22 @@ class Arena:
             self._state = "waiting"
             return False
         if self._mode_to_store is not None:
-            catalog, self._mode_to_store = self._registry.set_gated(self._mode_to_store), None
+            self._registry.set_gated(self._mode_to_store)
+            self._mode_to_store = None
         self._watch_trend()
-        kept = self._entrants(catalog, self._simulations)
+        catalog = self._registry.catalog()  # that may have taken a while
         if pair := self._gate_pair(catalog, self._entrants(catalog, gating)):
-            self._judge(*pair)
-            self._rate(Entrant.of(catalog.resolve(pair[0].version), self._simulations), kept)
+            with self._matches.pinning(*pair):
+                self._judge(*pair)
+                self._rate(Entrant.of(catalog.resolve(pair[0].version), self._simulations))
             return True
+        kept = self._entrants(catalog, self._simulations)
         subject = schedule.next_subject(self._ledger, kept, self._settings.gate.games)
         if subject is None or not self._allowance.permits(not self._ledger.games(subject.key)):
             self._state = "resting" if subject else "waiting"
             return False
-        self._rate(subject, kept)
+        with self._matches.pinning(subject):
+            self._rate(subject)
         return True
 
     def _choose_simulations(self, catalog: Catalog) -> int:
@@ -193,7 +197,7 @@ class Arena:
 
     def _judge(self, candidate: Entrant, current: Entrant) -> None:
         self._state, gate, number = "gating", self._settings.gate, candidate.version or 0
-        with self._matches.pin(number), self._matches.charging():  # it is free
+        with self._matches.charging():  # it is free
             match = self._matches.match(candidate, current)
             while (passed := gate.verdict(match.score.total, self._game.graded)) is None:
                 games = min(_GATE_ROUND, gate.games - match.games)
@@ -212,7 +216,7 @@ class Arena:
             current.name,
         )
 
-    def _rate(self, subject: Entrant, kept: list[Entrant]) -> None:
+    def _rate(self, subject: Entrant) -> None:
         """Two matches in a row, while the workers have the subject loaded."""
         self._state = "rating"
         with self._matches.charging(self._allowance):
@@ -220,8 +224,10 @@ class Arena:
                 anchors = schedule.next_anchor(self._ledger, subject)
                 if anchors and self._matches.can_play(anchors[0]):
                     self._fix(*anchors)
+                kept = self._entrants(self._registry.catalog(), self._simulations)
                 opponent = schedule.next_opponent(self._ledger, subject, kept)
-                self._play(subject, opponent, schedule.MATCH_GAMES)
+                with self._matches.pinning(opponent):
+                    self._play(subject, opponent, schedule.MATCH_GAMES)
         log.info(
             "version %s: Elo %.0f (%.0f to %.0f)", subject.name, *self._ledger.ratings[subject.key]
         )

@@ -77,9 +77,9 @@ class TrendWatch:
         return self._matches.can_play(Entrant.of(version, 0))
 
     def _play(self, version: Version, other: Version) -> Match:
-        """Pinned, or a fast trainer would prune the head before any long match of it was over."""
-        with self._matches.pin(version.number), self._matches.pin(other.number):
-            match = self._matches.sampled_match(Entrant.of(version, 0), Entrant.of(other, 0))
+        pair = Entrant.of(version, 0), Entrant.of(other, 0)
+        with self._matches.pinning(*pair):
+            match = self._matches.sampled_match(*pair)
             self._matches.play(match, _GAMES)
         return match
 
