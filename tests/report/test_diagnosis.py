@@ -43,6 +43,7 @@ def test_a_sound_fleet_has_no_problems():
             "using 1 of --shards 2",
         ),
         (report(worker(errors=25)), "2.5 requests a second get an error"),
+        (report(worker(errors=1)), "6.0 requests a minute get an error"),
         (report(worker(), worker("x", version=2)), "1 on version 3, 1 on version 2"),
         (report(worker(version=2), unlike_current=[2]), "`plyfleet promote --model go 2`"),
         (report(worker(), episode_backlog=9), "9 episodes wait, and no trainer is running"),

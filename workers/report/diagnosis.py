@@ -41,7 +41,10 @@ def _serving_problems(now: Snapshot, rates: Rates) -> Iterator[str]:
         start = now.remedies.start("worker", now.model)
         yield f"no worker is serving it{waiting}; start one with {start}"
     if rates.errors:
-        yield f"{rates.errors:,.1f} requests a second get an error; the callers are told why"
+        count, unit = (
+            (rates.errors, "second") if rates.errors >= 1 else (60 * rates.errors, "minute")
+        )
+        yield f"{count:,.1f} requests a {unit} get an error; the callers are told why"
 
 
 def _shard_problems(now: Snapshot) -> Iterator[str]:
