@@ -14,6 +14,7 @@ from workers.imports import importing_quickly
 from workers.models.runtimes.noise import quieten_tensorflow
 from workers.options.roles import RoleOptions
 from workers.options.shared import FleetOptions
+from workers.process.allocator import keep_freed_memory
 from workers.process.cores import fit_thread_pools
 from workers.process.monitor import Monitor, exiting_at_once, stop_on_signals
 from workers.process.pulse import watch_pulses
@@ -59,6 +60,7 @@ def _locate(options: FleetOptions) -> FleetOptions:
 def _run(name: str, options: FleetOptions, function: str) -> None:
     """An expected failure is one line, and no traceback."""
     fit_thread_pools()  # before numpy is imported
+    keep_freed_memory()
     with importing_quickly():
         from broker import FleetError
         from workers.models.runtimes.gpus import check_device, use_device

@@ -17,6 +17,7 @@ from benchmarks.gpu.fleet import CheckFleet, check_fleet
 from benchmarks.gpu.task import ACTIONS, MODEL, legal_logits, policy_loss, positions, request
 from broker import FleetError, ModelError, Prediction
 from workers.bench.reference import GPU_TOLERANCE, TOLERANCE
+from workers.process.allocator import keep_freed_memory
 from workers.process.cores import usual_threads
 
 TARGET = 0.9
@@ -77,9 +78,7 @@ class Check:
         legal = select["policy"].indices.reshape(self._batch, -1)
         places = (legal + np.arange(self._batch)[:, None] * ACTIONS).ravel()
         call = self._subject.bare(self._device, boards, places)
-        # Once it has freed a large block, glibc keeps smaller ones, or the bare runtime would
-        # lose a fifth of its time to page faults.
-        np.empty(30 << 20, np.uint8)
+        keep_freed_memory()  # as the worker does
         pairs = [
             (self._fleet.rate(self._batch, seconds), self._batch * calls_a_second(call, seconds))
             for _ in range(rounds)

@@ -31,6 +31,7 @@ _OTHER_CURES = {
     "a git checkout": None,
     "perf_analyzer": "pip install 'perf-analyzer>=2.58' (it needs glibc 2.38)",
     "Linux": None,
+    "glibc": None,
     "user namespaces": None,
 }
 _PART_OF = {
