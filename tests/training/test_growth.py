@@ -42,6 +42,8 @@ def test_the_larger_network_takes_over_only_when_it_has_caught_up(
 
     running = rig(MODEL, size=(None, 6), **options)
     assert round_of(running, count=40, returns=1) == small
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert any("--filters 4, and grows to --blocks 1 --filters 6" in said for said in warnings)
     running.stop.set()
     assert running.settle() == small
     running = rig(MODEL, **options)  # the size is left out, and the growing goes on

@@ -31,6 +31,11 @@ def larger(spec: ModelSpec, leading: Manifest, begun: Manifest | None) -> Manife
     return replace(leading, architecture=new.to_json()) if new.outgrows(old) else None
 
 
+def size_of(manifest: Manifest) -> str:
+    size = Residual.from_json(manifest.architecture)
+    return f"--blocks {size.blocks} --filters {size.filters}"
+
+
 def grown_weights(weights: bytes, manifest: Manifest, seed: int) -> bytes:
     """Weights for a larger network that computes just what `weights` do (Net2Net).
 
@@ -54,13 +59,11 @@ class Growth:
     """
 
     def __init__(self, model: str, manifest: Manifest, old: Any, new: Any) -> None:
-        size = Residual.from_json(manifest.architecture)
         self._model, self._old, self._new = model, old, new
-        self._size = f"--blocks {size.blocks} --filters {size.filters}"
+        self._size = size_of(manifest)
         self._losses: list[tuple[float, float]] = []
         self._judged = 0
         self.status = f"growing to {self._size}"
-        log.info("%s is %s; the smaller network plays until that has caught up", model, self.status)
 
     def has_caught_up(self, learner: Learner, weights: bytes, round: Round) -> bool:
         """Call it before training on the round. weights: those that a version would hold."""

@@ -18,7 +18,7 @@ from workers.runs.recalling import note_start
 from workers.training.algorithm import Algorithm
 from workers.training.blame import blame
 from workers.training.checkpoint import Checkpoint, Progress
-from workers.training.growth import Growth, grown_weights, larger
+from workers.training.growth import Growth, grown_weights, larger, size_of
 from workers.training.keras_lineage import KerasLineage
 from workers.training.learner import Learner
 from workers.training.outliers import OutlierFilter
@@ -137,6 +137,10 @@ class KerasLoop:
     def _grow(self, head: Checkpoint, version: Version) -> bool:
         manifest = larger(self._lineage.source.spec, version.manifest, None)
         assert manifest
+        log.warning(
+            "%s: the network was %s, and grows to %s; the smaller plays until that has caught up",
+            *(self._model, size_of(version.manifest), size_of(manifest)),
+        )
         weights = grown_weights(head.weights, manifest, version.number + 1)
         parent, name = (version.number, version.digest), self._algorithm.name
         digest, progress = manifest.digest(weights), self.session.progress
