@@ -32,8 +32,7 @@ def larger(spec: ModelSpec, leading: Manifest, begun: Manifest | None) -> Manife
 
 
 def size_of(manifest: Manifest) -> str:
-    size = Residual.from_json(manifest.architecture)
-    return f"--blocks {size.blocks} --filters {size.filters}"
+    return Residual.from_json(manifest.architecture).size
 
 
 def grown_weights(weights: bytes, manifest: Manifest, seed: int) -> bytes:

@@ -117,6 +117,11 @@ class Residual:
             {name: TensorSpec("float32", shape) for name, shape in shapes.items() if all(shape)},
         )
 
+    @property
+    def size(self) -> str:
+        """As the options that ask for it."""
+        return f"--blocks {self.blocks} --filters {self.filters}"
+
     def outgrows(self, other: "Residual") -> bool:
         """Whether it is `other` with more blocks or filters, and with fewer of neither."""
         fits = self.blocks >= other.blocks and self.filters >= other.filters

@@ -177,7 +177,7 @@ class Claim:
 def _size(version: Version) -> str:
     if not isinstance(network := network_of(version.manifest), BuiltInNetwork):
         return ""
-    return f" (--blocks {network.residual.blocks} --filters {network.residual.filters})"
+    return f" ({network.residual.size})"
 
 
 def _outranks(catalog: Catalog, offer: _Offer) -> bool:
